@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.25)
+project(Qat VERSION 0.1.0 LANGUAGES C CXX)
+
+option(QAT_ENABLE_ASSERTIONS "Keep assertions in the project's own code" ON)
+option(QAT_ENABLE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+find_package(MLIR 22.1 REQUIRED CONFIG)
+find_package(Protobuf REQUIRED)
+
+list(APPEND CMAKE_MODULE_PATH
+  ${PROJECT_SOURCE_DIR}/cmake ${MLIR_CMAKE_DIR} ${LLVM_CMAKE_DIR})
+include(AddQat)
+
+add_subdirectory(include/qat)
+add_subdirectory(lib)
+add_subdirectory(tools)
+if(QAT_ENABLE_TESTS)
+  add_subdirectory(test)
+endif()

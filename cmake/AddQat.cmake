@@ -1,0 +1,66 @@
+# Helpers that declare the project's generated headers, libraries and tools.
+
+add_custom_target(QatGeneratedHeaders)
+
+# Every target compiles with the same flags, so one precompiled header serves
+# them all.
+function(qat_set_compile_options target)
+  target_include_directories(${target} PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_include_directories(${target} SYSTEM PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
+    ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
+  # The reference arithmetic rounds after every operation.
+  target_compile_options(${target} PRIVATE
+    -Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers
+    -ffp-contract=off -fPIC
+    $<$<BOOL:${QAT_ENABLE_ASSERTIONS}>:-UNDEBUG>
+    "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+endfunction()
+
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")
+add_library(QatPrecompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
+qat_set_compile_options(QatPrecompiled)
+target_precompile_headers(QatPrecompiled PRIVATE
+  ${CMAKE_CURRENT_LIST_DIR}/Precompiled.h)
+
+function(qat_configure_target target)
+  qat_set_compile_options(${target})
+  target_precompile_headers(${target} REUSE_FROM QatPrecompiled)
+  add_dependencies(${target} QatGeneratedHeaders)
+endfunction()
+
+# qat_tablegen(<file.td> <output> <mlir-tblgen flags>...)
+function(qat_tablegen source output)
+  set(path ${CMAKE_CURRENT_BINARY_DIR}/${output})
+  list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
+  add_custom_command(OUTPUT ${path}
+    COMMAND mlir-tblgen ${ARGN} ${includes} -I${PROJECT_SOURCE_DIR}/include
+            ${CMAKE_CURRENT_SOURCE_DIR}/${source} --write-if-changed
+            -o ${path} -d ${path}.d
+    DEPENDS ${source}
+    DEPFILE ${path}.d
+    COMMENT "Generating ${output}")
+  file(RELATIVE_PATH name ${PROJECT_BINARY_DIR} ${path})
+  string(MAKE_C_IDENTIFIER ${name} name)
+  add_custom_target(${name} DEPENDS ${path})
+  add_dependencies(QatGeneratedHeaders ${name})
+endfunction()
+
+# qat_add_library(<Name> <sources>... [LINK <targets>...]) defines Qat<Name>.
+function(qat_add_library name)
+  cmake_parse_arguments(ARG "" "" "LINK" ${ARGN})
+  add_library(Qat${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
+  add_library(Qat::${name} ALIAS Qat${name})
+  qat_configure_target(Qat${name})
+  target_link_libraries(Qat${name} PUBLIC ${ARG_LINK} MLIR LLVM)
+  set_property(GLOBAL APPEND PROPERTY QAT_LIBRARIES Qat${name})
+endfunction()
+
+# qat_add_tool(<name> <sources>...) links an executable to every library.
+function(qat_add_tool name)
+  add_executable(${name} ${ARGN})
+  qat_configure_target(${name})
+  target_link_libraries(${name} PRIVATE Qat::Qat)
+endfunction()

@@ -1,0 +1,23 @@
+// The reference interpreter: plain, slow, and the oracle for generated code.
+
+#ifndef QAT_INTERPRETER_INTERPRETER_H
+#define QAT_INTERPRETER_INTERPRETER_H
+
+#include "qat/Support/Tensor.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace mlir::qat {
+
+/// Evaluates one typed op. An `index` operand or result is an `i64` scalar.
+/// Failures are reported at the op.
+FailureOr<SmallVector<Tensor>> evaluate(Operation *op,
+                                        ArrayRef<Tensor> operands);
+
+/// Runs a function of typed ops.
+FailureOr<SmallVector<Tensor>> interpret(func::FuncOp function,
+                                         ArrayRef<Tensor> inputs);
+
+} // namespace mlir::qat
+
+#endif // QAT_INTERPRETER_INTERPRETER_H

@@ -1,0 +1,37 @@
+// From a function of typed ops to native code behind the generated C API.
+
+#ifndef QAT_TARGET_COMPILE_H
+#define QAT_TARGET_COMPILE_H
+
+#include "mlir/IR/BuiltinOps.h"
+
+#include <string>
+
+namespace mlir::qat {
+
+struct CodegenOptions {
+  /// Empty for the host's.
+  std::string triple;
+  /// Empty for the host's CPU, or the baseline of another triple.
+  std::string cpu;
+  /// Starts the name of every exported symbol; a C identifier.
+  std::string prefix = "model";
+  bool vectorize = true;
+};
+
+enum class ArtifactKind { Object, SharedLibrary, Assembly };
+
+struct Artifact {
+  std::string code;
+  std::string header;
+};
+
+/// Compiles the only public function of `module`, which is consumed. Integer
+/// conversion, if wanted, has already been done.
+FailureOr<Artifact> compileFunction(ModuleOp module,
+                                    const CodegenOptions &options,
+                                    ArtifactKind kind);
+
+} // namespace mlir::qat
+
+#endif // QAT_TARGET_COMPILE_H

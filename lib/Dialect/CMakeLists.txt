@@ -1,0 +1,15 @@
+qat_add_library(Dialect
+  Attributes.cpp
+  Dialect.cpp
+  Graph.cpp
+  GraphOps.cpp
+  IntegerOps.cpp
+  LayerOps.cpp
+  MovementOps.cpp
+  QuantizerOps.cpp
+  Shapes.cpp
+  TensorOps.cpp
+  Types.cpp
+
+  LINK QatSupport
+)

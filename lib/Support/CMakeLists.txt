@@ -1,0 +1,4 @@
+qat_add_library(Support
+  Tensor.cpp
+  TensorAttributes.cpp
+)
