@@ -1,6 +1,8 @@
 #include "qat/InitAll.h"
 
+#include "qat/Conversion/Passes.h"
 #include "qat/Dialect/Dialect.h"
+#include "qat/Transforms/Passes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -10,4 +12,7 @@ void mlir::qat::registerAllDialects(DialectRegistry &registry) {
   registry.insert<QatDialect, func::FuncDialect>();
 }
 
-void mlir::qat::registerAllPasses() {}
+void mlir::qat::registerAllPasses() {
+  registerTransformPasses();
+  registerConversionPasses();
+}

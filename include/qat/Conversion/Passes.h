@@ -1,0 +1,20 @@
+// The passes that take a model from one level to the next.
+
+#ifndef QAT_CONVERSION_PASSES_H
+#define QAT_CONVERSION_PASSES_H
+
+#include "qat/Dialect/Dialect.h"
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/Pass/Pass.h"
+
+namespace mlir::qat {
+
+#define GEN_PASS_DECL
+#include "qat/Conversion/Passes.h.inc"
+
+void registerConversionPasses();
+
+} // namespace mlir::qat
+
+#endif // QAT_CONVERSION_PASSES_H

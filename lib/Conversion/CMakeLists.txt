@@ -1,0 +1,6 @@
+qat_add_library(Conversion
+  Passes.cpp
+
+  LINK
+  QatDialect
+)

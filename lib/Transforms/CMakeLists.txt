@@ -1,0 +1,6 @@
+qat_add_library(Transforms
+  Passes.cpp
+
+  LINK
+  QatDialect
+)
