@@ -9,6 +9,7 @@ qat_add_library(Dialect
   QuantizerOps.cpp
   Shapes.cpp
   TensorOps.cpp
+  TrainingOps.cpp
   Types.cpp
 
   LINK QatSupport

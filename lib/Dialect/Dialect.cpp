@@ -17,6 +17,7 @@ void QatDialect::initialize() {
   registerGraphOps();
   registerTensorOps();
   registerQuantizerOps();
+  registerTrainingOps();
   registerIntegerOps();
 }
 

@@ -36,6 +36,7 @@ def Qat_Dialect : Dialect {
     void registerGraphOps();
     void registerTensorOps();
     void registerQuantizerOps();
+    void registerTrainingOps();
     void registerIntegerOps();
   }];
 }

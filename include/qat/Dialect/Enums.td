@@ -92,4 +92,12 @@ def Qat_Rounding : Qat_Enum<"Rounding",
   I32EnumAttrCase<"HalfAway", 2, "half_away">
 ]>;
 
+def Qat_UpdateRule : Qat_Enum<"UpdateRule",
+    "way in which an observer follows a range", [
+  I32EnumAttrCase<"Calibrate", 0, "calibrate">,
+  I32EnumAttrCase<"Last", 1, "last">,
+  I32EnumAttrCase<"Average", 2, "average">,
+  I32EnumAttrCase<"Debiased", 3, "debiased">
+]>;
+
 #endif // QAT_DIALECT_ENUMS_TD
