@@ -1,5 +1,6 @@
 qat_add_library(Dialect
   Attributes.cpp
+  Constants.cpp
   Dialect.cpp
   Graph.cpp
   GraphOps.cpp

@@ -25,4 +25,33 @@ def Qat_FuncAttr : Qat_Attr<"Func", "func"> {
   let assemblyFormat = "`<` $function `,` $attrs `>`";
 }
 
+def Qat_EncodedAttr : Qat_Attr<"Encoded", "encoded"> {
+  let summary = "A TensorProto that a plain elements attribute cannot stand for";
+  let description = [{
+    Keeps a tensor's dtype and encoding; `readTensor` gives its value. When
+    `packed`, `values` are the elements. Otherwise they are the entries of the
+    proto's typed list, in the type of that list: the last entry repeats, and
+    no entry means zeros. `header`, if present, is the serialized proto without
+    `values`.
+
+    ```mlir
+    #qat.encoded<tensor<8xf32>, packed = false, values = dense<1.0> : tensor<1xf32>>
+    #qat.encoded<tensor<!qat.string>, packed = false, values = ["model"]>
+    ```
+  }];
+  let parameters = (ins "::mlir::RankedTensorType":$tensorType,
+                        "bool":$packed,
+                        OptionalParameter<"::mlir::Attribute">:$values,
+                        OptionalParameter<"::mlir::StringAttr">:$header);
+  let assemblyFormat = [{
+    `<` qualified($tensorType) `,` struct($packed, $values, $header) `>`
+  }];
+}
+
+def Qat_VerbatimAttr : Qat_Attr<"Verbatim", "verbatim"> {
+  let summary = "A serialized AttrValue that has no other spelling";
+  let parameters = (ins "::mlir::StringAttr":$bytes);
+  let assemblyFormat = "`<` $bytes `>`";
+}
+
 #endif // QAT_DIALECT_ATTRIBUTES_TD
