@@ -1,0 +1,78 @@
+// The sizes of typed tensors in terms of the sizes of a function's arguments.
+
+#ifndef QAT_ANALYSIS_SIZERESOLVER_H
+#define QAT_ANALYSIS_SIZERESOLVER_H
+
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/OpDefinition.h"
+
+namespace mlir::qat {
+
+/// A size is an index attribute, or an `index` value: `tensor.dim` of an
+/// argument, or `arith` on such values. The same expression always gives the
+/// same value, so sizes that compare equal are equal.
+///
+/// New ops go to the start of the block, where they dominate every use. Size
+/// operands already in the IR are rebuilt there too. Do not erase an op that
+/// the resolver has seen or made while it is in use.
+class SizeResolver {
+public:
+  /// `block` is the entry block of a function.
+  explicit SizeResolver(Block *block);
+
+  /// The size of a ranked tensor along `axis`. The result of an op that is not
+  /// qat's gives a `tensor.dim` right after that op.
+  OpFoldResult getSize(Value tensor, int64_t axis);
+  SmallVector<OpFoldResult> getSizes(Value tensor);
+
+  /// An `index` value of the block in the resolver's own terms.
+  OpFoldResult resolve(Value index);
+
+  OpFoldResult getConstant(int64_t size);
+  Value materialize(OpFoldResult size);
+
+  OpFoldResult add(OpFoldResult lhs, OpFoldResult rhs);
+  OpFoldResult sub(OpFoldResult lhs, OpFoldResult rhs);
+  OpFoldResult mul(OpFoldResult lhs, OpFoldResult rhs);
+  OpFoldResult product(ArrayRef<OpFoldResult> factors);
+  /// Rounds down, after cancelling common factors. Dividing by 0 gives 0.
+  OpFoldResult floorDiv(OpFoldResult lhs, OpFoldResult rhs);
+  OpFoldResult min(OpFoldResult lhs, OpFoldResult rhs);
+  OpFoldResult max(OpFoldResult lhs, OpFoldResult rhs);
+
+private:
+  /// A constant times values, which are sorted by age.
+  struct Product {
+    int64_t coefficient = 1;
+    SmallVector<Value, 2> factors;
+  };
+
+  OpFoldResult getKnownSize(Value tensor, int64_t axis);
+  SmallVector<OpFoldResult> deriveSizes(Value tensor);
+  OpFoldResult deriveSize(OpResult tensor, int64_t axis);
+  OpFoldResult deriveBroadcastSize(ValueRange operands, int64_t fromEnd);
+  OpFoldResult deriveWindowSize(Value image, int64_t axis, int64_t reach,
+                                int64_t stride, std::optional<int64_t> padding);
+  OpFoldResult rebuild(Operation *op);
+  OpFoldResult createDim(Value tensor, int64_t axis);
+  template <typename OpT>
+  OpFoldResult create(OpFoldResult lhs, OpFoldResult rhs);
+  Value adopt(Operation *op);
+  OpBuilder getBuilder(ValueRange operands = {});
+  Product factorize(OpFoldResult size);
+  OpFoldResult multiplyOut(Product product);
+
+  Block *block;
+  /// The last op of the run of size computations at the start of the block.
+  Operation *last = nullptr;
+  DenseMap<Value, SmallVector<OpFoldResult>> sizes;
+  DenseMap<Value, OpFoldResult> resolved;
+  DenseMap<int64_t, Value> constants;
+  DenseMap<std::tuple<TypeID, Value, Value>, Value> expressions;
+  DenseMap<Value, Product> products;
+  DenseMap<Value, unsigned> ages;
+};
+
+} // namespace mlir::qat
+
+#endif // QAT_ANALYSIS_SIZERESOLVER_H

@@ -1,0 +1,26 @@
+// The gate from a graph to a function of typed ops.
+
+#ifndef QAT_CONVERSION_CONVERTTOFUNC_H
+#define QAT_CONVERSION_CONVERTTOFUNC_H
+
+#include "qat/Analysis/InputSpec.h"
+#include "qat/Dialect/GraphOps.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace mlir::qat {
+
+/// Replaces a frozen graph by a public `func.func @main`, whose arguments and
+/// results have their tensors' names, as `node:port`, in `qat.name`. Empty
+/// `inputs` or `outputs` mean the graph's own; placeholders that the outputs
+/// need follow as further arguments. A failure is reported and changes nothing.
+FailureOr<func::FuncOp> convertToFunc(GraphOp graph,
+                                      ArrayRef<InputSpec> inputs = {},
+                                      ArrayRef<std::string> outputs = {});
+
+/// Whether typed ops can compute nodes of this kind, given suitable operands.
+bool isConvertible(Operation *node);
+
+} // namespace mlir::qat
+
+#endif // QAT_CONVERSION_CONVERTTOFUNC_H

@@ -1,0 +1,37 @@
+// From any graph to the inference graph of chosen outputs.
+
+#ifndef QAT_TRANSFORMS_FREEZE_H
+#define QAT_TRANSFORMS_FREEZE_H
+
+#include "qat/Analysis/InputSpec.h"
+#include "qat/Dialect/GraphOps.h"
+
+#include <functional>
+
+namespace mlir::qat {
+
+struct FreezeConfig {
+  /// Placeholders that the outputs need follow these as further inputs.
+  SmallVector<InputSpec> inputs;
+  /// Empty for the graph's own; see `getGraphOutputs`.
+  SmallVector<std::string> outputs;
+  /// Tensor names and the scalars to bind them to: numbers, `true` or `false`.
+  SmallVector<std::pair<std::string, std::string>> consts;
+  /// The stored value of a variable node. An error counts only if the outputs
+  /// need the variable. Without this function, variables stay.
+  std::function<llvm::Expected<Tensor>(NodeOp variable)> readVariable;
+  /// Whether a variable that is left in the graph is an error.
+  bool requireFrozen = false;
+};
+
+/// Does what `qat-freeze` does, and records the inputs and outputs in the
+/// graph. After a failure, which is reported, the graph is of no further use.
+LogicalResult freezeGraph(GraphOp graph, const FreezeConfig &config);
+
+/// Replaces every call of a library function by its body, and changes nothing
+/// else. A call's name stays, on an `Identity` or `IdentityN` of its results.
+LogicalResult inlineCalls(GraphOp graph);
+
+} // namespace mlir::qat
+
+#endif // QAT_TRANSFORMS_FREEZE_H
