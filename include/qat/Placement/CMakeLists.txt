@@ -1,0 +1,2 @@
+qat_tablegen(RoleInterface.td RoleInterface.h.inc -gen-op-interface-decls)
+qat_tablegen(RoleInterface.td RoleInterface.cpp.inc -gen-op-interface-defs)

@@ -1,0 +1,6 @@
+qat_add_library(Placement
+  Plan.cpp
+
+  LINK
+  QatDialect
+)
