@@ -58,6 +58,13 @@ function(qat_add_library name)
   set_property(GLOBAL APPEND PROPERTY QAT_LIBRARIES Qat${name})
 endfunction()
 
+# qat_always_optimize(<sources>...) is for loops over whole tensors, which must
+# be quick in a debug build too. Their flags rule out the precompiled header.
+function(qat_always_optimize)
+  set_source_files_properties(${ARGN} PROPERTIES
+    COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+endfunction()
+
 # qat_add_tool(<name> <sources>...) links an executable to every library.
 function(qat_add_tool name)
   add_executable(${name} ${ARGN})

@@ -8,6 +8,7 @@ qat_add_library(Dialect
   LayerOps.cpp
   MovementOps.cpp
   QuantizerOps.cpp
+  QuantizerRules.cpp
   Shapes.cpp
   TensorOps.cpp
   TrainingOps.cpp

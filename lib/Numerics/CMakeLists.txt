@@ -1,0 +1,8 @@
+qat_add_library(Numerics
+  FlushToZero.cpp
+  Grid.cpp
+  Quantizers.cpp
+
+  LINK QatDialect
+)
+qat_always_optimize(Quantizers.cpp)
