@@ -97,7 +97,8 @@ def Qat_UpdateRule : Qat_Enum<"UpdateRule",
   I32EnumAttrCase<"Calibrate", 0, "calibrate">,
   I32EnumAttrCase<"Last", 1, "last">,
   I32EnumAttrCase<"Average", 2, "average">,
-  I32EnumAttrCase<"Debiased", 3, "debiased">
+  I32EnumAttrCase<"Debiased", 3, "debiased">,
+  I32EnumAttrCase<"Current", 4, "current">
 ]>;
 
 #endif // QAT_DIALECT_ENUMS_TD

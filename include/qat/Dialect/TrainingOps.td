@@ -15,6 +15,7 @@ def Qat_ObserveOp : Qat_Op<"observe", [
     moves the stored range towards them by `rule`, and returns the new range:
 
     - `calibrate`: there is no range until `qat-fold-min-max` supplies one.
+    - `current`: the range is this run's target, and nothing is stored.
     - `last`: the range becomes the target.
     - `average`: the first run stores the target, and later runs subtract
       `(stored - target) * (1 - decay)`.

@@ -1,0 +1,35 @@
+// Between the typed ops of training and TensorFlow's nodes.
+
+#ifndef QAT_TRANSFORMS_TRAINING_H
+#define QAT_TRANSFORMS_TRAINING_H
+
+#include "qat/Dialect/Graph.h"
+
+namespace mlir::qat {
+
+struct ExpandOptions {
+  /// Whether the graph's Savers save and restore the new variables.
+  bool extendSavers = true;
+  /// Whether the caller lists the new variables where TensorFlow will find
+  /// their initializers. If not, and the graph has no op that initializes its
+  /// weights, they initialize themselves when first used.
+  bool hasCollections = false;
+};
+
+/// Does what `qat-expand-to-tf` does. After a failure, which is reported, the
+/// graph is of no further use.
+LogicalResult expandToTensorFlow(GraphOp graph,
+                                 const ExpandOptions &options = {});
+
+/// Makes quantizers read their stored ranges without updating them or waiting
+/// for a delay, and folded norms use their moving statistics. An output that
+/// feeds a quantizer with a stored range comes to name the quantized value.
+/// Warns of ranges that are still at their initial values.
+///
+/// Bypassed nodes stay behind unused, so the graph must name its outputs first,
+/// and be pruned afterwards.
+void stripTraining(GraphOp graph);
+
+} // namespace mlir::qat
+
+#endif // QAT_TRANSFORMS_TRAINING_H
