@@ -1,5 +1,6 @@
 add_subdirectory(Conversion)
 add_subdirectory(Dialect)
+add_subdirectory(Formats)
 add_subdirectory(Numerics)
 add_subdirectory(Support)
 add_subdirectory(Transforms)

@@ -1,1 +1,2 @@
 add_subdirectory(qat-opt)
+add_subdirectory(qat-translate)

@@ -1,4 +1,5 @@
 qat_add_library(Support
+  Diagnostics.cpp
   Files.cpp
   Tensor.cpp
   TensorAttributes.cpp

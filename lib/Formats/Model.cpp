@@ -1,0 +1,291 @@
+#include "qat/Formats/Model.h"
+
+#include "Proto.h"
+#include "Sniff.h"
+#include "saved_model.pb.h"
+
+#include "qat/Dialect/Constants.h"
+#include "qat/Dialect/Graph.h"
+#include "qat/Formats/Checkpoint.h"
+#include "qat/Support/Files.h"
+
+#include "mlir/Bytecode/BytecodeReader.h"
+#include "mlir/Parser/Parser.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/SourceMgr.h"
+
+using namespace mlir;
+using namespace mlir::qat;
+namespace fs = llvm::sys::fs;
+
+StringRef qat::getName(ModelKind kind) {
+  constexpr StringLiteral kNames[] = {"GraphDef", "text GraphDef", "MetaGraph",
+                                      "SavedModel", "MLIR"};
+  return kNames[size_t(kind)];
+}
+
+GraphOp Model::getGraph() const {
+  auto graphs = module.get().getOps<GraphOp>();
+  return graphs.empty() ? nullptr : *graphs.begin();
+}
+
+//===----------------------------------------------------------------------===//
+// Parsing
+//===----------------------------------------------------------------------===//
+
+/// The message within `file` that a file of this kind holds.
+static Message &getRoot(proto::SavedModel &file, ProtoKind kind) {
+  if (kind == ProtoKind::SavedModel)
+    return file;
+  proto::MetaGraph &meta = *file.add_meta_graphs();
+  if (kind == ProtoKind::MetaGraph)
+    return meta;
+  return *meta.mutable_graph_def();
+}
+
+/// Parses any of the three messages into the SavedModel that would hold it.
+static FailureOr<ModelKind> parseProto(StringRef bytes, StringRef path,
+                                       Location loc, proto::SavedModel &file) {
+  if (std::optional<std::string> what = describeWrongFile(bytes, path))
+    return emitError(loc, *what);
+  std::string storage;
+  std::optional<StringRef> text = decodeText(bytes, storage);
+  // A first name that is long enough makes a binary graph look like text.
+  if (text && getFirstWord(*text).empty() && !text->ltrim().starts_with('#') &&
+      bytes.size() > 1 && bytes.starts_with('\n') && !llvm::isASCII(bytes[1]))
+    text.reset();
+  ProtoKind kind = text ? guessTextKind(*text) : guessBinaryKind(bytes);
+  Message &root = getRoot(file, kind);
+  if (!text && !parseBinary(bytes, root))
+    return emitError(loc, describeUnparsedFile(bytes));
+  if (text)
+    if (llvm::Error error = parseText(*text, root, kind != ProtoKind::Graph))
+      return emitError(loc, "not a valid text ")
+             << (kind == ProtoKind::Graph ? "GraphDef" : "MetaGraph") << ": "
+             << toString(std::move(error));
+
+  if (kind != ProtoKind::Graph)
+    return kind == ProtoKind::MetaGraph ? ModelKind::MetaGraph
+                                        : ModelKind::SavedModel;
+  const proto::Graph &graph = file.meta_graphs(0).graph_def();
+  if (graph.node_size() == 0 && !graph.has_versions() && !graph.has_library())
+    return emitError(loc, text ? "the file is empty but for comments and spaces"
+                               : describeUnparsedFile(bytes));
+  return text ? ModelKind::TextGraphDef : ModelKind::GraphDef;
+}
+
+static bool isMlirText(StringRef text) {
+  StringRef start = text.ltrim();
+  return start.starts_with("//") || start.starts_with("\"builtin.") ||
+         start.starts_with('!') ||
+         llvm::is_contained({"module", "qat.graph", "func.func"},
+                            getFirstWord(text));
+}
+
+/// The file as the MLIR parser wants it, or null if it is not MLIR.
+static std::unique_ptr<llvm::MemoryBuffer>
+getMlirSource(const llvm::MemoryBuffer &file) {
+  StringRef bytes = file.getBuffer();
+  std::string storage;
+  if (!isBytecode(file.getMemBufferRef())) {
+    std::optional<StringRef> text = decodeText(bytes, storage);
+    if (!text || !isMlirText(*text))
+      return nullptr;
+    bytes = *text;
+  }
+  return llvm::MemoryBuffer::getMemBufferCopy(bytes,
+                                              file.getBufferIdentifier());
+}
+
+//===----------------------------------------------------------------------===//
+// Tags and signatures
+//===----------------------------------------------------------------------===//
+
+static std::string joinSorted(std::vector<std::string> words) {
+  llvm::sort(words);
+  return llvm::join(words, ",");
+}
+
+static FailureOr<proto::MetaGraph *>
+chooseMetaGraph(proto::SavedModel &file, const std::vector<std::string> &tags,
+                Location loc) {
+  if (file.meta_graphs_size() == 1 && tags.empty())
+    return file.mutable_meta_graphs(0);
+  std::string wanted = tags.empty() ? "serve" : joinSorted(tags);
+  SmallVector<std::string> offered;
+  for (proto::MetaGraph &meta : *file.mutable_meta_graphs()) {
+    const auto &own = meta.meta_info_def().tags();
+    if (offered.emplace_back(joinSorted({own.begin(), own.end()})) == wanted)
+      return &meta;
+  }
+  return emitError(loc, "no graph has the tags '")
+         << wanted << "'; --tags may be '" << llvm::join(offered, "', '")
+         << "'";
+}
+
+static std::vector<Signature::Entry>
+readEntries(const Repeated<proto::Signature::Entry> &entries) {
+  std::vector<Signature::Entry> result;
+  for (const proto::Signature::Entry &entry : entries)
+    result.push_back({entry.key(), entry.value().name()});
+  llvm::sort(result,
+             [](auto &left, auto &right) { return left.key < right.key; });
+  return result;
+}
+
+static std::vector<Signature> readSignatures(const proto::MetaGraph &meta) {
+  std::vector<Signature> signatures;
+  for (const proto::MetaGraph::SignatureEntry &entry : meta.signature_def())
+    // TensorFlow files its own initializers as signatures too.
+    if (!StringRef(entry.key()).starts_with("__saved_model_"))
+      signatures.push_back({entry.key(), readEntries(entry.value().inputs()),
+                            readEntries(entry.value().outputs())});
+  llvm::sort(signatures,
+             [](auto &left, auto &right) { return left.name < right.name; });
+  return signatures;
+}
+
+/// Names the signature's tensors in the graph. A sparse or composite tensor has
+/// no single name, and leaves its side of the graph to the default.
+static void applySignature(const Signature &signature, GraphOp graph) {
+  auto getNames = [&](ArrayRef<Signature::Entry> entries) -> ArrayAttr {
+    SetVector<StringRef> names;
+    for (const Signature::Entry &entry : entries)
+      names.insert(entry.tensor);
+    if (names.empty() || names.contains(""))
+      return nullptr;
+    return Builder(graph).getStrArrayAttr(names.getArrayRef());
+  };
+  graph.setInputsAttr(getNames(signature.inputs));
+  graph.setOutputsAttr(getNames(signature.outputs));
+}
+
+static LogicalResult chooseSignature(Model &model, StringRef name,
+                                     Location loc) {
+  SmallVector<StringRef> offered;
+  for (const Signature &signature : model.signatures) {
+    offered.push_back(signature.name);
+    if (name.empty() ? model.signatures.size() == 1 ||
+                           signature.name == "serving_default"
+                     : signature.name == name)
+      model.signature = signature;
+  }
+  if (model.signature)
+    applySignature(*model.signature, model.getGraph());
+  if (model.signature || name.empty())
+    return success();
+  return emitError(loc, "no signature is named '")
+         << name << "'; the model has "
+         << (offered.empty() ? "none" : llvm::join(offered, ", "));
+}
+
+//===----------------------------------------------------------------------===//
+// Paths
+//===----------------------------------------------------------------------===//
+
+static std::string joinPath(StringRef folder, StringRef name) {
+  SmallString<128> path = folder;
+  llvm::sys::path::append(path, name);
+  return std::string(path);
+}
+
+static FailureOr<std::string> findModelFile(StringRef path, Location loc) {
+  if (fs::is_directory(path)) {
+    for (StringRef name : {"saved_model.pb", "saved_model.pbtxt"})
+      if (fs::exists(joinPath(path, name)))
+        return joinPath(path, name);
+    return emitError(loc,
+                     "this folder has no saved_model.pb; give a SavedModel "
+                     "folder, or a .pb or .meta file");
+  }
+  if (!fs::exists(path) && fs::exists(path + ".meta"))
+    return (path + ".meta").str();
+  return path.str();
+}
+
+/// The prefix of the checkpoint beside the model, which may be a V1 one.
+static std::string findCheckpoint(StringRef path, ModelKind kind) {
+  std::string prefix;
+  if (kind == ModelKind::SavedModel && path != "-")
+    prefix =
+        joinPath(llvm::sys::path::parent_path(path), "variables/variables");
+  else if (kind == ModelKind::MetaGraph && path.consume_back(".meta"))
+    prefix = path;
+  bool exists = fs::exists(prefix + ".index") || fs::is_regular_file(prefix) ||
+                fs::exists(prefix + "-00000-of-00001");
+  return !prefix.empty() && exists ? prefix : "";
+}
+
+//===----------------------------------------------------------------------===//
+// Loading
+//===----------------------------------------------------------------------===//
+
+static LogicalResult importMetaGraph(Model &model, proto::SavedModel &file,
+                                     const LoadOptions &options, Location loc) {
+  FailureOr<proto::MetaGraph *> meta = chooseMetaGraph(file, options.tags, loc);
+  if (failed(meta))
+    return failure();
+  model.module = importGraph(*(*meta)->mutable_graph_def(), loc);
+  (*meta)->clear_graph_def();
+  model.metaGraph = (*meta)->SerializeAsString();
+  model.signatures = readSignatures(**meta);
+  return success(bool(model.module));
+}
+
+static LogicalResult readModel(Model &model, StringRef path,
+                               const LoadOptions &options, Location loc) {
+  auto buffer = readFile(path);
+  if (!buffer)
+    return emitError(UnknownLoc::get(loc.getContext()),
+                     toString(buffer.takeError()));
+  if (auto source = getMlirSource(**buffer)) {
+    loc.getContext()->loadDialect<QatDialect>();
+    llvm::SourceMgr sources;
+    sources.AddNewSourceBuffer(std::move(source), SMLoc());
+    model.kind = ModelKind::Mlir;
+    model.module = parseSourceFile<ModuleOp>(sources, loc.getContext());
+    return success(bool(model.module));
+  }
+  proto::SavedModel file;
+  FailureOr<ModelKind> kind =
+      parseProto((*buffer)->getBuffer(), path, loc, file);
+  if (failed(kind))
+    return failure();
+  buffer->reset();
+  model.kind = *kind;
+  return importMetaGraph(model, file, options, loc);
+}
+
+FailureOr<Model> qat::loadModel(StringRef path, MLIRContext *context,
+                                const LoadOptions &options) {
+  Location loc = getFileLoc(context, path == "-" ? "<stdin>" : path);
+  FailureOr<std::string> file = findModelFile(path, loc);
+  Model model;
+  if (failed(file) || failed(readModel(model, *file, options, loc)) ||
+      failed(chooseSignature(model, options.signature, loc)))
+    return failure();
+
+  model.checkpoint = options.checkpoint.empty()
+                         ? findCheckpoint(*file, model.kind)
+                         : options.checkpoint;
+  GraphOp graph = model.getGraph();
+  if (graph && options.readVariables && !model.checkpoint.empty() &&
+      failed(attachCheckpoint(graph, model.checkpoint)))
+    return failure();
+  return model;
+}
+
+OwningOpRef<ModuleOp> qat::importGraphDef(StringRef bytes, MLIRContext *context,
+                                          StringRef fileName) {
+  Location loc = getFileLoc(context, fileName);
+  proto::SavedModel file;
+  FailureOr<ModelKind> kind = parseProto(bytes, fileName, loc, file);
+  if (failed(kind))
+    return nullptr;
+  if (*kind == ModelKind::MetaGraph || *kind == ModelKind::SavedModel) {
+    emitError(loc, "this is a ")
+        << getName(*kind) << ", not a GraphDef; use --import-model";
+    return nullptr;
+  }
+  return importGraph(*file.mutable_meta_graphs(0)->mutable_graph_def(), loc);
+}

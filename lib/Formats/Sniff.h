@@ -1,0 +1,37 @@
+// Tells what a file is from its content.
+
+#ifndef QAT_LIB_FORMATS_SNIFF_H
+#define QAT_LIB_FORMATS_SNIFF_H
+
+#include "mlir/Support/LLVM.h"
+
+#include <string>
+
+namespace mlir::qat {
+
+/// The file as UTF-8 without a byte-order mark, if it is text. `storage` backs
+/// the result when the file is UTF-16.
+std::optional<StringRef> decodeText(StringRef bytes, std::string &storage);
+
+/// The first word of a text that is no comment.
+StringRef getFirstWord(StringRef text);
+
+enum class ProtoKind { Graph, MetaGraph, SavedModel };
+
+/// Which message a binary file would be, going by its first fields.
+ProtoKind guessBinaryKind(StringRef bytes);
+ProtoKind guessTextKind(StringRef text);
+
+/// What a file is and what to do about it, if it is a known kind of non-model.
+std::optional<std::string> describeWrongFile(StringRef bytes, StringRef path);
+
+/// Why a binary file that `describeWrongFile` does not know fails to parse.
+std::string describeUnparsedFile(StringRef bytes);
+
+bool isGitLfsPointer(StringRef bytes);
+/// Whether the bytes end as the table of a checkpoint does.
+bool hasTableMagic(StringRef bytes);
+
+} // namespace mlir::qat
+
+#endif // QAT_LIB_FORMATS_SNIFF_H

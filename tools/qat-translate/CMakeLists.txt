@@ -1,0 +1,1 @@
+qat_add_tool(qat-translate qat-translate.cpp)
