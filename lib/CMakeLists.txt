@@ -2,6 +2,7 @@ add_subdirectory(Conversion)
 add_subdirectory(Dialect)
 add_subdirectory(Formats)
 add_subdirectory(Numerics)
+add_subdirectory(Placement)
 add_subdirectory(Support)
 add_subdirectory(Transforms)
 

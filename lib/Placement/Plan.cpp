@@ -107,7 +107,7 @@ SmallVector<int64_t> QuantizerBuilder::getChannelSwap() const {
 Value QuantizerBuilder::viewChannels(Value tensor) {
   const Channels &channels = *planned.channels;
   if (channels.axisCount > 1) {
-    SmallVector<int64_t> shape(channels.shape);
+    auto shape = channels.shape;
     auto *first = shape.begin() + channels.axis;
     *first = channels.getCount();
     shape.erase(first + 1, first + channels.axisCount);
@@ -171,23 +171,13 @@ QuantizerBuilder::buildRange(Value input, const ObservedRange &range) {
 FakeQuantOp QuantizerBuilder::build() {
   Value input =
       planned.channels ? viewChannels(planned.tensor) : planned.tensor;
-  auto [min, max] = std::visit(
-      [&](const auto &range) { return buildRange(input, range); },
-      planned.range);
+  auto [min, max] =
+      std::visit([&](const auto &range) { return buildRange(input, range); },
+                 planned.range);
 
-  auto type = cast<TensorType>(input.getType());
-  Type dtype = getValueType(type.getElementType());
-  type = cast<TensorType>(
-      type.clone(isa<FloatType>(dtype) ? dtype : builder.getF32Type()));
-  FakeQuantOp::Properties properties;
-  properties.formula =
-      FakeQuantFormulaAttr::get(builder.getContext(), planned.formula);
-  properties.num_bits = builder.getI32IntegerAttr(planned.numBits);
-  auto quantizer = FakeQuantOp::create(builder, loc, TypeRange{type},
-                                       ValueRange{input, min, max}, properties);
-  quantizer.setAxis(axis);
-  quantizer.setNarrowRange(planned.narrowRange);
-  quantizer.setSignedInput(planned.signedInput);
+  FakeQuantSpec spec{planned.formula, planned.numBits, planned.narrowRange,
+                     axis, planned.signedInput};
+  auto quantizer = FakeQuantOp::create(builder, loc, input, spec, min, max);
 
   if (index) {
     std::string name = planned.name;

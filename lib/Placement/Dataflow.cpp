@@ -1,0 +1,244 @@
+#include "qat/Placement/Dataflow.h"
+
+#include "qat/Analysis/GraphOrder.h"
+#include "qat/Dialect/Constants.h"
+
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Transforms/RegionUtils.h"
+
+using namespace mlir;
+using namespace mlir::qat;
+using Kind = PlacementRole::Kind;
+
+static bool isNode(Operation *op, std::initializer_list<StringRef> opNames) {
+  auto node = dyn_cast<NodeOp>(op);
+  return node && llvm::is_contained(opNames, node.getOpName());
+}
+
+StringRef qat::getDisplayName(Operation *op) {
+  if (isa<GraphOp>(op->getParentOp()))
+    return getNodeName(op);
+  if (auto named = op->getLoc()->findInstanceOf<NameLoc>())
+    return named.getName();
+  return op->getName().getStringRef();
+}
+
+bool qat::isInGradientScope(Operation *op) {
+  if (!isa<NodeOp>(op))
+    return false;
+  StringRef name = getNodeName(op);
+  for (; name.contains('/'); name = name.split('/').second) {
+    StringRef scope = name.split('/').first;
+    if (!scope.consume_front("gradients") &&
+        !scope.consume_front("gradient_tape"))
+      continue;
+    if (scope.empty() ||
+        (scope.consume_front("_") && llvm::all_of(scope, llvm::isDigit)))
+      return true;
+  }
+  return false;
+}
+
+/// Whether `op` sums over the batch, as moments and losses do.
+static bool reducesBatch(Operation *op) {
+  if (!isNode(op, {"Mean", "Sum"}) || op->getNumOperands() != 2)
+    return false;
+  // Computed axes are what TensorFlow emits for "all of them".
+  FailureOr<Tensor> axes = readConst(op->getOperand(1));
+  return failed(axes) ? bool(matchNode(op->getOperand(1), "Range"))
+                      : llvm::is_contained(axes->toInts(), 0);
+}
+
+/// Whether the regions of `op` may read activations that are not operands.
+static bool readsFromAbove(Operation *op) {
+  SetVector<Value> captured;
+  getUsedValuesDefinedAbove(op->getRegions(), captured);
+  return llvm::any_of(
+      captured, [](Value value) { return isa<TensorType>(value.getType()); });
+}
+
+LogicalResult Dataflow::findBoundary(Block &body) {
+  auto graph = dyn_cast<GraphOp>(body.getParentOp());
+  if (!graph) {
+    inputs.insert_range(body.getArguments());
+    llvm::append_range(ops,
+                       llvm::make_pointer_range(body.without_terminator()));
+    llvm::append_range(outputs, body.getTerminator()->getOperands());
+    return success();
+  }
+  FailureOr<SmallVector<Value>> fed = getGraphInputs(graph);
+  if (failed(fed))
+    return failure();
+  FailureOr<SmallVector<Value>> fetched = getGraphOutputs(graph);
+  if (failed(fetched))
+    return failure();
+  FailureOr<SmallVector<Operation *>> sorted =
+      graph.getOutputs() ? sortNeededNodes(graph, *fetched, *fed)
+                         : sortTopologically(graph);
+  if (failed(sorted))
+    return failure();
+  inputs.insert_range(*fed);
+  outputs = std::move(*fetched);
+  ops = std::move(*sorted);
+  llvm::erase_if(ops, isInGradientScope);
+  return success();
+}
+
+FailureOr<Dataflow> Dataflow::analyze(Block &body, bool training) {
+  Dataflow flow;
+  if (failed(flow.findBoundary(body)))
+    return failure();
+  flow.activations.insert_range(flow.inputs);
+  flow.outputSet.insert_range(flow.outputs);
+  for (Operation *op : flow.ops) {
+    flow.trackLoops(op);
+    flow.visit(op, training);
+  }
+  return flow;
+}
+
+void Dataflow::trackLoops(Operation *op) {
+  int depth = 0;
+  for (Value operand : op->getOperands())
+    if (Operation *producer = operand.getDefiningOp())
+      depth = std::max(depth, loopDepths.lookup(producer));
+  depth += isNode(op, {"Enter", "RefEnter"});
+  depth -= isNode(op, {"Exit", "RefExit"});
+  if (depth > 0)
+    loopDepths[op] = depth;
+}
+
+/// Makes a movement of an op that masks an activation at random, and of the op
+/// before it that makes up for the loss.
+bool Dataflow::markDropout(Operation *op) {
+  SmallVector<Value, 2> kept = getActivationOperands(op);
+  auto isMask = [&](Value v) { return noise.contains(v) && !isActivation(v); };
+  if (!isNode(op, {"Mul", "Select", "SelectV2"}) || kept.size() != 1 ||
+      llvm::none_of(op->getOperands(), isMask))
+    return false;
+  auto position = llvm::find(op->getOperands(), kept.front());
+  roles[op] = {Kind::Movement, {unsigned(position.getIndex())}};
+  Operation *scale = kept.front().getDefiningOp();
+  if (contains(scale) && isNode(scale, {"Mul", "RealDiv", "Div"}) &&
+      isActivation(scale->getOperand(0)))
+    roles[scale] = {Kind::Movement, {0}};
+  return true;
+}
+
+void Dataflow::visit(Operation *op, bool training) {
+  auto isActive = [&](Value operand) { return isActivation(operand); };
+  PlacementRole role = getPlacementRole(op);
+  if (training && reducesBatch(op))
+    role.kind = Kind::Parameter;
+  if (role.divisor && isActivation(op->getOperand(*role.divisor)))
+    role.kind = Kind::Steep;
+  // A lookup in a constant table gives values that no quantizer has seen.
+  if (role.kind == Kind::Movement &&
+      llvm::any_of(op->getOperands(), isActive) &&
+      llvm::none_of(role.data,
+                    [&](unsigned i) { return isActive(op->getOperand(i)); }))
+    role.kind = Kind::Opaque;
+  Kind kind = role.kind;
+  roles[op] = std::move(role);
+  if (kind == Kind::Parameter || kind == Kind::Shape)
+    return;
+
+  bool noisy = kind == Kind::Random ||
+               (kind != Kind::Layer && !(training && markDropout(op)) &&
+                llvm::any_of(op->getOperands(),
+                             [&](Value v) { return noise.contains(v); }));
+  bool source = kind == Kind::Input || kind == Kind::Random ||
+                op->getNumOperands() == 0 || readsFromAbove(op);
+  bool active = source || llvm::any_of(op->getOperands(), isActive);
+  for (OpResult result : op->getResults()) {
+    bool isMask = noisy && (isNode(op, {"Floor"}) ||
+                            getElementTypeOrSelf(result).isInteger(1));
+    if (noisy)
+      noise.insert(result);
+    if (roles[op].portwise ? isActivation(getMovedOperand(result))
+                           : active && !isMask)
+      activations.insert(result);
+    if (kind == Kind::Input)
+      inputs.insert(result);
+  }
+}
+
+const PlacementRole &Dataflow::getRole(Operation *op) const {
+  static const PlacementRole opaque;
+  auto found = roles.find(op);
+  return found == roles.end() ? opaque : found->second;
+}
+
+SmallVector<Value, 2> Dataflow::getActivationOperands(Operation *op) const {
+  SmallVector<Value, 2> operands;
+  for (unsigned position : getRole(op).data)
+    if (isActivation(op->getOperand(position)))
+      operands.push_back(op->getOperand(position));
+  return operands;
+}
+
+Value Dataflow::getMovedOperand(OpResult result) const {
+  Operation *op = result.getOwner();
+  const PlacementRole &role = getRole(op);
+  if (role.portwise && result.getResultNumber() < op->getNumOperands())
+    return op->getOperand(result.getResultNumber());
+  return role.data.empty() ? Value() : op->getOperand(role.data.front());
+}
+
+Value Dataflow::skipMovement(Value tensor) const {
+  while (!isInput(tensor) &&
+         getKind(tensor.getDefiningOp()) == Kind::Movement) {
+    Value source = getMovedOperand(cast<OpResult>(tensor));
+    if (!source)
+      break;
+    tensor = source;
+  }
+  return tensor;
+}
+
+SmallVector<OpOperand *, 2> Dataflow::getFlowingUses(Value tensor) const {
+  auto measures = [&](Operation *op) {
+    Kind kind = getKind(op);
+    return !contains(op) || op->getNumResults() == 0 || kind == Kind::Shape ||
+           kind == Kind::Parameter;
+  };
+  SmallVector<OpOperand *, 2> uses;
+  for (OpOperand &use : tensor.getUses()) {
+    Operation *user = use.getOwner();
+    bool feedsVariance = isNode(user, {"Square", "SquaredDifference"}) &&
+                         !user->use_empty() &&
+                         llvm::all_of(user->getUsers(), measures);
+    auto node = dyn_cast<NodeOp>(user);
+    bool isSummary = node && node.getOpName().ends_with("Summary");
+    if (!measures(user) && !feedsVariance && !isSummary)
+      uses.push_back(&use);
+  }
+  return uses;
+}
+
+Operation *Dataflow::getOnlyUser(Value tensor) const {
+  SmallVector<OpOperand *, 2> uses = getFlowingUses(tensor);
+  return uses.size() == 1 && !isOutput(tensor) ? uses.front()->getOwner()
+                                               : nullptr;
+}
+
+SmallVector<Operation *> Dataflow::getEpilogue(Operation *layer) const {
+  SmallVector<Operation *> chain;
+  size_t length = 0;
+  bool clamped = false;
+  Operation *op = layer;
+  while (op->getNumResults() > 0 && (op = getOnlyUser(op->getResult(0)))) {
+    Kind kind = getKind(op);
+    bool continues = kind == Kind::Clamp ||
+                     (kind == Kind::Affine && !clamped) ||
+                     (kind == Kind::Movement && op->getNumResults() == 1);
+    if (!continues || getActivationOperands(op).size() != 1)
+      break;
+    clamped |= kind == Kind::Clamp;
+    chain.push_back(op);
+    if (kind != Kind::Movement)
+      length = chain.size();
+  }
+  chain.truncate(length);
+  return chain;
+}
