@@ -1,0 +1,12 @@
+set(kernels LayerKernels.cpp MovementKernels.cpp PointwiseKernels.cpp)
+
+qat_add_library(Interpreter
+  EvaluateQuantizers.cpp
+  EvaluateTensorOps.cpp
+  Folding.cpp
+  Interpreter.cpp
+  ${kernels}
+
+  LINK QatNumerics
+)
+qat_always_optimize(${kernels})
