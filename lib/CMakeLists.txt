@@ -1,6 +1,7 @@
 add_subdirectory(Conversion)
 add_subdirectory(Dialect)
 add_subdirectory(Formats)
+add_subdirectory(Interpreter)
 add_subdirectory(Numerics)
 add_subdirectory(Placement)
 add_subdirectory(Support)

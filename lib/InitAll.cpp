@@ -2,6 +2,7 @@
 
 #include "qat/Conversion/Passes.h"
 #include "qat/Dialect/Dialect.h"
+#include "qat/Interpreter/Interpreter.h"
 #include "qat/Transforms/Passes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -10,6 +11,7 @@ using namespace mlir;
 
 void mlir::qat::registerAllDialects(DialectRegistry &registry) {
   registry.insert<QatDialect, func::FuncDialect>();
+  registerConstantFolding(registry);
 }
 
 void mlir::qat::registerAllPasses() {

@@ -136,11 +136,15 @@ LogicalResult FakeQuantOp::verify() {
     return failure();
 
   // Rule 7.
-  if (!qdq && (getSignedInput() || getRounding() || getMaskedGradient() ||
-               getDynamicBits()))
+  if (!qdq &&
+      (getSignedInput() || getRounding() || getVersion() || getDynamicBits()))
     return emitOpError("has an option that only qdq takes");
   if (getRounding() == Rounding::HalfAway)
     return emitOpError("rounds ties up or to even");
+  if (getVersion() && getVersion() != 3 && getVersion() != 4)
+    return emitOpError("has version 3 or 4, or none");
+  if (getVersion() == 3 && data == RankedTensorType::get({}, floatType))
+    return emitOpError("of version 3 takes no scalar");
 
   if (!getDynamicBits())
     return success(succeeded(verifyWidth(*this, getSpec())) &&

@@ -186,11 +186,10 @@ static Tensor convolve(OpT op, ArrayRef<Tensor> operands, Shape shape) {
   // A depthwise filter is one group for each channel.
   if (std::is_same_v<OpT, DepthwiseConv2DOp>)
     filter = filter.reshape({taps[0], taps[1], 1, shape.back()});
-  return kernels::convolve(subtractZeroPoints(operands[0], op.getInput()),
-                           filter,
-                           makeWindow(operands[0].getShape(), taps,
-                                      op.getStrides(), op.getDilations(),
-                                      op.getPadding()));
+  return kernels::convolve(
+      subtractZeroPoints(operands[0], op.getInput()), filter,
+      makeWindow(operands[0].getShape(), taps, op.getStrides(),
+                 op.getDilations(), op.getPadding()));
 }
 
 static Tensor multiply(MatMulOp op, ArrayRef<Tensor> operands, Shape shape) {

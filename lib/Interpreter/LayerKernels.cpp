@@ -97,9 +97,8 @@ static void forEachTap(const Window &window, int64_t output, Visit visit) {
   }
 }
 
-static SmallVector<int64_t> getOutputShape(const Tensor &image,
-                                           const Window &window,
-                                           int64_t channels) {
+static SmallVector<int64_t>
+getOutputShape(const Tensor &image, const Window &window, int64_t channels) {
   return {image.getShape()[0], window[0].getOutput(), window[1].getOutput(),
           channels};
 }

@@ -1,7 +1,7 @@
 #include "qat/Numerics/Grid.h"
 
 #include "Formulas.h"
-#include "qat/Dialect/Graph.h"
+#include "qat/Dialect/Constants.h"
 #include "qat/Numerics/FlushToZero.h"
 
 #include "mlir/IR/Matchers.h"
@@ -42,12 +42,8 @@ std::optional<Grid> qat::getGrid(const FakeQuantSpec &spec, float min,
 }
 
 static FailureOr<Tensor> readBound(Value operand, Attribute attr) {
-  if (operand) {
-    if (NodeOp node = matchNode(operand, "Const"))
-      attr = node.lookup("value");
-    else
-      matchPattern(operand, m_Constant(&attr));
-  }
+  if (operand && !matchPattern(operand, m_Constant(&attr)))
+    return readConst(operand);
   return Tensor::fromAttr(attr);
 }
 

@@ -32,8 +32,8 @@ def Qat_FakeQuantOp
     is one range per channel. `fused` rounds TensorFlow's multiply-adds once.
 
     Only `qdq` has `signed_input`, a `rounding` (`half_even` unless stated), a
-    width given at run time (`num_bits` is then 0), and `masked_gradient`, which
-    tells `QuantizeAndDequantizeV4` from `V2`.
+    width given at run time (`num_bits` is then 0), and a `version`, which is 3
+    or 4 for those variants of `QuantizeAndDequantizeV2`.
 
     Rules:
     1. The data is `f32`, or for `qdq` also `f64`, and keeps its shape.
@@ -44,6 +44,7 @@ def Qat_FakeQuantOp
     5. The width is 2 to 16 bits; for `qdq`, 1 to 61 if signed and to 62 if not.
     6. The range of `args` has `min < max`.
     7. No other formula has the options of `qdq`, whose ties go up or to even.
+       Version 3 takes no scalar data.
 
     ```mlir
     %y = qat.fake_quant vars %x range(%min, %max : tensor<f32>, tensor<f32>)
@@ -59,7 +60,7 @@ def Qat_FakeQuantOp
                             OptionalAttr<SI64Attr>:$axis,
                             UnitAttr:$narrow_range, UnitAttr:$signed_input,
                             OptionalAttr<Qat_Rounding>:$rounding,
-                            UnitAttr:$masked_gradient, UnitAttr:$fused),
+                            OptionalAttr<I32Attr>:$version, UnitAttr:$fused),
                        Qat_NodeArguments);
   let results = (outs AnyTensor:$result);
   let assemblyFormat = [{

@@ -18,6 +18,10 @@ FailureOr<SmallVector<Tensor>> evaluate(Operation *op,
 FailureOr<SmallVector<Tensor>> interpret(func::FuncOp function,
                                          ArrayRef<Tensor> inputs);
 
+/// Lets the typed ops fold through `evaluate`. Quantizers and ops on quantized
+/// types never fold, nor does an op that would make a small constant large.
+void registerConstantFolding(DialectRegistry &registry);
+
 } // namespace mlir::qat
 
 #endif // QAT_INTERPRETER_INTERPRETER_H
