@@ -1,0 +1,36 @@
+"""Quantization-aware TensorFlow graphs at any bit width, compiled to native integer code.
+
+Importing the package loads nothing heavy: submodules, and the functions they export, load on
+first use, and TensorFlow is imported only by the functions that need it.
+"""
+
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+from qat_mlir._tools import QatError as QatError
+from qat_mlir._tools import ToolError as ToolError
+
+# Public names, and the submodules that define them. List each for type checkers too.
+_EXPORTS: dict[str, str] = {}
+
+if TYPE_CHECKING:
+    pass
+
+
+def __getattr__(name: str) -> Any:
+    if name in _EXPORTS:
+        value = getattr(importlib.import_module(f"{__name__}.{_EXPORTS[name]}"), name)
+        globals()[name] = value
+        return value
+    if name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    import pkgutil
+
+    submodules = (module.name for module in pkgutil.iter_modules(__path__))
+    names = {"QatError", "ToolError", *_EXPORTS, *submodules}
+    return sorted(name for name in names if not name.startswith("_"))
