@@ -7,5 +7,8 @@ add_subdirectory(Placement)
 add_subdirectory(Support)
 add_subdirectory(Transforms)
 
+# The driver links to all of the above.
+add_subdirectory(Driver)
+
 get_property(libraries GLOBAL PROPERTY QAT_LIBRARIES)
 qat_add_library(Qat InitAll.cpp LINK ${libraries})

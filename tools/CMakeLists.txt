@@ -1,2 +1,3 @@
+add_subdirectory(qat)
 add_subdirectory(qat-opt)
 add_subdirectory(qat-translate)

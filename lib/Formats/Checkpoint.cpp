@@ -25,7 +25,6 @@ struct Checkpoint::State {
                                    ScalarType type, ArrayRef<int64_t> shape);
 
   std::string prefix;
-  std::unique_ptr<llvm::MemoryBuffer> index;
   Table table;
   proto::BundleHeader header;
   std::map<int32_t, std::shared_ptr<llvm::MemoryBuffer>> shards;
@@ -75,10 +74,11 @@ llvm::Expected<Checkpoint> Checkpoint::open(StringRef prefix) {
   std::string path = state->prefix + ".index";
   if (!fs::exists(path))
     return explainMissingIndex(prefix);
-  if (llvm::Error error = readPart(path).moveInto(state->index))
-    return error;
+  auto index = readPart(path);
+  if (!index)
+    return index.takeError();
   if (llvm::Error error =
-          readTable(state->index->getBuffer()).moveInto(state->table))
+          readTable((*index)->getBuffer()).moveInto(state->table))
     return makeFileError(path, toString(std::move(error)));
 
   auto header = state->table.find("");

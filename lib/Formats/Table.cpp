@@ -15,6 +15,7 @@ namespace endian = llvm::support::endian;
 static constexpr size_t kFooterBytes = 48;
 /// A block ends in its compression type and its checksum.
 static constexpr size_t kTrailerBytes = 5;
+static constexpr char kSnappy = 1;
 /// Keys share prefixes, so a small file could spell a great many bytes.
 static constexpr size_t kMaxKeyBytes = size_t(1) << 28;
 
@@ -50,6 +51,36 @@ static llvm::Error makeCorrupt(const Twine &cause) {
   return llvm::createStringError("the index is corrupt: " + cause);
 }
 
+/// Expands Snappy's format: runs of literal bytes, and copies of earlier
+/// output.
+static bool expandSnappy(StringRef packed, std::string &result) {
+  DataExtractor data(packed, /*IsLittleEndian=*/true, /*AddressSize=*/8);
+  DataExtractor::Cursor cursor(0);
+  auto readNumber = [&](unsigned bytes) {
+    uint64_t number = 0;
+    for (unsigned byte = 0; byte < bytes; ++byte)
+      number |= uint64_t(data.getU8(cursor)) << 8 * byte;
+    return number;
+  };
+  uint64_t size = data.getULEB128(cursor);
+  while (cursor && !data.eof(cursor)) {
+    unsigned tag = data.getU8(cursor), kind = tag % 4, code = tag / 4;
+    if (kind == 0) {
+      result +=
+          data.getBytes(cursor, 1 + (code < 60 ? code : readNumber(code - 59)));
+      continue;
+    }
+    uint64_t length = kind == 1 ? 4 + code % 8 : 1 + code;
+    uint64_t distance = kind == 1 ? (code / 8) << 8 | readNumber(1)
+                                  : readNumber(kind == 2 ? 2 : 4);
+    if (distance == 0 || distance > result.size())
+      break;
+    while (length-- > 0)
+      result += result[result.size() - distance];
+  }
+  return !llvm::errorToBool(cursor.takeError()) && result.size() == size;
+}
+
 namespace {
 class TableReader {
 public:
@@ -61,7 +92,7 @@ public:
   llvm::Error visitBlock(StringRef handle, Visitor visit);
 
 private:
-  llvm::Expected<StringRef> getEntries(StringRef handle);
+  llvm::Expected<std::string> getEntries(StringRef handle);
 
   StringRef file;
   size_t blockBytes = 0;
@@ -69,30 +100,37 @@ private:
 };
 } // namespace
 
-llvm::Expected<StringRef> TableReader::getEntries(StringRef handle) {
+llvm::Expected<std::string> TableReader::getEntries(StringRef handle) {
   DataExtractor data(handle, /*IsLittleEndian=*/true, /*AddressSize=*/8);
   uint64_t position = 0;
   uint64_t offset = data.getULEB128(&position);
   uint64_t size = data.getULEB128(&position);
   StringRef rest = file.substr(offset);
-  if (size < 4 || size > rest.size() || rest.size() - size < kTrailerBytes)
+  if (size > rest.size() || rest.size() - size < kTrailerBytes)
     return makeCorrupt("a block lies outside the file");
   if ((blockBytes += size) > file.size())
     return makeCorrupt("its blocks overlap");
   if (getMaskedCrc(rest.take_front(size + 1)) !=
       endian::read32le(rest.data() + size + 1))
     return makeCorrupt("a block fails its checksum");
-  if (rest[size] != 0)
-    return llvm::createStringError(
-        "the index is compressed, which TensorFlow's own writer never does");
-  uint64_t restarts = endian::read32le(rest.data() + size - 4);
-  if (4 * (restarts + 1) > size)
+  std::string block;
+  if (rest[size] == 0)
+    block = rest.take_front(size);
+  else if (rest[size] != kSnappy || !expandSnappy(rest.take_front(size), block))
+    return makeCorrupt("a block does not decompress");
+  // The entries are followed by restart points and their count.
+  uint64_t words =
+      block.size() < 4
+          ? 1
+          : uint64_t(endian::read32le(&block[block.size() - 4])) + 1;
+  if (4 * words > block.size())
     return makeCorrupt("a block is too short for its restart points");
-  return rest.take_front(size - 4 * (restarts + 1));
+  block.resize(block.size() - 4 * words);
+  return block;
 }
 
 llvm::Error TableReader::visitBlock(StringRef handle, Visitor visit) {
-  llvm::Expected<StringRef> entries = getEntries(handle);
+  llvm::Expected<std::string> entries = getEntries(handle);
   if (!entries)
     return entries.takeError();
   DataExtractor data(*entries, /*IsLittleEndian=*/true, /*AddressSize=*/8);

@@ -14,8 +14,7 @@ namespace mlir::qat {
 /// The CRC-32C of `bytes`, rotated and offset as tables and bundles store it.
 uint32_t getMaskedCrc(StringRef bytes);
 
-/// The values point into the file's bytes.
-using Table = std::map<std::string, StringRef, std::less<>>;
+using Table = std::map<std::string, std::string, std::less<>>;
 
 llvm::Expected<Table> readTable(StringRef file);
 

@@ -1,0 +1,1 @@
+qat_add_tool(qat qat.cpp)
