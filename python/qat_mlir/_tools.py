@@ -40,7 +40,7 @@ def run_tool(
     name: str, *arguments: str | os.PathLike[str], stdin: bytes = b""
 ) -> subprocess.CompletedProcess[bytes]:
     """Runs a tool to its end and returns what it wrote; raises ToolError if it fails."""
-    command = [str(find_tool(name)), *map(os.fspath, arguments)]
+    command = [str(find_tool(name)), *(os.fspath(word) for word in arguments)]
     done = subprocess.run(command, input=stdin, capture_output=True)
     if done.returncode:
         message = done.stderr.decode(errors="replace").strip()
