@@ -1,0 +1,59 @@
+#ifndef QAT_CODEGEN_PASSES_TD
+#define QAT_CODEGEN_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def LowerToAffinePass : Pass<"qat-lower-to-affine", "::mlir::ModuleOp"> {
+  let summary = "Lowers functions on tensors to affine and vector loops";
+  let description = [{
+    Fuses pointwise ops into their neighbours, packs weights, plans the arena
+    and emits one private function per kernel. A function `@f` becomes
+
+    ```mlir
+    func.func @f(%team: index, %thread: index, %threads: index,
+                 %dims: memref<?xindex>, %arena: memref<?xi8>,
+                 %own_arena: memref<?xi8>, %inputs..., %outputs...) -> i32
+    func.func @f.measure(%dims: memref<?xindex>, %sizes: memref<?xindex>) -> i1
+    ```
+
+    Every thread of a team calls `@f`, which waits between kernels in the
+    external function `@qat.barrier(%team, %threads)` and returns a status.
+    `%dims` holds the dynamic sizes of the inputs. `@f.measure` tells whether
+    they fit the function, and writes the arena's bytes, whether threads pay,
+    and the sizes of the outputs.
+  }];
+  let options = [
+    Option<"triple", "target", "std::string", "\"\"",
+           "The target triple; the host's by default">,
+    Option<"cpu", "cpu", "std::string", "\"\"",
+           "The CPU; the host's by default">,
+    Option<"vectorize", "vectorize", "bool", "true",
+           "Emit vector loops, not scalar ones">
+  ];
+  let dependentDialects = [
+    "::mlir::affine::AffineDialect", "::mlir::arith::ArithDialect",
+    "::mlir::func::FuncDialect", "::mlir::LLVM::LLVMDialect",
+    "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
+    "::mlir::qat::QatDialect", "::mlir::scf::SCFDialect",
+    "::mlir::tensor::TensorDialect", "::mlir::vector::VectorDialect"
+  ];
+}
+
+def EmitCApiPass : Pass<"qat-emit-c-api", "::mlir::ModuleOp"> {
+  let summary = "Puts the C API and its thread pool around a lowered function";
+  let description = [{
+    Adds `<prefix>_create`, `<prefix>_run` and the rest, and makes every other
+    symbol private.
+  }];
+  let options = [
+    Option<"prefix", "prefix", "std::string", "\"model\"",
+           "Starts the name of every exported symbol">
+  ];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
+    "::mlir::LLVM::LLVMDialect", "::mlir::memref::MemRefDialect",
+    "::mlir::scf::SCFDialect"
+  ];
+}
+
+#endif // QAT_CODEGEN_PASSES_TD

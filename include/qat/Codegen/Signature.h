@@ -1,0 +1,51 @@
+// What a lowered function looks like from outside.
+
+#ifndef QAT_CODEGEN_SIGNATURE_H
+#define QAT_CODEGEN_SIGNATURE_H
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+#include <string>
+
+namespace mlir::qat {
+
+/// The function that lowered code waits in; the runtime defines it.
+constexpr StringLiteral kBarrierName = "qat.barrier";
+
+/// Statuses below this one are the runtime's own.
+constexpr int kFirstCheckStatus = 16;
+
+struct Port {
+  std::string name;
+  RankedTensorType type;
+};
+
+/// Lowering leaves this on the entry function, for the passes that wrap it.
+struct Signature {
+  /// The ports of a function on tensors.
+  static Signature fromTensorFunction(func::FuncOp function);
+
+  /// The only lowered entry function of `module`; anything else is reported.
+  static FailureOr<func::FuncOp> findEntry(ModuleOp module);
+  static Signature readFrom(func::FuncOp entry);
+  void writeTo(func::FuncOp entry) const;
+
+  /// The JSON that the generated `describe` function returns.
+  std::string describe() const;
+
+  SmallVector<Port> inputs;
+  SmallVector<Port> outputs;
+  /// The message of each status from `kFirstCheckStatus` on.
+  SmallVector<std::string> messages;
+  std::string triple;
+  std::string cpu;
+  /// The bytes that a thread needs to work on samples of its own.
+  int64_t ownArenaBytes = 0;
+  /// The static part of the arena, and the least that any plan could need.
+  int64_t arenaBytes = 0;
+  int64_t liveBytes = 0;
+};
+
+} // namespace mlir::qat
+
+#endif // QAT_CODEGEN_SIGNATURE_H

@@ -1,0 +1,58 @@
+// The one description of a CPU that kernels are chosen from.
+
+#ifndef QAT_CODEGEN_TARGETINFO_H
+#define QAT_CODEGEN_TARGETINFO_H
+
+#include "mlir/Support/LLVM.h"
+#include "llvm/Support/Error.h"
+#include "llvm/TargetParser/Triple.h"
+
+#include <string>
+#include <vector>
+
+namespace mlir::qat {
+
+/// An instruction set extension, and where a program finds out about it: a bit
+/// of one of the words that the runtime's `qat.read_cpu` gives.
+struct CpuFeature {
+  StringLiteral name;
+  unsigned word;
+  unsigned bit;
+};
+
+struct TargetInfo {
+  /// An empty triple is the host's. An empty CPU, or `native`, is the host's
+  /// CPU, or the baseline of another architecture.
+  static llvm::Expected<TargetInfo> get(StringRef triple, StringRef cpu);
+
+  llvm::Triple triple;
+  std::string cpu;
+  /// The only extensions that generated code uses, and so all that it tests.
+  std::vector<CpuFeature> features;
+
+  /// Zero asks for scalar code.
+  int64_t vectorBytes = 16;
+  int64_t vectorRegisters = 16;
+
+  bool has(StringRef feature) const;
+  bool isX86() const { return triple.getArch() == llvm::Triple::x86_64; }
+  bool isAArch64() const { return triple.getArch() == llvm::Triple::aarch64; }
+  bool hasFma() const { return has("fma") || isAArch64(); }
+  bool hasVnni() const { return has("avx512vnni") || has("avxvnni"); }
+  /// Whether a partial vector of any element type costs one instruction.
+  bool hasMasks() const { return has("avx512bw"); }
+
+  /// How many elements of a size fill a register; 1 in scalar code.
+  int64_t getLanes(int64_t elementBytes = 4) const {
+    return std::max<int64_t>(1, vectorBytes / elementBytes);
+  }
+
+  /// The CPU that every program for the architecture may assume.
+  StringRef getBaselineCpu() const;
+  /// `features` as LLVM spells them.
+  std::string getFeatureString() const;
+};
+
+} // namespace mlir::qat
+
+#endif // QAT_CODEGEN_TARGETINFO_H

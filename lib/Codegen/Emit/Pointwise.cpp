@@ -1,0 +1,243 @@
+#include "Emit/Pointwise.h"
+
+#include "qat/Dialect/IntegerOps.h"
+#include "qat/Dialect/TensorOps.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlir::qat;
+
+static constexpr ScalarType kF32 = ScalarType::F32;
+
+std::optional<Tensor> qat::matchSplat(Value tensor) {
+  auto constant = tensor.getDefiningOp<ConstantOp>();
+  auto splat = constant ? dyn_cast<SplatElementsAttr>(constant.getValue())
+                        : SplatElementsAttr();
+  if (!splat)
+    return std::nullopt;
+  return Tensor::fromAttr(
+      splat.resizeSplat(RankedTensorType::get({}, splat.getElementType())));
+}
+
+/// Levels before they are clamped and rounded.
+struct PointwiseEmitter::Unrounded {
+  Value value;
+  /// Added after rounding.
+  int64_t zeroPoint;
+  int64_t lowest;
+  int64_t highest;
+  /// Whether `value` is known to be a number that fits `i32`.
+  bool fitsInteger;
+};
+
+void PointwiseEmitter::bind(Value tensor, Value stored) {
+  if (getScalarTypeOf(tensor) == ScalarType::Bool)
+    stored = emitCast(e, stored, ScalarType::U8, ScalarType::Bool);
+  values[tensor] = stored;
+}
+
+Value PointwiseEmitter::getStored(Value tensor) {
+  Value value = get(tensor);
+  if (getScalarTypeOf(tensor) == ScalarType::Bool)
+    return emitCast(e, value, ScalarType::Bool, ScalarType::U8);
+  return value;
+}
+
+Value PointwiseEmitter::getFloat(double value) {
+  return emitConstant(e, kF32, lanes, value);
+}
+
+Value PointwiseEmitter::get(Value tensor) {
+  if (Value known = values.lookup(tensor))
+    return known;
+  Value value;
+  if (std::optional<Tensor> element = matchSplat(tensor))
+    value = emitSplat(*element);
+  else if (std::optional<Unrounded> levels = emitUnrounded(tensor))
+    value = emitLevels(*levels, getScalarTypeOf(tensor));
+  else
+    value = emitOp(tensor.getDefiningOp());
+  return values[tensor] = value;
+}
+
+Value PointwiseEmitter::emitSplat(const Tensor &element) {
+  ScalarType type = element.getType();
+  if (type == ScalarType::F16 || type == ScalarType::BF16)
+    return emitConstant(e, type, lanes, element.getValues<int16_t>().front());
+  if (isFloat(type) || type == ScalarType::Bool)
+    return emitConstant(e, type, lanes, element.getFloat(0));
+  return e.getInt(e.getVectorType(getStorageType(e.getContext(), type), lanes),
+                  element.getInt(0));
+}
+
+Value PointwiseEmitter::emitOp(Operation *op) {
+  Value input = op->getOperand(0);
+  if (isa<CastOp>(op))
+    return emitCastOp(input, getScalarTypeOf(op->getResult(0)));
+  if (isa<DequantizeOp>(op))
+    return emitDequantize(input);
+
+  ScalarType type = getScalarTypeOf(input);
+  auto in = llvm::map_to_vector(op->getOperands(),
+                                [&](Value operand) { return get(operand); });
+  return TypeSwitch<Operation *, Value>(op)
+      .Case([&](UnaryOp op) { return emitUnary(e, op.getKind(), type, in[0]); })
+      .Case([&](BinaryOp op) {
+        return emitBinary(e, op.getKind(), type, in[0], in[1]);
+      })
+      .Case([&](CompareOp op) {
+        return emitCompare(e, op.getKind(), type, in[0], in[1]);
+      })
+      .Case([&](SelectOp) {
+        return e.emit<arith::SelectOp>(in[0], in[1], in[2]);
+      })
+      .Case([&](FmaOp) { return e.emit<LLVM::FMAOp>(in[0], in[1], in[2]); })
+      .DefaultUnreachable("not a pointwise op");
+}
+
+Value PointwiseEmitter::emitCastOp(Value input, ScalarType to) {
+  ScalarType from = getScalarTypeOf(input);
+  auto rounding = input.getDefiningOp<UnaryOp>();
+  bool absorbsRounding = rounding && !values.contains(input) && from == kF32 &&
+                         !isFloat(to) && to != ScalarType::Bool;
+  if (absorbsRounding && rounding.getKind() == UnaryKind::RoundAway)
+    return emitCast(e, emitAwayBias(e, get(rounding.getInput())), from, to);
+  if (absorbsRounding && rounding.getKind() == UnaryKind::RoundEven &&
+      (getByteSize(to) < 4 || to == ScalarType::I32)) {
+    Value whole = emitRoundToInt(e, get(rounding.getInput()));
+    if (getByteSize(to) == 1 && hasSaturatingPack(e.target, whole))
+      return emitSaturate(e, whole, isUnsigned(to));
+    return emitCast(e, whole, ScalarType::I32, to);
+  }
+  return emitCast(e, get(input), from, to);
+}
+
+static quant::UniformQuantizedType getLevelType(Value tensor) {
+  return cast<quant::UniformQuantizedType>(getElementTypeOrSelf(tensor));
+}
+
+Value PointwiseEmitter::emitDequantize(Value input) {
+  quant::UniformQuantizedType type = getLevelType(input);
+  Value centred;
+  if (type.getStorageTypeIntegralWidth() <= 16) {
+    centred = getLevels(input);
+    centred = e.createOrFold<arith::SubFOp>(centred,
+                                            getFloat(type.getZeroPoint()));
+  } else {
+    centred = emitCast(e, get(input), getScalarTypeOf(input), ScalarType::I64);
+    centred = e.emit<arith::SubIOp>(
+        centred, e.getInt(centred.getType(), type.getZeroPoint()));
+    centred = emitCast(e, centred, ScalarType::I64, kF32);
+  }
+  return e.emit<arith::MulFOp>(centred, getFloat(type.getScale()));
+}
+
+Value PointwiseEmitter::getLevels(Value tensor) {
+  if (Value known = floatLevels.lookup(tensor))
+    return known;
+  std::optional<Unrounded> levels;
+  if (!values.contains(tensor))
+    levels = emitUnrounded(tensor);
+  Value value;
+  if (levels) {
+    value = e.emit<math::RoundEvenOp>(emitClamp(*levels));
+    // Adding even a zero turns -0 into the +0 that an integer would give.
+    if (levels->zeroPoint != 0 || levels->lowest < 0)
+      value = e.emit<arith::AddFOp>(value, getFloat(levels->zeroPoint));
+  } else {
+    value = emitCast(e, get(tensor), getScalarTypeOf(tensor), kF32);
+  }
+  return floatLevels[tensor] = value;
+}
+
+/// The largest magnitude in a tensor; infinite unless it is a constant.
+static double getLargestMagnitude(Value tensor) {
+  auto constant = tensor.getDefiningOp<ConstantOp>();
+  if (!constant)
+    return INFINITY;
+  Tensor values = *Tensor::fromAttr(constant.getValue());
+  double largest = 0;
+  for (float value : values.getValues<float>())
+    largest = std::max<double>(largest,
+                               std::isnan(value) ? INFINITY : std::abs(value));
+  return largest;
+}
+
+static bool fitsInteger(RequantizeOp op) {
+  double bound = getLargestMagnitude(op.getOffset());
+  for (auto [input, multiplier] :
+       llvm::zip_equal(op.getInputs(), op.getMultipliers())) {
+    ScalarType type = getScalarTypeOf(input);
+    int bits = getByteSize(type) * 8 - !isUnsigned(type);
+    bound += std::ldexp(getLargestMagnitude(multiplier), bits);
+  }
+  return bound < 0x1.fp30;
+}
+
+std::optional<PointwiseEmitter::Unrounded>
+PointwiseEmitter::emitUnrounded(Value tensor) {
+  if (auto op = tensor.getDefiningOp<RequantizeOp>()) {
+    Value sum = get(op.getOffset());
+    for (auto [input, multiplier] :
+         llvm::zip_equal(op.getInputs(), op.getMultipliers())) {
+      Value levels = getLevels(input);
+      sum = e.emit<arith::AddFOp>(
+          sum, e.emit<arith::MulFOp>(levels, get(multiplier)));
+    }
+    return Unrounded{sum, 0, op.getLowest(), op.getHighest(), fitsInteger(op)};
+  }
+  auto op = tensor.getDefiningOp<QuantizeOp>();
+  if (!op)
+    return std::nullopt;
+  quant::UniformQuantizedType type = getLevelType(tensor);
+  Value scaled = get(op.getInput());
+  scaled = e.emit<arith::MulFOp>(scaled, getFloat(1 / type.getScale()));
+  if (op.getTiesUp())
+    scaled = e.emit<math::FloorOp>(e.emit<arith::AddFOp>(scaled, getFloat(0.5)));
+  return Unrounded{scaled, type.getZeroPoint(), type.getStorageTypeMin(),
+                   type.getStorageTypeMax(), /*fitsInteger=*/false};
+}
+
+Value PointwiseEmitter::emitClamp(const Unrounded &levels) {
+  // With the bound on the left, NaN gives the lowest level.
+  Value raised =
+      emitBinary(e, BinaryKind::Max, kF32,
+                 getFloat(levels.lowest - levels.zeroPoint), levels.value);
+  return emitBinary(e, BinaryKind::Min, kF32, raised,
+                    getFloat(levels.highest - levels.zeroPoint));
+}
+
+Value PointwiseEmitter::emitLevels(const Unrounded &levels, ScalarType type) {
+  auto addZeroPoint = [&](Value whole) {
+    return e.createOrFold<arith::AddIOp>(
+        whole, e.getInt(whole.getType(), levels.zeroPoint));
+  };
+  if (getByteSize(type) > 2) {
+    // The bounds of a wide type need not be floats.
+    Value whole = addZeroPoint(emitCast(
+        e, e.emit<math::RoundEvenOp>(emitClamp(levels)), kF32, ScalarType::I64));
+    for (auto [kind, bound] : {std::pair(BinaryKind::Max, levels.lowest),
+                               std::pair(BinaryKind::Min, levels.highest)})
+      whole = emitBinary(e, kind, ScalarType::I64, whole,
+                         e.getInt(whole.getType(), bound));
+    return emitCast(e, whole, ScalarType::I64, type);
+  }
+  if (getByteSize(type) == 2 || !hasSaturatingPack(e.target, levels.value))
+    return emitCast(e, addZeroPoint(emitRoundToInt(e, emitClamp(levels))),
+                    ScalarType::I32, type);
+
+  // The packs saturate, and a narrower clamp covers four times the lanes in
+  // bytes.
+  Value whole =
+      emitRoundToInt(e, levels.fitsInteger ? levels.value : emitClamp(levels));
+  Value bytes = emitSaturate(e, addZeroPoint(whole), isUnsigned(type));
+  if (!levels.fitsInteger)
+    return bytes;
+  bytes = emitBinary(e, BinaryKind::Max, type, bytes,
+                     e.getInt(bytes.getType(), levels.lowest));
+  return emitBinary(e, BinaryKind::Min, type, bytes,
+                    e.getInt(bytes.getType(), levels.highest));
+}

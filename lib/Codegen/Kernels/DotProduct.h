@@ -1,0 +1,87 @@
+// How a layer multiplies and accumulates on a given CPU.
+
+#ifndef QAT_LIB_CODEGEN_KERNELS_DOTPRODUCT_H
+#define QAT_LIB_CODEGEN_KERNELS_DOTPRODUCT_H
+
+#include "Emit/Emitter.h"
+
+namespace mlir::qat {
+
+/// Constant weights as a stack of `depth` by `columns` matrices.
+struct Weights {
+  /// Null unless `tensor` is a constant.
+  static std::optional<Weights> read(Value tensor, int64_t depth,
+                                     int64_t columns);
+
+  /// For quantized weights these are the levels less their zero points.
+  Tensor values;
+  int64_t depth;
+  int64_t columns;
+  /// The extremes of quantized weights.
+  int64_t lowest = 0;
+  int64_t highest = 0;
+};
+
+/// Each lane of an accumulator gains the sum of `group` products per step.
+///
+/// Integer sums wrap, which is harmless: the type of the layer's result proves
+/// that the whole sum fits. No instruction used here can saturate.
+struct DotProduct {
+  enum class Kind {
+    /// An ordinary multiply and add.
+    Multiply,
+    /// Pairs of 16-bit operands: `pmaddwd` or `vpdpwssd`.
+    Words,
+    /// Quads of unsigned by signed bytes: `vpdpbusd`.
+    Bytes,
+    /// Quads of signed bytes: `sdot`.
+    SignedBytes,
+    /// `pmaddubsw`, whose 16-bit sums only narrow operands can be trusted with.
+    NarrowBytes
+  };
+
+  /// `layer` multiplies its first operand by `weights`, if those are constant.
+  /// A depthwise layer has too few steps to gain from `NarrowBytes`.
+  static DotProduct choose(const TargetInfo &target, Operation *layer,
+                           const std::optional<Weights> &weights);
+
+  int64_t getLanes(const TargetInfo &target) const {
+    return target.getLanes(std::max<int64_t>(4, getByteSize(accumulator)));
+  }
+  /// The registers that a step needs beside its operands and accumulators.
+  int64_t getTemporaries(const TargetInfo &target) const;
+
+  /// Whether the layer's stored input is already what the instruction takes.
+  bool takesInputAsStored() const { return input == operand && shift == 0; }
+  /// Converts stored input elements.
+  Value emitOperand(Emitter &e, Value stored) const;
+  /// `operands` and `weights` have `group` lanes for each lane of `sums`.
+  Value emitStep(Emitter &e, Value sums, Value operands, Value weights) const;
+
+  /// For `NarrowBytes`: adds products to 16-bit sums, or starts them from null,
+  /// and adds those sums to the accumulators.
+  Value emitNarrowStep(Emitter &e, Value narrowSums, Value operands,
+                       Value weights) const;
+  Value emitWiden(Emitter &e, Value sums, Value narrowSums) const;
+
+  /// What each column's accumulator starts from, so that `shift` and the zero
+  /// point cancel; null if that is zero throughout.
+  Tensor getCorrections(const Weights &weights) const;
+
+  Kind kind = Kind::Multiply;
+  int64_t group = 1;
+  ScalarType input;
+  ScalarType operand;
+  /// The type in which the instruction takes weights.
+  ScalarType weight;
+  ScalarType accumulator;
+  /// An operand is the stored input less `shift`.
+  int64_t shift = 0;
+  int64_t zeroPoint = 0;
+  /// How many steps fit a 16-bit sum.
+  int64_t narrowSteps = 1;
+};
+
+} // namespace mlir::qat
+
+#endif // QAT_LIB_CODEGEN_KERNELS_DOTPRODUCT_H

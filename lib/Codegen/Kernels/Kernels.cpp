@@ -1,0 +1,95 @@
+// Picks the kernel of a step; the steps that need no loops of note.
+
+#include "Kernels/Kernels.h"
+
+#include "Emit/Pointwise.h"
+#include "qat/Dialect/QuantizerOps.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlir::qat;
+
+Epilogue::Epilogue(Program &program, const Step &step)
+    : e(program.e), step(step) {
+  auto describe = [&](Value tensor) {
+    SmallVector<Index> sizes = program.getSizes(tensor);
+    Index columns = sizes.empty() ? 1 : sizes.pop_back_val();
+    return Operand{tensor, program.getBuffer(tensor),
+                   getProduct(sizes) == 1 ? 0 : columns, columns == 1 ? 0 : 1};
+  };
+  result = describe(step.root->getResult(0));
+  if (step.root != step.anchor)
+    for (Value leaf : program.schedule.getLeaves(result.tensor, /*asRoot=*/true))
+      if (leaf.getDefiningOp() != step.anchor)
+        operands.push_back(describe(leaf));
+}
+
+void Epilogue::store(Value accumulators, const Index &row, const Index &column,
+                     const Lanes &lanes) const {
+  PointwiseEmitter pointwise(e, lanes.width);
+  pointwise.bind(step.anchor->getResult(0), accumulators);
+  for (const Operand &operand : operands)
+    pointwise.bind(operand.tensor,
+                   e.load(operand.buffer,
+                          row * operand.rowStride + column * operand.columnStride,
+                          lanes, operand.columnStride));
+  Value stored = pointwise.getStored(result.tensor);
+  e.store(stored, result.buffer, row * result.rowStride + column, lanes);
+}
+
+static void emitSizes(Program &program, SizesOp op) {
+  Emitter &e = program.e;
+  Buffer result = program.getBuffer(op);
+  program.launch(op, 1, 1, [&](const Index &begin, const Index &end) {
+    e.loop(begin, end, 1, [&](const Index &) {
+      for (auto [position, size] : llvm::enumerate(op.getSizes())) {
+        Value index = e.materialize(program.getIndex(size));
+        e.store(e.emit<arith::IndexCastOp>(result.getElementType(), index),
+                result, position, 1);
+      }
+    });
+  });
+}
+
+static void emitCheck(Program &program, CheckOp op) {
+  Emitter &e = program.e;
+  Buffer flags = program.getBuffer(op.getCondition());
+  Index count = getProduct(program.getSizes(op.getCondition()));
+  auto node = op.getLoc()->findInstanceOf<NameLoc>();
+  std::string message = op.getMessage().str();
+  if (node)
+    message = ("node '" + node.getName().getValue() + "': " + message).str();
+  program.check(message, [&] {
+    auto all = e.loop(0, count, 1, e.getInt(e.getI1Type(), 1),
+                      [&](const Index &position, ValueRange holds) {
+                        Value flag = emitCast(e, e.load(flags, position, 1),
+                                              ScalarType::U8, ScalarType::Bool);
+                        return Emitter::Values{
+                            e.emit<arith::AndIOp>(holds.front(), flag)};
+                      });
+    return all.front();
+  });
+}
+
+LogicalResult qat::emitStep(Program &program, const Step &step) {
+  if (llvm::any_of(step.root->getResults(), [](Value result) {
+        return llvm::is_contained(getShape(result), 0);
+      }))
+    return success();
+  if (isa<MatMulOp, Conv2DOp>(step.anchor))
+    return emitGemm(program, step);
+  TypeSwitch<Operation *>(step.anchor)
+      .Case([&](DepthwiseConv2DOp) {
+        if (!tryEmitDepthwise(program, step))
+          emitWindow(program, step);
+      })
+      .Case([&](Pool2DOp) { emitWindow(program, step); })
+      .Case<ReduceOp, MinMaxOp>([&](auto) { emitReduce(program, step); })
+      .Case([&](ArgReduceOp op) { emitArgReduce(program, op); })
+      .Case([&](GatherOp op) { emitGather(program, op); })
+      .Case([&](SizesOp op) { emitSizes(program, op); })
+      .Case([&](CheckOp op) { emitCheck(program, op); })
+      .Default([&](Operation *op) { emitMap(program, op); });
+  return success();
+}

@@ -1,0 +1,67 @@
+// One emitter for each kind of loop nest.
+
+#ifndef QAT_LIB_CODEGEN_KERNELS_KERNELS_H
+#define QAT_LIB_CODEGEN_KERNELS_KERNELS_H
+
+#include "Program.h"
+#include "qat/Dialect/TensorOps.h"
+
+namespace mlir::qat {
+
+/// Emits the kernels of `step`, by the kind of its anchor.
+LogicalResult emitStep(Program &program, const Step &step);
+
+/// Writes `tensor`, which is in memory or fused, to `destination`. `op` names
+/// the kernel.
+void emitCopy(Program &program, Operation *op, Value tensor,
+              const View &destination);
+
+/// Pointwise ops, strided copies, concatenation and padding.
+void emitMap(Program &program, Operation *op);
+void emitGather(Program &program, GatherOp op);
+/// `qat.reduce` and `qat.min_max`.
+void emitReduce(Program &program, const Step &step);
+void emitArgReduce(Program &program, ArgReduceOp op);
+/// `qat.matmul` and `qat.conv2d`.
+LogicalResult emitGemm(Program &program, const Step &step);
+/// A depthwise convolution with a small filter; false if there is no such
+/// kernel for it.
+bool tryEmitDepthwise(Program &program, const Step &step);
+/// Pools, and any depthwise convolution.
+void emitWindow(Program &program, const Step &step);
+
+/// Applies the pointwise ops that follow a step's anchor, and stores the result.
+/// It sees tensors as matrices whose columns are the last axis.
+class Epilogue {
+public:
+  Epilogue(Program &program, const Step &step);
+
+  void store(Value accumulators, const Index &row, const Index &column,
+             const Lanes &lanes) const;
+
+private:
+  struct Operand {
+    Value tensor;
+    Buffer buffer;
+    Index rowStride;
+    Index columnStride;
+  };
+
+  Emitter &e;
+  const Step &step;
+  Operand result;
+  SmallVector<Operand> operands;
+};
+
+/// The value that `kind` leaves unchanged, for elements of `tensor`.
+Value emitIdentity(Emitter &e, ReduceKind kind, Value tensor, ScalarType type,
+                   int64_t lanes);
+/// One step of a reduction; `min` and `max` ignore a NaN in `next`.
+Value emitCombine(Emitter &e, ReduceKind kind, ScalarType type, Value total,
+                  Value next);
+/// Stored elements of `tensor`, less any zero point, as `type`.
+Value emitCentred(Emitter &e, Value stored, Value tensor, ScalarType type);
+
+} // namespace mlir::qat
+
+#endif // QAT_LIB_CODEGEN_KERNELS_KERNELS_H

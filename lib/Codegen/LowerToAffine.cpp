@@ -1,0 +1,256 @@
+// Drives the lowering of each function, and emits its entry points.
+
+#include "Emit/Arithmetic.h"
+#include "Kernels/Kernels.h"
+#include "Plan/Legalize.h"
+#include "qat/Codegen/Passes.h"
+#include "qat/Codegen/Signature.h"
+#include "qat/Dialect/TensorOps.h"
+
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+namespace mlir::qat {
+#define GEN_PASS_DEF_LOWERTOAFFINEPASS
+#include "qat/Codegen/Passes.h.inc"
+} // namespace mlir::qat
+
+using namespace mlir;
+using namespace mlir::qat;
+
+/// With fewer input elements than this, waking threads costs more than it saves.
+static constexpr int64_t kLeastSharedElements = 1 << 16;
+
+namespace {
+/// Lowers one function.
+class FunctionLowering {
+public:
+  FunctionLowering(func::FuncOp source, const TargetInfo &target)
+      : source(source), e(source.getLoc(), target),
+        signature(Signature::fromTensorFunction(source)) {}
+
+  LogicalResult run();
+
+private:
+  func::FuncOp createFunction(const Twine &suffix, FunctionType type);
+  func::FuncOp createEntry(const Twine &suffix);
+  void emitSampleLoop(func::FuncOp entry, func::FuncOp perSample);
+  void emitMeasure(const Arena &arena, SizeResolver &resolver, bool bySample,
+                   bool hasLargeKernel);
+
+  func::FuncOp source;
+  Emitter e;
+  Signature signature;
+};
+} // namespace
+
+func::FuncOp FunctionLowering::createFunction(const Twine &suffix,
+                                              FunctionType type) {
+  e.setInsertionPoint(source);
+  auto function = func::FuncOp::create(e, (source.getName() + suffix).str(), type);
+  e.setInsertionPointToEnd(function.addEntryBlock());
+  return function;
+}
+
+func::FuncOp FunctionLowering::createEntry(const Twine &suffix) {
+  return createFunction(
+      suffix, EntryArguments::getType(e.getContext(), source.getNumArguments() +
+                                                          source.getNumResults()));
+}
+
+/// Calls `perSample` for each sample. With enough samples each thread takes its
+/// own, in an arena of its own, and needs no barriers.
+void FunctionLowering::emitSampleLoop(func::FuncOp entry,
+                                      func::FuncOp perSample) {
+  EntryArguments arguments(entry, source.getNumArguments());
+  Index batch(e, e.emit<memref::LoadOp>(arguments.dims, e.materialize(0)));
+  Index thread(e, arguments.thread), threads(e, arguments.threads);
+  Value alone = e.compare(arith::CmpIPredicate::sge, batch, threads * 2);
+  Index begin = e.select(alone, batch * thread / threads, 0);
+  Index end = e.select(alone, batch * (thread + 1) / threads, batch);
+  SmallVector<Value> common = {
+      arguments.team,
+      e.materialize(e.select(alone, 0, thread)),
+      e.materialize(e.select(alone, 1, threads)),
+      arguments.dims,
+      e.emit<arith::SelectOp>(alone, arguments.ownArena, arguments.arena),
+      arguments.ownArena};
+
+  SmallVector<Value> tensors(source.getArguments());
+  llvm::append_range(tensors, source.front().getTerminator()->getOperands());
+  auto ports = llvm::to_vector(llvm::concat<Port>(signature.inputs, signature.outputs));
+  Value ok = e.getInt(e.getI32Type(), 0);
+  auto status = e.loop(begin, end, 1, ok, [&](Index sample, ValueRange worst) {
+    SmallVector<Value> operands = common;
+    for (auto [tensor, port, bytes] : llvm::zip_equal(
+             tensors, ports, entry.getArguments().drop_front(common.size()))) {
+      int64_t size = getRankedType(tensor).getNumElements() *
+                     getByteSize(getScalarTypeOf(tensor));
+      Value offset =
+          e.materialize(port.type.hasStaticShape() ? 0 : sample * size);
+      operands.push_back(e.emit<memref::ViewOp>(bytes.getType(), bytes, offset,
+                                                e.materialize(size)));
+    }
+    Value result = e.emit<func::CallOp>(perSample, operands);
+    return Emitter::Values{e.emit<arith::MaxSIOp>(worst.front(), result)};
+  });
+  func::ReturnOp::create(e, status);
+}
+
+void FunctionLowering::emitMeasure(const Arena &arena, SizeResolver &resolver,
+                                   bool bySample, bool hasLargeKernel) {
+  auto list = MemRefType::get(ShapedType::kDynamic, e.getIndexType());
+  func::FuncOp measure =
+      createFunction(".measure", e.getFunctionType({list, list}, e.getI1Type()));
+  Value dims = measure.getArgument(0);
+  Sizes sizes(e, source, resolver, dims);
+  Value consistent = sizes.emitAreConsistent();
+
+  Index batch = 1;
+  auto require = [&](arith::CmpIPredicate predicate, Index lhs, Index rhs) {
+    consistent =
+        e.emit<arith::AndIOp>(consistent, e.compare(predicate, lhs, rhs));
+  };
+  if (bySample) {
+    auto getDim = [&](int64_t position) {
+      return Index(e, e.emit<memref::LoadOp>(dims, e.materialize(position)));
+    };
+    batch = getDim(0);
+    require(arith::CmpIPredicate::sge, batch, 0);
+    int64_t count = llvm::count_if(signature.inputs, [](const Port &port) {
+      return !port.type.hasStaticShape();
+    });
+    for (int64_t position = 1; position < count; ++position)
+      require(arith::CmpIPredicate::eq, getDim(position), batch);
+  }
+
+  Index elements = hasLargeKernel ? kLeastSharedElements : 0;
+  for (Value input : source.getArguments())
+    elements = elements + sizes.getCount(input) * batch;
+  SmallVector<Index> answers = {
+      emitSlotOffsets(arena, sizes).back() + Buffer::kPadding,
+      elements / kLeastSharedElements};
+  for (Value output : source.front().getTerminator()->getOperands())
+    for (auto [axis, size] : llvm::enumerate(sizes.get(output)))
+      answers.push_back(axis == 0 ? size * batch : size);
+  for (auto [position, answer] : llvm::enumerate(answers))
+    e.store(e.materialize(answer), {measure.getArgument(1)}, position, 1);
+  func::ReturnOp::create(e, consistent);
+}
+
+LogicalResult FunctionLowering::run() {
+  bool bySample = specializeToOneSample(source);
+  SizeResolver resolver(&source.front());
+  Schedule schedule(source);
+  Arena arena(source, schedule);
+
+  func::FuncOp entry = createEntry(bySample ? ".sample" : "");
+  Program program(entry, source, resolver, schedule, arena, e.target);
+  for (const Step &step : schedule.getSteps())
+    if (failed(emitStep(program, step)))
+      return failure();
+  for (OpOperand &result : source.front().getTerminator()->getOpOperands()) {
+    unsigned index = result.getOperandNumber();
+    if (arena.outputs.lookup_or(schedule.getOwner(result.get()), -1U) != index)
+      emitCopy(program, result.getOwner(), result.get(), program.getOutput(index));
+  }
+  program.finish();
+
+  if (bySample) {
+    func::FuncOp perSample = entry;
+    perSample.setPrivate();
+    entry = createEntry("");
+    emitSampleLoop(entry, perSample);
+    signature.ownArenaBytes = arena.staticBytes + Buffer::kPadding;
+  }
+  emitMeasure(arena, resolver, bySample, program.hasLargeKernel());
+
+  signature.messages = llvm::to_vector(program.getMessages());
+  signature.triple = e.target.triple.str();
+  signature.cpu = e.target.cpu;
+  signature.arenaBytes = arena.staticBytes;
+  signature.liveBytes = arena.mostLiveBytes;
+  signature.writeTo(entry);
+  entry.setVisibility(source.getVisibility());
+  return success();
+}
+
+/// Shares equal constants, and drops what the emitters made and did not need.
+static void tidy(func::FuncOp function) {
+  DenseMap<Attribute, Value> constants;
+  function.walk([&](arith::ConstantOp constant) {
+    Value &shared = constants[constant.getValue()];
+    if (shared) {
+      constant.replaceAllUsesWith(shared);
+      return constant.erase();
+    }
+    shared = constant;
+    constant->moveBefore(&function.front(), function.front().begin());
+  });
+  function.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
+    if (op->getNumRegions() == 0 && isOpTriviallyDead(op))
+      op->erase();
+  });
+}
+
+namespace {
+struct LowerToAffinePass
+    : qat::impl::LowerToAffinePassBase<LowerToAffinePass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (failed(lowerModule(getOperation())))
+      signalPassFailure();
+  }
+
+  LogicalResult lowerModule(ModuleOp module);
+};
+} // namespace
+
+static bool isOnTensors(func::FuncOp function) {
+  return !function.isExternal() &&
+         llvm::any_of(llvm::concat<const Type>(function.getArgumentTypes(),
+                                               function.getResultTypes()),
+                      llvm::IsaPred<TensorType>);
+}
+
+LogicalResult LowerToAffinePass::lowerModule(ModuleOp module) {
+  llvm::Expected<TargetInfo> target = TargetInfo::get(triple, cpu);
+  if (!target)
+    return emitError(module.getLoc(), llvm::toString(target.takeError()));
+  if (!vectorize)
+    target->vectorBytes = 0;
+
+  auto sources =
+      llvm::filter_to_vector(module.getOps<func::FuncOp>(), isOnTensors);
+  if (sources.empty())
+    return emitError(module.getLoc(), "there is no function on tensors to "
+                                      "lower; run --qat-convert-to-func first");
+  for (func::FuncOp source : sources) {
+    if (!source.getBody().hasOneBlock() ||
+        !SymbolTable::symbolKnownUseEmpty(source.getOperation(), module))
+      return emitError(source.getLoc(), "cannot compile a function that is "
+                                        "called or has branches");
+    if (failed(legalizeForKernels(source)) ||
+        failed(FunctionLowering(source, *target).run()))
+      return failure();
+    source.erase();
+  }
+
+  auto builder = OpBuilder::atBlockBegin(module.getBody());
+  Type index = builder.getIndexType();
+  if (!module.lookupSymbol(kBarrierName))
+    func::FuncOp::create(builder, module.getLoc(), kBarrierName,
+                         builder.getFunctionType({index, index}, {}))
+        .setPrivate();
+  approximateMathFunctions(module);
+  for (auto function : module.getOps<func::FuncOp>())
+    if (!function.isExternal())
+      tidy(function);
+  return success();
+}

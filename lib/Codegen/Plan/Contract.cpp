@@ -1,0 +1,95 @@
+// What the kernels accept.
+
+#include "Plan/Legalize.h"
+
+#include "qat/Dialect/QuantizerOps.h"
+#include "qat/Dialect/TensorOps.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace mlir::qat;
+
+/// Keeps byte offsets, and sums of them, far from overflow.
+static constexpr double kMostElements = 0x1p40;
+
+static LogicalResult verifyTensor(Value value, Location loc) {
+  auto type = dyn_cast<RankedTensorType>(value.getType());
+  if (!type || !getScalarType(type.getElementType()))
+    return emitError(loc, "cannot compile a value of type ") << value.getType();
+  double count = 1;
+  for (int64_t size : type.getShape())
+    count *= double(std::max<int64_t>(size, 1));
+  if (count > kMostElements)
+    return emitError(loc) << type << " has more than 2^40 elements";
+  if (!isa<quant::QuantizedType>(type.getElementType()) ||
+      isa<quant::UniformQuantizedType>(type.getElementType()))
+    return success();
+  auto isWeights = [](OpOperand &use) {
+    return isa<Conv2DOp, DepthwiseConv2DOp, MatMulOp>(use.getOwner()) &&
+           use.getOperandNumber() == 1;
+  };
+  if (!isa<quant::UniformQuantizedPerAxisType>(type.getElementType()) ||
+      !llvm::all_of(value.getUses(), isWeights))
+    return emitError(loc, "only weights can be quantized per channel");
+  return success();
+}
+
+static LogicalResult verifyLayer(Operation *op) {
+  // Only the leading axes, which count images or rows, may be dynamic.
+  for (OpOperand &operand : op->getOpOperands()) {
+    size_t fixed = isa<MatMulOp>(op) ? operand.getOperandNumber() + 1 : 3;
+    if (ShapedType::isDynamicShape(getShape(operand.get()).take_back(fixed)))
+      return emitError(op->getLoc(), "a layer needs static sizes beyond the "
+                                     "batch, but gets ")
+             << operand.get().getType()
+             << "; give the shapes of the model's inputs";
+  }
+  if (isa<Pool2DOp>(op))
+    return success();
+  Value weights = op->getOperand(1);
+  if (isa<quant::QuantizedType>(getElementTypeOrSelf(weights)) &&
+      !weights.getDefiningOp<ConstantOp>())
+    return emitError(op->getLoc(), "quantized weights must be constant");
+  if (getElementTypeOrSelf(weights).isInteger(1))
+    return emitError(op->getLoc(), "a layer cannot multiply booleans");
+  return success();
+}
+
+static LogicalResult verifyOp(Operation *op) {
+  if (auto dim = dyn_cast<tensor::DimOp>(op); dim && dim.getConstantIndex())
+    return success();
+  if (isa<arith::ArithDialect>(op->getDialect()) &&
+      llvm::all_of(op->getOperandTypes(), llvm::IsaPred<IndexType>) &&
+      llvm::all_of(op->getResultTypes(), llvm::IsaPred<IndexType>))
+    return success();
+  if (!op->hasTrait<Pointwise>() && !op->hasTrait<Movement>() &&
+      !isa<ConstantOp, SizesOp, CheckOp, ReduceOp, ArgReduceOp, MinMaxOp,
+           Conv2DOp, DepthwiseConv2DOp, MatMulOp, Pool2DOp>(op))
+    return emitError(op->getLoc(), "cannot compile '") << op->getName() << "'";
+  if (auto constant = dyn_cast<ConstantOp>(op);
+      constant && !constant.getValue().isSplat() &&
+      failed(Tensor::fromAttr(constant.getValue())))
+    return emitError(op->getLoc(), "the data of a constant is missing");
+  for (Value result : op->getResults())
+    if (failed(verifyTensor(result, op->getLoc())))
+      return failure();
+  if (isa<Conv2DOp, DepthwiseConv2DOp, MatMulOp, Pool2DOp>(op))
+    return verifyLayer(op);
+  return success();
+}
+
+LogicalResult qat::verifyHasKernels(func::FuncOp function) {
+  for (BlockArgument argument : function.getArguments())
+    if (failed(verifyTensor(argument, argument.getLoc())))
+      return failure();
+  for (Operation &op : function.front().without_terminator())
+    if (failed(verifyOp(&op)))
+      return failure();
+  for (Value result : function.front().getTerminator()->getOperands())
+    if (failed(verifyTensor(result, function.getLoc())))
+      return failure();
+  return success();
+}

@@ -1,0 +1,18 @@
+// Brings a function into the forms that kernels exist for.
+
+#ifndef QAT_LIB_CODEGEN_PLAN_LEGALIZE_H
+#define QAT_LIB_CODEGEN_PLAN_LEGALIZE_H
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace mlir::qat {
+
+/// Rewrites what it can, and reports each op that still has no kernel.
+LogicalResult legalizeForKernels(func::FuncOp function);
+
+/// Reports each argument and op of `function` that has no kernel.
+LogicalResult verifyHasKernels(func::FuncOp function);
+
+} // namespace mlir::qat
+
+#endif // QAT_LIB_CODEGEN_PLAN_LEGALIZE_H

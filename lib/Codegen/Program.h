@@ -1,0 +1,100 @@
+// The function that calls the kernels, and what kernels ask of it.
+
+#ifndef QAT_LIB_CODEGEN_PROGRAM_H
+#define QAT_LIB_CODEGEN_PROGRAM_H
+
+#include "Plan/Arena.h"
+#include "Plan/Sizes.h"
+
+#include "mlir/IR/BuiltinOps.h"
+
+namespace mlir::qat {
+
+/// A tensor in a buffer. Strides count elements.
+struct View {
+  static View getDense(Buffer buffer, ArrayRef<Index> sizes);
+
+  /// The view as an operand of an op whose result has `shape`.
+  View broadcastTo(ArrayRef<Index> shape) const;
+
+  Buffer buffer;
+  Index offset;
+  SmallVector<Index> sizes;
+  SmallVector<Index> strides;
+};
+
+/// The arguments of an entry function; see the pass's description.
+struct EntryArguments {
+  static FunctionType getType(MLIRContext *context, size_t tensors);
+  EntryArguments(func::FuncOp entry, size_t inputCount);
+
+  Value team, thread, threads, dims, arena, ownArena;
+  ValueRange inputs, outputs;
+};
+
+/// Where the arena's slots start and, last, where it ends.
+SmallVector<Index> emitSlotOffsets(const Arena &arena, Sizes &sizes);
+
+/// Every thread of a team runs the entry function. Each kernel is a private
+/// function over a range of tasks, and barriers separate the kernels.
+class Program {
+public:
+  /// Starts the body of `entry`, which computes what `source` does.
+  Program(func::FuncOp entry, func::FuncOp source, SizeResolver &resolver,
+          const Schedule &schedule, const Arena &arena,
+          const TargetInfo &target);
+
+  Emitter e;
+  const Schedule &schedule;
+
+  SmallVector<Index> getSizes(Value tensor) { return sizes->get(tensor); }
+  Index getIndex(Value index) { return sizes->getIndex(index); }
+  View getView(Value tensor);
+  /// For a tensor that is not a strided view.
+  Buffer getBuffer(Value tensor) { return getView(tensor).buffer; }
+  /// What a transpose, slice or broadcast selects, even if it is also stored.
+  View getSourceView(Operation *op);
+  View getOutput(unsigned index);
+  Buffer addConstant(const Tensor &data);
+
+  /// Emits a kernel for `op` and its call. `work` estimates the vector
+  /// instructions of all `tasks` together; little work stays on one thread.
+  void launch(Operation *op, const Index &tasks, const Index &work,
+              function_ref<void(Index begin, Index end)> body);
+
+  /// Makes the run fail with `message` unless `emitHolds` gives true.
+  void check(StringRef message, function_ref<Value()> emitHolds);
+
+  /// Returns from the entry function.
+  void finish();
+
+  /// The message of each status from `kFirstCheckStatus` on.
+  ArrayRef<std::string> getMessages() const { return messages; }
+  /// Whether threads pay, whatever the dynamic sizes.
+  bool hasLargeKernel() const { return largeKernel; }
+
+private:
+  View makeView(Value tensor);
+  View makeStridedView(Operation *op, const View &input);
+  Buffer getTyped(Value bytes, const Index &offset, ScalarType type,
+                  const Index &count, bool padded);
+  void synchronize(bool parallel);
+  void call(func::FuncOp kernel, ValueRange range);
+
+  func::FuncOp entry;
+  func::FuncOp source;
+  EntryArguments arguments;
+  const Arena &arena;
+  std::optional<Sizes> sizes;
+  DenseMap<Value, Index> slotOffsets;
+  DenseMap<Value, View> views;
+  Value status;
+  SmallVector<std::string> messages;
+  unsigned symbols = 0;
+  std::optional<bool> lastWasParallel;
+  bool largeKernel = false;
+};
+
+} // namespace mlir::qat
+
+#endif // QAT_LIB_CODEGEN_PROGRAM_H
