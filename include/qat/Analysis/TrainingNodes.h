@@ -12,6 +12,16 @@ namespace mlir::qat {
 /// for the node at inference. TensorFlow keeps and ignores such attributes.
 inline constexpr StringLiteral kInferenceInputAttr = "_qat_inference_input";
 
+/// The part of a node's name before its last slash.
+inline StringRef getNameScope(StringRef name) {
+  return name.contains('/') ? name.rsplit('/').first : "";
+}
+
+/// `scope/name`, or `name` if the scope is empty.
+inline std::string joinScope(StringRef scope, const Twine &name) {
+  return scope.empty() ? name.str() : (scope + "/" + name).str();
+}
+
 /// Whether `op` rounds its first operand to levels and gives floats again.
 bool isFakeQuantizer(Operation *op);
 
@@ -46,6 +56,9 @@ std::optional<ContribFold> matchContribFold(NodeOp node);
 /// The float layers that a folded copy has replaced. They remain only to supply
 /// batch statistics, and take no quantizers.
 DenseSet<Operation *> findSupersededLayers(GraphOp graph);
+
+/// Whether `node` applies a gradient to a variable.
+bool isOptimizerStep(NodeOp node);
 
 /// The nodes that compute gradients or apply them.
 DenseSet<Operation *> findBackwardNodes(GraphOp graph);

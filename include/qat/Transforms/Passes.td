@@ -17,6 +17,20 @@ def RaiseQuantizersPass : Pass<"qat-raise-quantizers", "::mlir::ModuleOp"> {
   ];
 }
 
+def ExpandToTfPass : Pass<"qat-expand-to-tf", "::mlir::ModuleOp"> {
+  let summary = "Spells quantizers, observers and folds as TensorFlow nodes";
+  let description = [{
+    Leaves a graph that can be exported. Observers get variables, on the device
+    of the model's own. The op that initializes the weights initializes these
+    too; if there is none, they initialize themselves when first used. Every
+    Saver comes to save and restore them.
+  }];
+  let options = [
+    Option<"savers", "extend-savers", "bool", "true",
+           "Add the new variables to the graph's Savers">
+  ];
+}
+
 def ExpandQuantizersPass : Pass<"qat-expand-quantizers"> {
   let summary = "Rewrites the quantizers of functions into primitive ops";
   let description = [{

@@ -1,0 +1,75 @@
+#include "TrainingEmitter.h"
+
+#include "qat/Dialect/QuantizerOps.h"
+#include "qat/Transforms/Passes.h"
+#include "qat/Transforms/Quantizers.h"
+#include "qat/Transforms/Training.h"
+
+namespace mlir::qat {
+#define GEN_PASS_DEF_EXPANDTOTFPASS
+#include "qat/Transforms/Passes.h.inc"
+} // namespace mlir::qat
+
+using namespace mlir;
+using namespace mlir::qat;
+
+static SmallVector<Value> getObservedTensors(GraphOp graph) {
+  SmallVector<Value> tensors;
+  for (Operation &op : *graph.getBody())
+    if (isa<ObserveOp, FoldNormOp>(op))
+      llvm::append_range(tensors, op.getOperands());
+  return tensors;
+}
+
+LogicalResult qat::expandToTensorFlow(GraphOp graph,
+                                      const ExpandOptions &options) {
+  TrainingEmitter emitter(graph);
+  SmallVector<NodeOp> initOps =
+      findInitOps(graph, emitter.index, getObservedTensors(graph));
+  emitter.selfInitializing = initOps.empty() && !options.hasCollections;
+
+  // Observers come first, since they consult their quantizers.
+  SmallVector<Operation *> stateful, quantizers;
+  for (Operation &op : *graph.getBody())
+    if (!isa<NodeOp>(op))
+      (isa<ObserveOp, FoldNormOp>(op) ? stateful : quantizers).push_back(&op);
+  for (Operation *op : stateful) {
+    if (auto fold = dyn_cast<FoldNormOp>(op))
+      expandFold(fold, emitter);
+    else if (failed(expandObserver(cast<ObserveOp>(op), emitter)))
+      return failure();
+  }
+  for (Operation *op : quantizers) {
+    if (!isQuantizer(op))
+      return emitError(op->getLoc(), "TensorFlow has no op for ")
+             << op->getName();
+    if (failed(spellQuantizerAsNode(op, emitter.index)))
+      return failure();
+  }
+
+  if (emitter.variables.empty())
+    return success();
+  if (!emitter.selfInitializing) {
+    SmallVector<Operation *> initializers;
+    for (TrainingVariable &variable : emitter.variables)
+      initializers.push_back(emitter.getInitializer(variable));
+    for (NodeOp initOp : initOps)
+      addControlInputs(initOp, initializers);
+  }
+  return options.extendSavers ? extendSavers(graph, emitter) : success();
+}
+
+namespace {
+
+struct ExpandToTf : qat::impl::ExpandToTfPassBase<ExpandToTf> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    FailureOr<GraphOp> graph = getOnlyGraph(getOperation());
+    if (failed(graph) ||
+        failed(expandToTensorFlow(*graph, {.extendSavers = savers})))
+      signalPassFailure();
+  }
+};
+
+} // namespace
