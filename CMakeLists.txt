@@ -1,5 +1,13 @@
 cmake_minimum_required(VERSION 3.25)
+# Hot loops are in generated code, so -O3 would only slow the build.
+foreach(language C CXX)
+  set(CMAKE_${language}_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "")
+endforeach()
 project(Qat VERSION 0.1.0 LANGUAGES C CXX)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
 
 option(QAT_ENABLE_ASSERTIONS "Keep assertions in the project's own code" ON)
 option(QAT_ENABLE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

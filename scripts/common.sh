@@ -1,0 +1,50 @@
+# What the scripts share: where things are, and installing what is missing.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build=${QAT_BUILD_DIR:-$root/build}
+venv=${QAT_VENV:-$build/venv}
+
+build_packages=(
+  cmake ninja-build clang-22 lld-22 liblld-22-dev llvm-22-dev llvm-22-tools libmlir-22-dev
+  mlir-22-tools libprotobuf-dev protobuf-compiler libzstd-dev zlib1g-dev
+)
+test_packages=(gcc python3 python3-venv qemu-user)
+lint_packages=(clang-format-22 clang-tidy-22)
+
+# The folder of LLVM's own tools, beside the MLIR that the build uses.
+llvm_tools() {
+  sed -n 's/^config.llvm_tools_dir = "\(.*\)"$/\1/p' "$build/test/lit.site.cfg.py"
+}
+
+has_llvm_packages() {
+  [[ -z ${MLIR_DIR:-} ]] && grep -qsx 'VERSION_CODENAME=bookworm' /etc/os-release
+}
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# Installs the missing ones of the given Debian packages. Elsewhere that is left to the user.
+install_packages() {
+  has_llvm_packages || return 0
+  local missing=() package
+  for package; do
+    [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing ${missing[*]}"
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+  as_root "${apt[@]}" update || echo "warning: some package lists could not be updated" >&2
+  as_root "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Makes the virtual environment of the Python tests, unless it is current.
+install_python_packages() {
+  local wanted=$root/test/requirements.txt
+  if [[ -n ${QAT_VENV:-} ]] || cmp -s "$wanted" "$venv/requirements.txt"; then return; fi
+  echo "Installing the Python packages of the tests into $venv"
+  python3 -m venv "$venv" &&
+    "$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile -r "$wanted" &&
+    cp "$wanted" "$venv/requirements.txt"
+}
