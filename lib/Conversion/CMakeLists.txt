@@ -1,6 +1,9 @@
 qat_add_library(Conversion
+  ConvertToFunc.cpp
+  Obstacles.cpp
   Passes.cpp
 
   LINK
+  QatAnalysis
   QatDialect
 )

@@ -3,6 +3,12 @@ qat_add_library(Transforms
   ExpandObservers.cpp
   ExpandQuantizers.cpp
   ExpandToTf.cpp
+  Freeze/Cut.cpp
+  Freeze/Dropout.cpp
+  Freeze/Freeze.cpp
+  Freeze/Inliner.cpp
+  Freeze/Rewrite.cpp
+  Freeze/Specialize.cpp
   Passes.cpp
   RaiseQuantizers.cpp
   SaverWiring.cpp
@@ -11,6 +17,8 @@ qat_add_library(Transforms
   TrainingEmitter.cpp
 
   LINK
+  QatAnalysis
   QatDialect
+  QatFormats
   QatInterpreter
 )

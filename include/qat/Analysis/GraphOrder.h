@@ -12,6 +12,13 @@ namespace mlir::qat {
 FailureOr<Value> findTensor(GraphOp graph, const NodeIndex &index,
                             StringRef name, StringRef what);
 
+FailureOr<SmallVector<Value>> findTensors(GraphOp graph, const NodeIndex &index,
+                                          ArrayRef<std::string> names,
+                                          StringRef what);
+
+/// Whether `node` must be fed: a `Placeholder` or `PlaceholderV2`.
+bool isPlaceholder(Operation *node);
+
 /// The tensors that the graph names as inputs, or else its placeholders.
 FailureOr<SmallVector<Value>> getGraphInputs(GraphOp graph);
 

@@ -5,6 +5,7 @@
 
 #include "qat/Support/Tensor.h"
 
+#include "mlir/IR/Value.h"
 #include "llvm/Support/Error.h"
 
 namespace mlir::qat {
@@ -22,6 +23,10 @@ struct InputSpec {
   /// Reads `NAME`, `NAME=?x28x28`, `NAME=?x28x28xfloat32` or `NAME=scalar`.
   static llvm::Expected<InputSpec> parse(StringRef text);
 };
+
+/// Reads the `inputs` option of a pass; errors are reported at `loc`.
+FailureOr<SmallVector<InputSpec>> parseInputSpecs(ArrayRef<std::string> texts,
+                                                  Location loc);
 
 /// The type of the input `tensor`, given what the graph says in `declared`.
 /// It is unranked if neither states a shape. A conflict is reported.

@@ -28,6 +28,9 @@ public:
   /// An `index` value of the block in the resolver's own terms.
   OpFoldResult resolve(Value index);
 
+  /// Whether `size` is made of sizes of tensors in ways that keep their sign.
+  bool isNonNegative(OpFoldResult size) const;
+
   OpFoldResult getConstant(int64_t size);
   Value materialize(OpFoldResult size);
 
@@ -35,7 +38,8 @@ public:
   OpFoldResult sub(OpFoldResult lhs, OpFoldResult rhs);
   OpFoldResult mul(OpFoldResult lhs, OpFoldResult rhs);
   OpFoldResult product(ArrayRef<OpFoldResult> factors);
-  /// Rounds down, after cancelling common factors. Dividing by 0 gives 0.
+  /// Rounds down, after cancelling common factors. A divisor counts as at
+  /// least 1.
   OpFoldResult floorDiv(OpFoldResult lhs, OpFoldResult rhs);
   OpFoldResult min(OpFoldResult lhs, OpFoldResult rhs);
   OpFoldResult max(OpFoldResult lhs, OpFoldResult rhs);
@@ -47,6 +51,7 @@ private:
     SmallVector<Value, 2> factors;
   };
 
+  void derive(Value root);
   OpFoldResult getKnownSize(Value tensor, int64_t axis);
   SmallVector<OpFoldResult> deriveSizes(Value tensor);
   OpFoldResult deriveSize(OpResult tensor, int64_t axis);
@@ -57,8 +62,8 @@ private:
   OpFoldResult createDim(Value tensor, int64_t axis);
   template <typename OpT>
   OpFoldResult create(OpFoldResult lhs, OpFoldResult rhs);
-  Value adopt(Operation *op);
-  OpBuilder getBuilder(ValueRange operands = {});
+  Value adopt(Operation *op, bool hoisted = true);
+  OpBuilder getBuilderAfter(Operation *op);
   Product factorize(OpFoldResult size);
   OpFoldResult multiplyOut(Product product);
 
@@ -67,10 +72,13 @@ private:
   Operation *last = nullptr;
   DenseMap<Value, SmallVector<OpFoldResult>> sizes;
   DenseMap<Value, OpFoldResult> resolved;
-  DenseMap<int64_t, Value> constants;
+  DenseMap<Attribute, Value> constants;
   DenseMap<std::tuple<TypeID, Value, Value>, Value> expressions;
   DenseMap<Value, Product> products;
   DenseMap<Value, unsigned> ages;
+  /// Values that cannot be computed at the start of the block.
+  DenseSet<Value> pinned;
+  DenseSet<Value> nonNegative;
 };
 
 } // namespace mlir::qat

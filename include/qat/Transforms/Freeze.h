@@ -6,8 +6,6 @@
 #include "qat/Analysis/InputSpec.h"
 #include "qat/Dialect/GraphOps.h"
 
-#include <functional>
-
 namespace mlir::qat {
 
 struct FreezeConfig {
@@ -17,10 +15,8 @@ struct FreezeConfig {
   SmallVector<std::string> outputs;
   /// Tensor names and the scalars to bind them to: numbers, `true` or `false`.
   SmallVector<std::pair<std::string, std::string>> consts;
-  /// The stored value of a variable node. An error counts only if the outputs
-  /// need the variable. Without this function, variables stay.
-  std::function<llvm::Expected<Tensor>(NodeOp variable)> readVariable;
-  /// Whether a variable that is left in the graph is an error.
+  /// Variables take the values that `attachCheckpoint` gave them. This makes
+  /// one that has none, or cannot be replaced, an error.
   bool requireFrozen = false;
 };
 

@@ -3,6 +3,29 @@
 
 include "mlir/Pass/PassBase.td"
 
+def FreezePass : Pass<"qat-freeze", "::mlir::ModuleOp"> {
+  let summary = "Reduces a graph to the inference graph of its outputs";
+  let description = [{
+    Cuts the graph at its inputs, inlines calls, binds `consts` and the
+    variables that have values, takes the branch of each conditional whose
+    predicate is known, removes dropout and what only training needs, folds
+    constants and static shapes, and drops what the outputs do not need.
+
+    Folding stops at quantizers. Inputs and outputs keep their names. Control
+    edges go, except those that hold a remaining conditional or loop together,
+    and so do assertions, printing, devices and cached shapes.
+  }];
+  let options = [
+    ListOption<"inputs", "inputs", "std::string",
+               "Tensors to feed: NAME, NAME=?x28x28 or NAME=?x28x28xfloat32">,
+    ListOption<"outputs", "outputs", "std::string", "Tensors to compute">,
+    ListOption<"consts", "consts", "std::string",
+               "Scalars to bind, such as keep_prob=1 or is_training=false">,
+    Option<"checkpoint", "checkpoint", "std::string", "",
+           "The prefix of the checkpoint that holds the variables">
+  ];
+}
+
 def RaiseQuantizersPass : Pass<"qat-raise-quantizers", "::mlir::ModuleOp"> {
   let summary = "Turns TensorFlow's quantization nodes into typed ops";
   let description = [{

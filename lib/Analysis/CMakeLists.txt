@@ -1,0 +1,24 @@
+qat_add_library(Analysis
+  ConstantFolder.cpp
+  Emitter.cpp
+  EmitterSizes.cpp
+  GraphAnalysis.cpp
+  GraphOrder.cpp
+  GraphTranslator.cpp
+  InputSpec.cpp
+  NodeBuilder.cpp
+  OpTable.cpp
+  Ops/ControlOps.cpp
+  Ops/ConvolutionOps.cpp
+  Ops/ImageOps.cpp
+  Ops/IndexingOps.cpp
+  Ops/MathOps.cpp
+  Ops/MatrixOps.cpp
+  Ops/ReductionOps.cpp
+  Ops/ShapeOps.cpp
+  SizeResolver.cpp
+
+  LINK
+  QatDialect
+  QatInterpreter
+)

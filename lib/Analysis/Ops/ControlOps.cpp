@@ -1,0 +1,150 @@
+// Ops without a build function: freezing removes them, or they cannot be
+// compiled. Their rows give the importer and the inliner their outputs.
+
+#include "../NodeBuilder.h"
+
+using namespace mlir;
+using namespace mlir::qat;
+
+ArrayRef<OpRow> qat::getControlRows() {
+  using enum OpRole;
+  static const OpRow rows[] = {
+      // Inputs and variables.
+      {"Placeholder", "", "output:$dtype"},
+      {"PlaceholderV2", "", "output:$dtype"},
+      {"Variable", "", "ref:$dtype&"},
+      {"VariableV2", "", "ref:$dtype&"},
+      {"VarHandleOp", "", "resource:resource"},
+      {"ReadVariableOp", "p", "value:$dtype"},
+      {"ResourceGather", "pp", "output:$dtype"},
+      {"ResourceGatherNd", "pp", "output:$dtype"},
+      {"VariableShape", "p", "output:$out_type=int32"},
+      {"VarIsInitializedOp", "p", "is_initialized:bool"},
+      {"IsVariableInitialized", "p", "is_initialized:bool"},
+      {"Assign", "pp", "output_ref:$T&"},
+      {"AssignAdd", "pp", "output_ref:$T&"},
+      {"AssignSub", "pp", "output_ref:$T&"},
+      {"AssignVariableOp", "pp", ""},
+      {"AssignAddVariableOp", "pp", ""},
+      {"AssignSubVariableOp", "pp", ""},
+      {"RestoreV2", "ppp", "tensors:[dtypes]"},
+      {"SaveV2", "pppp*", ""},
+
+      // Calls, conditionals and loops.
+      {"PartitionedCall", "p*", "output:[Tout]"},
+      {"StatefulPartitionedCall", "p*", "output:[Tout]"},
+      {"If", "pp*", "output:[Tout]"},
+      {"StatelessIf", "pp*", "output:[Tout]"},
+      {"Case", "pp*", "output:[Tout]"},
+      {"StatelessCase", "pp*", "output:[Tout]"},
+      {"While", "p*", "output:[T]"},
+      {"StatelessWhile", "p*", "output:[T]"},
+      {"Switch", "pp", "output_false:$T output_true:$T"},
+      {"RefSwitch", "pp", "output_false:$T& output_true:$T&"},
+      {"Merge", "p*", "output:$T value_index:int32"},
+      {"RefMerge", "p*", "output:$T& value_index:int32"},
+      {"Enter", "p", "output:$T"},
+      {"RefEnter", "p", "output:$T&"},
+      {"Exit", "p", "output:$T"},
+      {"NextIteration", "p", "output:$T"},
+      {"LoopCond", "p", "output:bool"},
+      {"RefIdentity", "p", "output:$T&"},
+      {"TensorArrayV3", "p", "handle:resource flow:float32"},
+      {"TensorArrayReadV3", "ppp", "value:$dtype"},
+      {"TensorArrayWriteV3", "pppp", "flow_out:float32"},
+      {"TensorArrayScatterV3", "pppp", "flow_out:float32"},
+      {"TensorArrayGatherV3", "ppp", "value:$dtype"},
+      {"TensorArraySizeV3", "pp", "size:int32"},
+      {"TensorArrayConcatV3", "pp", "value:$dtype lengths:int64"},
+      {"TensorListFromTensor", "pp", "output_handle:variant"},
+      {"TensorListReserve", "pp", "handle:variant"},
+      {"TensorListGetItem", "ppp", "item:$element_dtype"},
+      {"TensorListSetItem", "ppp", "output_handle:variant"},
+      {"TensorListStack", "pp", "tensor:$element_dtype"},
+      {"TensorListLength", "p", "length:int32"},
+      {"TensorListPopBack", "pp",
+       "output_handle:variant tensor:$element_dtype"},
+
+      // Side effects and chance.
+      {"NoOp", "", ""},
+      {"Assert", "pp*", ""},
+      {"Print", "pp*", "output:$T"},
+      {"PrintV2", "p", ""},
+      {"RandomUniform", "p", "output:$dtype"},
+      {"RandomStandardNormal", "p", "output:$dtype"},
+      {"TruncatedNormal", "p", "output:$dtype"},
+      {"StatelessRandomUniformV2", "pppp", "output:$dtype=float32"},
+      {"StatelessRandomGetKeyCounter", "p", "key:uint64 counter:uint64"},
+
+      // Quantizers, which `qat-raise-quantizers` turns into typed ops.
+      {"FakeQuantWithMinMaxArgs", "d", "outputs:float32", Quantizer},
+      {"FakeQuantWithMinMaxVars", "dpp", "outputs:float32", Quantizer},
+      {"FakeQuantWithMinMaxVarsPerChannel", "dpp", "outputs:float32",
+       Quantizer},
+      {"FakeQuantWithMinMaxArgsGradient", "dp", "backprops:float32", Quantizer},
+      {"FakeQuantWithMinMaxVarsGradient", "dppp",
+       "backprops_wrt_input:float32 backprop_wrt_min:float32 "
+       "backprop_wrt_max:float32",
+       Quantizer},
+      {"FakeQuantWithMinMaxVarsPerChannelGradient", "dppp",
+       "backprops_wrt_input:float32 backprop_wrt_min:float32 "
+       "backprop_wrt_max:float32",
+       Quantizer},
+      {"QuantizeAndDequantize", "d", "output:$T", Quantizer},
+      {"QuantizeAndDequantizeV2", "dpp", "output:$T", Quantizer},
+      {"QuantizeAndDequantizeV3", "dppp", "output:$T", Quantizer},
+      {"QuantizeAndDequantizeV4", "dpp", "output:$T", Quantizer},
+      {"QuantizeV2", "dpp", "output:$T output_min:float32 output_max:float32",
+       Quantizer},
+      {"Dequantize", "dpp", "output:$dtype=float32", Quantizer},
+
+      // Ops at which a model is often cut, so that their dtypes matter.
+      {"AudioSpectrogram", "p", "spectrogram:float32"},
+      {"Mfcc", "pp", "output:float32"},
+      {"DecodeWav", "p", "audio:float32 sample_rate:int32"},
+      {"DecodeJpeg", "p", "image:uint8"},
+      {"DecodePng", "p", "image:$dtype=uint8"},
+      {"DecodeImage", "p", "image:$dtype=uint8"},
+      {"ResizeArea", "pp", "resized_images:float32"},
+      {"ResizeBicubic", "pp", "resized_images:float32"},
+      {"CropAndResize", "pppp", "crops:float32"},
+      {"IteratorGetNext", "p", "components:[output_types]"},
+      {"QueueDequeueV2", "p", "components:[component_types]"},
+      {"QueueDequeueManyV2", "pp", "components:[component_types]"},
+      {"QueueDequeueUpToV2", "pp", "components:[component_types]"},
+      {"Where", "p", "index:int64"},
+
+      // Ops with several outputs, which function bodies refer to by name.
+      {"BroadcastGradientArgs", "pp", "r0:$T=int32 r1:$T=int32"},
+      {"CombinedNonMaxSuppression", "pppppp",
+       "nmsed_boxes:float32 nmsed_scores:float32 nmsed_classes:float32 "
+       "valid_detections:int32"},
+      {"NonMaxSuppressionV2", "pppp", "selected_indices:int32"},
+      {"NonMaxSuppressionV3", "ppppp", "selected_indices:int32"},
+      {"NonMaxSuppressionV4", "ppppp",
+       "selected_indices:int32 valid_outputs:int32"},
+      {"NonMaxSuppressionV5", "pppppp",
+       "selected_indices:int32 selected_scores:$T=float32 valid_outputs:int32"},
+      {"MaxPoolWithArgmax", "p", "output:$T argmax:$Targmax=int64"},
+      {"SoftmaxCrossEntropyWithLogits", "pp", "loss:$T backprop:$T"},
+      {"SparseSoftmaxCrossEntropyWithLogits", "pp", "loss:$T backprop:$T"},
+      {"Unique", "p", "y:$T idx:$out_idx=int32"},
+      {"FusedBatchNormGrad", "ppppp",
+       "x_backprop:$T scale_backprop:$T offset_backprop:$T reserve_space_3:$T "
+       "reserve_space_4:$T"},
+      {"FusedBatchNormGradV3", "pppppp",
+       "x_backprop:$T scale_backprop:$U offset_backprop:$U reserve_space_4:$U "
+       "reserve_space_5:$U"},
+      {"QuantizedConv2D", "pppppp",
+       "output:$out_type=qint32 min_output:float32 max_output:float32"},
+      {"QuantizedMatMul", "pppppp",
+       "out:$Toutput=qint32 min_out:float32 max_out:float32"},
+      {"QuantizedRelu", "ppp",
+       "activations:$out_type=quint8 min_activations:float32 "
+       "max_activations:float32"},
+      {"Requantize", "ppppp",
+       "output:$out_type output_min:float32 output_max:float32"},
+      {"RequantizationRange", "ppp", "output_min:float32 output_max:float32"},
+  };
+  return rows;
+}

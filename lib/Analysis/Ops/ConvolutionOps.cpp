@@ -1,0 +1,351 @@
+// Convolutions and pools.
+
+#include "../NodeBuilder.h"
+
+#include "qat/Dialect/QuantizerOps.h"
+
+using namespace mlir;
+using namespace mlir::qat;
+
+static constexpr int64_t kMaxDepthTaps = 256;
+
+namespace {
+/// A node's window attributes, for the spatial axes alone.
+struct WindowAttrs {
+  Ints strides, dilations;
+  /// Before and after each axis; none for SAME.
+  std::optional<Ints> padding;
+};
+} // namespace
+
+/// Drops the batch and channel entries, `width` each, which must be neutral.
+static Ints keepSpatial(NodeBuilder &b, ArrayRef<int64_t> list, StringRef key,
+                        size_t axes, size_t width = 1) {
+  int64_t neutral = width == 1;
+  if (!b.require(list.size() == (axes + 2) * width,
+                 "'{0}' needs {1} entries, but has {2}", key,
+                 (axes + 2) * width, list.size()))
+    return Ints(axes * width, neutral);
+  size_t first = (isChannelsFirst(b.node) ? 2 : 1) * width;
+  for (auto [index, entry] : llvm::enumerate(list)) {
+    bool spatial = index >= first && index < first + axes * width;
+    b.require(spatial ? entry >= neutral && llvm::isUInt<31>(entry)
+                      : entry == neutral,
+              "'{0}' of [{1}] is not supported", key,
+              llvm::iterator_range(list));
+  }
+  return Ints(list.slice(first, axes * width));
+}
+
+static WindowAttrs readWindow(NodeBuilder &b, ArrayRef<int64_t> strides,
+                              size_t axes = 2) {
+  StringRef format = b.getString("data_format", "NHWC");
+  b.require(llvm::is_contained({"NHWC", "NCHW", "NDHWC", "NCDHW"}, format),
+            "the data format '{0}' is not supported", format);
+  WindowAttrs window;
+  window.strides = keepSpatial(b, strides, "strides", axes);
+  window.dilations = keepSpatial(b, b.getInts("dilations", Ints(axes + 2, 1)),
+                                 "dilations", axes);
+  StringRef padding = b.getString("padding");
+  if (padding == "VALID")
+    window.padding = Ints(2 * axes, 0);
+  else if (padding == "EXPLICIT")
+    window.padding = keepSpatial(b, b.getInts("explicit_paddings"),
+                                 "explicit_paddings", axes, 2);
+  else
+    b.require(padding == "SAME", "unknown padding '{0}'", padding);
+  return window;
+}
+
+static Value toChannelsLast(NodeBuilder &b, Value x) {
+  if (b.failed() || !isChannelsFirst(b.node))
+    return x;
+  Ints order = llvm::to_vector(llvm::seq(b.getRank(x)));
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return b.transpose(x, order);
+}
+
+static Value toNodeFormat(NodeBuilder &b, Value x) {
+  if (b.failed() || !isChannelsFirst(b.node))
+    return x;
+  Ints order = llvm::to_vector(llvm::seq(b.getRank(x)));
+  std::rotate(order.begin() + 1, order.end() - 1, order.end());
+  return b.transpose(x, order);
+}
+
+static DenseI64ArrayAttr getPaddingAttr(NodeBuilder &b,
+                                        const std::optional<Ints> &padding) {
+  return padding ? b.builder.getDenseI64ArrayAttr(*padding) : nullptr;
+}
+
+/// Typed convolutions get a static number of channels: that of the filter.
+static Value fixChannels(NodeBuilder &b, Value x, Value filter) {
+  if (b.failed() || !getRankedType(x).isDynamicDim(3))
+    return x;
+  Sizes shape = b.getSizes(x);
+  OpFoldResult wanted = b.size(b.getStaticSize(filter, 2));
+  b.checkEqual(std::exchange(shape[3], wanted), wanted,
+               "the channels do not fit the filter");
+  return b.reshape(x, shape);
+}
+
+template <typename OpT>
+static Value convolve(NodeBuilder &b, Value x, Value filter,
+                      const WindowAttrs &window) {
+  return b.infer<OpT>(fixChannels(b, x, filter), filter,
+                      ArrayRef(window.strides), ArrayRef(window.dilations),
+                      getPaddingAttr(b, window.padding));
+}
+
+template <typename OpT>
+static void buildConvolution(NodeBuilder &b) {
+  WindowAttrs window = readWindow(b, b.getInts("strides"));
+  Value x = toChannelsLast(b, b.input(0, 4));
+  b.yield(toNodeFormat(b, convolve<OpT>(b, x, b.input(1, 4), window)));
+}
+
+/// A unit-stride convolution whose padding may be negative, to crop.
+template <typename OpT>
+static Value convolveAndCrop(NodeBuilder &b, Value x, Value filter,
+                             ArrayRef<int64_t> dilations,
+                             ArrayRef<int64_t> padding) {
+  WindowAttrs window{{1, 1}, Ints(dilations), Ints()};
+  for (int64_t amount : padding)
+    window.padding->push_back(std::max<int64_t>(amount, 0));
+  Value y = convolve<OpT>(b, x, filter, window);
+  for (int64_t axis : {0, 1}) {
+    int64_t before = std::max<int64_t>(-padding[2 * axis], 0);
+    int64_t after = std::max<int64_t>(-padding[2 * axis + 1], 0);
+    if (before == 0 && after == 0)
+      continue;
+    int64_t rest = b.getStaticSize(y, axis + 1) - before - after;
+    b.require(rest >= 0, "cannot crop more than the whole image");
+    y = b.sliceAxis(y, axis + 1, before, rest);
+  }
+  return y;
+}
+
+/// Spreads the input out by the strides, and convolves it with the filter
+/// reversed.
+static void buildTransposedConvolution(NodeBuilder &b) {
+  WindowAttrs window = readWindow(b, b.getInts("strides"));
+  Value filter = b.input(1, 4), x = toChannelsLast(b, b.input(2, 4));
+  Sizes shape = b.getSymbolicInts(0, "result's shape");
+  if (shape.size() == 4) {
+    int64_t first = isChannelsFirst(b.node) ? 2 : 1;
+    b.checkEqual(shape[isChannelsFirst(b.node) ? 1 : 3],
+                 b.size(b.getStaticSize(filter, 2)),
+                 "a transposed convolution with groups is not supported");
+    shape = {shape[first], shape[first + 1]};
+  }
+  std::optional<Ints> image = getConstantIntValues(shape);
+  Ints taps{b.getStaticSize(filter, 0), b.getStaticSize(filter, 1)};
+  if (!b.require(image && image->size() == 2,
+                 "the result's height and width must be static") ||
+      !b.checkShape(shape) ||
+      !b.require(llvm::isUInt<31>(taps[0] | taps[1]),
+                 "the filter is too large"))
+    return;
+
+  std::optional<ArrayRef<int64_t>> given;
+  if (window.padding)
+    given = *window.padding;
+  Window forward = makeWindow({1, (*image)[0], (*image)[1]}, taps,
+                              window.strides, window.dilations, given);
+  Ints padding;
+  for (auto [index, axis] : llvm::enumerate(forward)) {
+    int64_t steps = b.getStaticSize(x, index + 1);
+    if (!b.require(steps == axis.getOutput() && steps > 0,
+                   "a side of {0} does not convolve to one of {1}", axis.input,
+                   steps))
+      return;
+    padding.push_back(axis.getReach() - 1 - axis.padBefore);
+    padding.push_back(axis.input + axis.padBefore - 1 -
+                      (steps - 1) * axis.stride);
+  }
+  Ints none(4, 0);
+  x = b.pad(x, b.scalar(0, x), none, none,
+            {0, window.strides[0] - 1, window.strides[1] - 1, 0});
+  filter = b.transpose(b.reverse(b.reverse(filter, 0), 1), {0, 1, 3, 2});
+  b.yield(toNodeFormat(
+      b, convolveAndCrop<Conv2DOp>(b, x, filter, window.dilations, padding)));
+}
+
+template <typename OpT>
+static Value dilate(NodeBuilder &b, OpT convolution, Value image,
+                    ArrayRef<int64_t> block, ArrayRef<int64_t> padding) {
+  auto isAll = [](ArrayRef<int64_t> values, int64_t wanted) {
+    return llvm::count(values, wanted) == int64_t(values.size());
+  };
+  if (!isAll(convolution.getStrides(), 1) ||
+      !isAll(convolution.getDilations(), 1) || !convolution.getPadding() ||
+      !isAll(*convolution.getPadding(), 0))
+    return {};
+  return convolveAndCrop<OpT>(b, image, convolution.getFilter(), block,
+                              padding);
+}
+
+Value qat::buildDilatedConvolution(NodeBuilder &b, ArrayRef<int64_t> block,
+                                   ArrayRef<int64_t> crops) {
+  Value tensor = b.node.getOperand(0);
+  auto quantizer = tensor.getDefiningOp<FakeQuantOp>();
+  if (quantizer && (quantizer.getAxis() || quantizer.isMeasured()))
+    return {};
+  if (quantizer)
+    tensor = quantizer.getInput();
+  auto layer = tensor.getDefiningOp<NodeOp>();
+  if (block.size() != 2 || !layer || getRole(layer) != OpRole::Layer)
+    return {};
+  auto spread = layer.getOperand(0).getDefiningOp<NodeOp>();
+  if (!spread || !spread.is("SpaceToBatchND") || spread.getNumOperands() != 3 ||
+      !b.lookup(tensor) ||
+      llvm::any_of(spread.getOperands(),
+                   [&](Value operand) { return !b.lookup(operand); }))
+    return {};
+  Operation *typed = b.lookup(tensor).getDefiningOp();
+  Tensor spreadBlock = b.folder.getTensor(b.lookup(spread.getOperand(1)));
+  Tensor paddings = b.folder.getTensor(b.lookup(spread.getOperand(2)));
+  if (!isa_and_present<Conv2DOp, DepthwiseConv2DOp>(typed) ||
+      typed->getOperand(0) != b.lookup(layer.getOperand(0)) || !spreadBlock ||
+      !llvm::equal(spreadBlock.toInts(), block) || paddings.size() != 4)
+    return {};
+
+  Ints padding = paddings.toInts();
+  for (auto [amount, crop] : llvm::zip_equal(padding, crops))
+    amount -= crop;
+  Value image = b.lookup(spread.getOperand(0));
+  Value y =
+      isa<Conv2DOp>(typed)
+          ? dilate(b, cast<Conv2DOp>(typed), image, block, padding)
+          : dilate(b, cast<DepthwiseConv2DOp>(typed), image, block, padding);
+  if (!y || !quantizer)
+    return y;
+  SmallVector<Value> operands{y};
+  for (Value operand : llvm::drop_begin(quantizer->getOperands()))
+    operands.push_back(b.lookup(operand));
+  if (llvm::is_contained(operands, Value()))
+    return {};
+  FailureOr<Operation *> clone = cloneQuantizer(b.builder, quantizer, operands);
+  return failed(clone) ? Value() : (*clone)->getResult(0);
+}
+
+static Value pool(NodeBuilder &b, PoolKind kind, Value x,
+                  ArrayRef<int64_t> extent, const WindowAttrs &window) {
+  return b.infer<Pool2DOp>(kind, x, extent, ArrayRef(window.strides),
+                           getPaddingAttr(b, window.padding));
+}
+
+template <PoolKind Kind>
+static void buildPool(NodeBuilder &b) {
+  bool operands = b.inputs.size() == 3;
+  Ints extent = keepSpatial(
+      b, operands ? b.getConstantInts(1, "window") : b.getInts("ksize"),
+      "ksize", 2);
+  WindowAttrs window = readWindow(b, operands ? b.getConstantInts(2, "strides")
+                                              : b.getInts("strides"));
+  Value x = toChannelsLast(b, b.input(0, 4));
+  b.yield(toNodeFormat(b, pool(b, Kind, x, extent, window)));
+}
+
+//===----------------------------------------------------------------------===//
+// Volumes, as stacks of images
+//===----------------------------------------------------------------------===//
+
+/// The window of the rows and columns of a volume.
+static WindowAttrs dropDepth(WindowAttrs window) {
+  window.strides.erase(window.strides.begin());
+  window.dilations.erase(window.dilations.begin());
+  if (window.padding)
+    window.padding->erase(window.padding->begin(), window.padding->begin() + 2);
+  return window;
+}
+
+/// Applies `function` to the images of an NDHWC volume.
+static Value mapImages(NodeBuilder &b, Value x,
+                       function_ref<Value(Value)> function) {
+  if (b.failed())
+    return {};
+  Sizes in = b.getSizes(x);
+  Value y =
+      function(b.reshape(x, {b.sizes.mul(in[0], in[1]), in[2], in[3], in[4]}));
+  if (b.failed())
+    return {};
+  Sizes out = b.getSizes(y);
+  return b.reshape(y, {in[0], in[1], out[1], out[2], out[3]});
+}
+
+/// Lays the planes under each window side by side, as channels.
+static void buildConv3D(NodeBuilder &b) {
+  WindowAttrs window = readWindow(b, b.getInts("strides"), 3);
+  Value x = toChannelsLast(b, b.input(0, 5)), filter = b.input(1, 5);
+  Ints taps;
+  for (int64_t axis = 0; axis < 5; ++axis)
+    taps.push_back(b.getStaticSize(filter, axis));
+  int64_t planes = b.getStaticSize(x, 1);
+  if (!b.require(taps[0] >= 1 && taps[0] <= kMaxDepthTaps,
+                 "a filter depth of {0} is not supported", taps[0]))
+    return;
+  b.checkEqual(b.getSizes(x)[4], b.size(taps[3]),
+               "the channels do not fit the filter");
+  std::optional<ArrayRef<int64_t>> given;
+  if (window.padding)
+    given = *window.padding;
+  WindowAxis depth = makeWindow({1, planes, 1}, {taps[0], 1}, window.strides,
+                                window.dilations, given)[0];
+  b.require(depth.getOutput() > 0, "the filter is deeper than the volume");
+  x = b.pad(x, b.scalar(0, x), {0, depth.padBefore, 0, 0, 0},
+            {0, depth.padAfter, 0, 0, 0});
+  SmallVector<Value> parts;
+  for (int64_t tap = 0; tap < taps[0]; ++tap)
+    parts.push_back(b.sliceAxis(x, 1, tap * depth.dilation, depth.getOutput(),
+                                depth.stride));
+  filter = b.reshape(b.transpose(filter, {1, 2, 0, 3, 4}),
+                     {taps[1], taps[2], taps[0] * taps[3], taps[4]});
+  b.yield(toNodeFormat(b, mapImages(b, b.concat(parts, 4), [&](Value images) {
+                         return convolve<Conv2DOp>(b, images, filter,
+                                                   dropDepth(window));
+                       })));
+}
+
+/// Both kinds of pool separate: first within each image, then across them.
+template <PoolKind Kind>
+static void buildPool3D(NodeBuilder &b) {
+  Ints extent = keepSpatial(b, b.getInts("ksize"), "ksize", 3);
+  WindowAttrs window = readWindow(b, b.getInts("strides"), 3);
+  Value x = mapImages(b, toChannelsLast(b, b.input(0, 5)), [&](Value images) {
+    return pool(b, Kind, images, ArrayRef(extent).drop_front(),
+                dropDepth(window));
+  });
+  if (b.failed())
+    return;
+  Sizes shape = b.getSizes(x);
+  window.strides = {window.strides[0], 1};
+  if (window.padding)
+    window.padding = {(*window.padding)[0], (*window.padding)[1], 0, 0};
+  x = b.reshape(
+      x, {shape[0], shape[1], b.sizes.mul(shape[2], shape[3]), shape[4]});
+  x = pool(b, Kind, x, {extent[0], 1}, window);
+  if (b.failed())
+    return;
+  shape[1] = b.getSizes(x)[1];
+  b.yield(toNodeFormat(b, b.reshape(x, shape)));
+}
+
+ArrayRef<OpRow> qat::getConvolutionRows() {
+  using enum OpRole;
+  static const OpRow rows[] = {
+      {"AvgPool", "d", "output:$T", Average, buildPool<PoolKind::Average>},
+      {"AvgPool3D", "d", "output:$T", Average, buildPool3D<PoolKind::Average>},
+      {"Conv2D", "dw", "output:$T", Layer, buildConvolution<Conv2DOp>},
+      {"Conv2DBackpropInput", "pwd", "output:$T", Layer,
+       buildTransposedConvolution},
+      {"Conv3D", "dw", "output:$T", Layer, buildConv3D},
+      {"DepthwiseConv2dNative", "dw", "output:$T", Layer,
+       buildConvolution<DepthwiseConv2DOp>},
+      {"MaxPool", "d", "output:$T=float32", Movement, buildPool<PoolKind::Max>},
+      {"MaxPool3D", "d", "output:$T", Movement, buildPool3D<PoolKind::Max>},
+      {"MaxPoolV2", "dpp", "output:$T=float32", Movement,
+       buildPool<PoolKind::Max>},
+  };
+  return rows;
+}

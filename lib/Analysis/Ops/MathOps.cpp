@@ -1,0 +1,328 @@
+// Ops that compute each element from the operands' elements at its position.
+
+#include "../NodeBuilder.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace mlir::qat;
+
+static bool holdsFloats(Value x) {
+  return isa<FloatType>(getElementTypeOrSelf(x));
+}
+
+template <UnaryKind Kind>
+static void buildUnary(NodeBuilder &b) {
+  b.yield(b.unary(Kind, b.input(0)));
+}
+
+template <BinaryKind Kind>
+static void buildBinary(NodeBuilder &b) {
+  b.yield(b.binary(Kind, b.input(0), b.input(1)));
+}
+
+template <Predicate Kind>
+static void buildCompare(NodeBuilder &b) {
+  b.yield(b.compare(Kind, b.input(0), b.input(1)));
+}
+
+template <Value (*Function)(NodeBuilder &, Value)>
+static void buildFunction(NodeBuilder &b) {
+  b.yield(Function(b, b.input(0)));
+}
+
+static Value compareWith(NodeBuilder &b, Predicate kind, Value x,
+                         double bound) {
+  return b.compare(kind, x, b.scalar(bound, x));
+}
+
+static Value absolute(NodeBuilder &b, Value x) {
+  return b.unary(UnaryKind::Abs, x);
+}
+
+static Value exponential(NodeBuilder &b, Value x) {
+  return b.unary(UnaryKind::Exp, x);
+}
+
+static Value round(NodeBuilder &b, Value x) {
+  return holdsFloats(x) ? b.unary(UnaryKind::RoundEven, x) : x;
+}
+
+static Value square(NodeBuilder &b, Value x) { return b.mul(x, x); }
+
+static Value reciprocal(NodeBuilder &b, Value x) {
+  return b.div(b.scalar(1, x), x);
+}
+
+/// `tanh(x / 2) * (exp(x) + 1)`, which does not cancel near zero.
+static Value expm1(NodeBuilder &b, Value x) {
+  Value half = b.unary(UnaryKind::Tanh, b.mul(x, b.scalar(0.5, x)));
+  Value power = exponential(b, x);
+  return b.mul(half, b.add(power, b.scalar(1, x)));
+}
+
+/// Corrects `log(1 + x)` by the share of `x` that the sum has lost.
+static Value log1p(NodeBuilder &b, Value x) {
+  Value one = b.scalar(1, x);
+  Value sum = b.add(x, one);
+  Value kept = b.sub(sum, one);
+  Value plain = b.unary(UnaryKind::Log, sum);
+  Value corrected = b.mul(plain, b.div(x, kept));
+  Value result = b.select(b.compare(Predicate::Eq, kept, x), plain, corrected);
+  return b.select(b.compare(Predicate::Eq, sum, one), x, result);
+}
+
+static Value erfc(NodeBuilder &b, Value x) {
+  Value one = b.scalar(1, x);
+  return b.sub(one, b.unary(UnaryKind::Erf, x));
+}
+
+static Value tan(NodeBuilder &b, Value x) {
+  Value sine = b.unary(UnaryKind::Sin, x);
+  return b.div(sine, b.unary(UnaryKind::Cos, x));
+}
+
+static Value isNan(NodeBuilder &b, Value x) {
+  return b.compare(Predicate::Ne, x, x);
+}
+
+static Value isInf(NodeBuilder &b, Value x) {
+  return compareWith(b, Predicate::Eq, absolute(b, x), INFINITY);
+}
+
+static Value isFinite(NodeBuilder &b, Value x) {
+  return compareWith(b, Predicate::Lt, absolute(b, x), INFINITY);
+}
+
+static Value relu(NodeBuilder &b, Value x) {
+  return b.binary(BinaryKind::Max, x, b.scalar(0, x));
+}
+
+static Value relu6(NodeBuilder &b, Value x) {
+  Value positive = relu(b, x);
+  return b.binary(BinaryKind::Min, positive, b.scalar(6, x));
+}
+
+static Value leakyRelu(NodeBuilder &b, Value x) {
+  Value leak = b.mul(x, b.scalar(b.getFloat("alpha", 0.2F), x));
+  return b.select(compareWith(b, Predicate::Gt, x, 0), x, leak);
+}
+
+static Value scaledElu(NodeBuilder &b, Value x, double below, Value above) {
+  Value power = exponential(b, x);
+  Value curve = b.sub(power, b.scalar(1, x));
+  if (below != 1)
+    curve = b.mul(curve, b.scalar(below, x));
+  return b.select(compareWith(b, Predicate::Lt, x, 0), curve, above);
+}
+
+static Value elu(NodeBuilder &b, Value x) { return scaledElu(b, x, 1, x); }
+
+static Value selu(NodeBuilder &b, Value x) {
+  return scaledElu(b, x, 1.7580993408473769,
+                   b.mul(x, b.scalar(1.0507009873554805, x)));
+}
+
+static Value softplus(NodeBuilder &b, Value x) {
+  Value tail =
+      log1p(b, exponential(b, b.unary(UnaryKind::Neg, absolute(b, x))));
+  return b.add(relu(b, x), tail);
+}
+
+static Value softsign(NodeBuilder &b, Value x) {
+  Value magnitude = absolute(b, x);
+  return b.div(x, b.add(magnitude, b.scalar(1, x)));
+}
+
+static Value checkNumerics(NodeBuilder &b, Value x) {
+  b.check(isFinite(b, x), "the tensor holds NaN or infinity");
+  return x;
+}
+
+/// TensorFlow returns a NaN from either side, the typed op only from the left.
+static Value extreme(NodeBuilder &b, BinaryKind kind, Value x, Value y) {
+  if (b.failed())
+    return {};
+  if (b.folder.isConstant(x) && !b.folder.isConstant(y))
+    std::swap(x, y);
+  Value result = b.binary(kind, x, y);
+  auto hasNoNan = [](const Tensor &known) {
+    return known && llvm::none_of(llvm::seq(known.size()), [&](int64_t index) {
+             return std::isnan(known.getFloat(index));
+           });
+  };
+  if (!holdsFloats(y) || (b.folder.isConstant(y) &&
+                          b.folder.spend(getRankedType(y).getNumElements()) &&
+                          hasNoNan(b.folder.getTensor(y))))
+    return result;
+  return b.select(isNan(b, y), y, result);
+}
+
+template <BinaryKind Kind>
+static void buildExtreme(NodeBuilder &b) {
+  b.yield(extreme(b, Kind, b.input(0), b.input(1)));
+}
+
+static void buildClip(NodeBuilder &b) {
+  Value capped = extreme(b, BinaryKind::Min, b.input(0), b.input(2));
+  b.yield(extreme(b, BinaryKind::Max, capped, b.input(1)));
+}
+
+static void buildPow(NodeBuilder &b) {
+  Value x = b.input(0), y = b.input(1);
+  Tensor exponent = b.getRank(y) == 0 ? b.folder.getTensor(y) : Tensor();
+  double count = exponent ? exponent.getFloat(0) : 0;
+  if (count != std::floor(count) || count < 1 ||
+      count > (holdsFloats(x) ? 4 : 64))
+    return b.yield(b.binary(BinaryKind::Pow, x, y));
+  Value power = x;
+  for (int done = 1; done < count; ++done)
+    power = b.mul(power, x);
+  b.yield(power);
+}
+
+static void buildTruncateDiv(NodeBuilder &b) {
+  Value quotient = b.div(b.input(0), b.input(1));
+  b.yield(holdsFloats(b.input(0)) ? b.unary(UnaryKind::Trunc, quotient)
+                                  : quotient);
+}
+
+static void buildTruncateMod(NodeBuilder &b) {
+  Value x = b.input(0), y = b.input(1);
+  if (!holdsFloats(x))
+    return b.yield(b.sub(x, b.mul(b.div(x, y), y)));
+  Value top = absolute(b, x), bottom = absolute(b, y);
+  Value rest = b.binary(BinaryKind::FloorMod, top, bottom);
+  b.yield(b.mul(rest, b.unary(UnaryKind::Sign, x)));
+}
+
+static void buildSquaredDifference(NodeBuilder &b) {
+  b.yield(square(b, b.sub(b.input(0), b.input(1))));
+}
+
+template <BinaryKind Kind>
+static void buildZeroIfRhsIs(NodeBuilder &b) {
+  Value y = b.input(1), zero = b.scalar(0, y);
+  Value result = b.binary(Kind, b.input(0), y);
+  b.yield(b.select(b.compare(Predicate::Eq, y, zero), zero, result));
+}
+
+static void buildAddN(NodeBuilder &b) {
+  Value sum = b.input(0);
+  for (Value term : llvm::drop_begin(b.inputs))
+    sum = b.add(sum, term);
+  b.yield(sum);
+}
+
+static void buildBiasAdd(NodeBuilder &b) {
+  Value x = b.input(0), bias = b.input(1, 1);
+  int64_t rank = b.getRank(x);
+  if (!b.require(rank >= 2, "cannot add a bias to {0}", x.getType()))
+    return;
+  int64_t axis = isChannelsFirst(b.node) ? 1 : rank - 1;
+  b.checkEqual(b.getSizes(x)[axis], b.getSizes(bias)[0],
+               llvm::formatv("the bias {0} does not fit the channels of {1}",
+                             bias.getType(), x.getType()));
+  b.yield(b.add(x, b.alignVector(bias, axis, rank)));
+}
+
+static void buildSelectV2(NodeBuilder &b) {
+  b.yield(b.select(b.input(0), b.input(1), b.input(2)));
+}
+
+/// The first version picks whole rows by a vector.
+static void buildSelect(NodeBuilder &b) {
+  Value condition = b.input(0);
+  if (int64_t rank = b.getRank(b.input(1));
+      b.getRank(condition) == 1 && rank > 1)
+    condition = b.alignVector(condition, 0, rank);
+  b.yield(b.select(condition, b.input(1), b.input(2)));
+}
+
+static void buildCast(NodeBuilder &b) {
+  Type from = getElementTypeOrSelf(b.input(0)), to = b.getResultType();
+  bool narrows = isa<FloatType>(from) && isa<FloatType>(to) &&
+                 to.getIntOrFloatBitWidth() < from.getIntOrFloatBitWidth();
+  b.require(!narrows || !b.getBool("Truncate"),
+            "a cast that truncates the mantissa is not supported");
+  b.yield(b.convert(b.input(0), to));
+}
+
+ArrayRef<OpRow> qat::getMathRows() {
+  using enum OpRole;
+  using B = BinaryKind;
+  using P = Predicate;
+  using U = UnaryKind;
+  static const OpRow rows[] = {
+      {"Abs", "d", "y:$T", Pointwise, buildUnary<U::Abs>},
+      {"Add", "dd", "z:$T", Sum, buildBinary<B::Add>},
+      {"AddN", "dd*", "sum:$T", Sum, buildAddN},
+      {"AddV2", "dd", "z:$T", Sum, buildBinary<B::Add>},
+      {"BiasAdd", "dp", "output:$T", Bias, buildBiasAdd},
+      {"BiasAddV1", "dp", "output:$T", Bias, buildBiasAdd},
+      {"Cast", "d", "y:$DstT", Pointwise, buildCast},
+      {"Ceil", "d", "y:$T", Pointwise, buildUnary<U::Ceil>},
+      {"CheckNumerics", "d", "output:$T", Identity,
+       buildFunction<checkNumerics>},
+      {"ClipByValue", "dpp", "output:$T", Pointwise, buildClip},
+      {"Cos", "d", "y:$T", Pointwise, buildUnary<U::Cos>},
+      {"Div", "dd", "z:$T", Product, buildBinary<B::Div>},
+      {"DivNoNan", "dd", "z:$T", Pointwise, buildZeroIfRhsIs<B::Div>},
+      {"Elu", "d", "activations:$T", Pointwise, buildFunction<elu>},
+      {"Equal", "dd", "z:bool", Pointwise, buildCompare<P::Eq>},
+      {"Erf", "d", "y:$T", Pointwise, buildUnary<U::Erf>},
+      {"Erfc", "d", "y:$T", Pointwise, buildFunction<erfc>},
+      {"Exp", "d", "y:$T", Pointwise, buildUnary<U::Exp>},
+      {"Expm1", "d", "y:$T", Pointwise, buildFunction<expm1>},
+      {"Floor", "d", "y:$T", Pointwise, buildUnary<U::Floor>},
+      {"FloorDiv", "dd", "z:$T", Pointwise, buildBinary<B::FloorDiv>},
+      {"FloorMod", "dd", "z:$T", Pointwise, buildBinary<B::FloorMod>},
+      {"Greater", "dd", "z:bool", Pointwise, buildCompare<P::Gt>},
+      {"GreaterEqual", "dd", "z:bool", Pointwise, buildCompare<P::Ge>},
+      {"Inv", "d", "y:$T", Pointwise, buildFunction<reciprocal>},
+      {"IsFinite", "d", "y:bool", Pointwise, buildFunction<isFinite>},
+      {"IsInf", "d", "y:bool", Pointwise, buildFunction<isInf>},
+      {"IsNan", "d", "y:bool", Pointwise, buildFunction<isNan>},
+      {"LeakyRelu", "d", "activations:$T=float32", Pointwise,
+       buildFunction<leakyRelu>},
+      {"Less", "dd", "z:bool", Pointwise, buildCompare<P::Lt>},
+      {"LessEqual", "dd", "z:bool", Pointwise, buildCompare<P::Le>},
+      {"Log", "d", "y:$T", Pointwise, buildUnary<U::Log>},
+      {"Log1p", "d", "y:$T", Pointwise, buildFunction<log1p>},
+      {"LogicalAnd", "dd", "z:bool", Pointwise, buildBinary<B::LogicalAnd>},
+      {"LogicalNot", "d", "y:bool", Pointwise, buildUnary<U::LogicalNot>},
+      {"LogicalOr", "dd", "z:bool", Pointwise, buildBinary<B::LogicalOr>},
+      {"Maximum", "dd", "z:$T", Pointwise, buildExtreme<B::Max>},
+      {"Minimum", "dd", "z:$T", Pointwise, buildExtreme<B::Min>},
+      {"Mod", "dd", "z:$T", Pointwise, buildTruncateMod},
+      {"Mul", "dd", "z:$T", Product, buildBinary<B::Mul>},
+      {"MulNoNan", "dd", "z:$T", Pointwise, buildZeroIfRhsIs<B::Mul>},
+      {"Neg", "d", "y:$T", Pointwise, buildUnary<U::Neg>},
+      {"NotEqual", "dd", "z:bool", Pointwise, buildCompare<P::Ne>},
+      {"Pow", "dd", "z:$T", Pointwise, buildPow},
+      {"RealDiv", "dd", "z:$T", Product, buildBinary<B::Div>},
+      {"Reciprocal", "d", "y:$T", Pointwise, buildFunction<reciprocal>},
+      {"Relu", "d", "activations:$T", Activation, buildFunction<relu>},
+      {"Relu6", "d", "activations:$T", Activation, buildFunction<relu6>},
+      {"Rint", "d", "y:$T", Pointwise, buildFunction<round>},
+      {"Round", "d", "y:$T", Pointwise, buildFunction<round>},
+      {"Rsqrt", "d", "y:$T", Pointwise, buildUnary<U::Rsqrt>},
+      {"Select", "pdd", "output:$T", Pointwise, buildSelect},
+      {"SelectV2", "pdd", "output:$T", Pointwise, buildSelectV2},
+      {"Selu", "d", "activations:$T", Pointwise, buildFunction<selu>},
+      {"Sigmoid", "d", "y:$T", Pointwise, buildUnary<U::Sigmoid>},
+      {"Sign", "d", "y:$T", Pointwise, buildUnary<U::Sign>},
+      {"Sin", "d", "y:$T", Pointwise, buildUnary<U::Sin>},
+      {"Softplus", "d", "activations:$T", Pointwise, buildFunction<softplus>},
+      {"Softsign", "d", "activations:$T", Pointwise, buildFunction<softsign>},
+      {"Sqrt", "d", "y:$T", Pointwise, buildUnary<U::Sqrt>},
+      {"Square", "d", "y:$T", Pointwise, buildFunction<square>},
+      {"SquaredDifference", "dd", "z:$T", Pointwise, buildSquaredDifference},
+      {"Sub", "dd", "z:$T", Sum, buildBinary<B::Sub>},
+      {"Tan", "d", "y:$T", Pointwise, buildFunction<tan>},
+      {"Tanh", "d", "y:$T", Pointwise, buildUnary<U::Tanh>},
+      {"TruncateDiv", "dd", "z:$T", Pointwise, buildTruncateDiv},
+      {"TruncateMod", "dd", "z:$T", Pointwise, buildTruncateMod},
+  };
+  return rows;
+}

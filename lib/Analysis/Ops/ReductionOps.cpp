@@ -1,0 +1,240 @@
+// Reductions, scans and the normalizations that are built on them.
+
+#include "../NodeBuilder.h"
+
+using namespace mlir;
+using namespace mlir::qat;
+
+static constexpr int64_t kMaxTopK = 256;
+
+template <ReduceKind Kind>
+static void buildReduce(NodeBuilder &b) {
+  Value x = b.input(0);
+  Ints axes = b.getConstantInts(1, "axes");
+  for (int64_t &axis : axes)
+    axis = b.wrapAxis(axis, b.getRank(x));
+  llvm::sort(axes);
+  axes.erase(llvm::unique(axes), axes.end());
+  b.yield(b.reduce(Kind, x, axes, b.getBool("keep_dims")));
+}
+
+template <ReduceKind Kind>
+static void buildArgReduce(NodeBuilder &b) {
+  Value x = b.input(0);
+  uint64_t axis = b.wrapAxis(b.getConstantInt(1, "axis"), b.getRank(x));
+  b.yield(b.convert(b.infer<ArgReduceOp>(Kind, x, axis), b.getResultType()));
+}
+
+/// Takes the largest of the remaining elements, `k` times.
+static void buildTopK(NodeBuilder &b) {
+  Value x = b.input(0);
+  int64_t rank = b.getRank(x), axis = b.wrapAxis(-1, rank);
+  int64_t k = b.getConstantInt(1, "count"), extent = b.getStaticSize(x, axis);
+  if (!b.require(k >= 1 && k <= std::min(extent, kMaxTopK),
+                 "cannot take the {0} largest of {1} values; at most {2} are "
+                 "supported",
+                 k, extent, kMaxTopK))
+    return;
+  Value positions = b.iota(extent, ScalarType::I64);
+  Value least = b.reduce(ReduceKind::Min, x, axis, /*keepAxes=*/true);
+  Value free;
+  SmallVector<Value> values, indices;
+  for (int64_t step = 0; step < k; ++step) {
+    Value rest = free ? b.select(free, x, least) : x;
+    values.push_back(b.reduce(ReduceKind::Max, rest, axis, /*keepAxes=*/true));
+    Value hit = b.compare(Predicate::Eq, x, values.back());
+    hit = b.convert(free ? b.both(hit, free) : hit, b.builder.getI32Type());
+    indices.push_back(b.insertAxis(
+        b.infer<ArgReduceOp>(ReduceKind::Max, hit, uint64_t(axis)), axis));
+    Value others = b.compare(Predicate::Ne, positions, indices.back());
+    free = free ? b.both(free, others) : others;
+  }
+  b.yield(b.concat(values, axis));
+  if (b.node.getNumResults() > 1)
+    b.yield(b.convert(b.concat(indices, axis),
+                      getElementTypeOrSelf(b.node.getResult(1))));
+}
+
+/// Moves the elements `distance` along `axis`, forwards if it is positive.
+static Value shift(NodeBuilder &b, Value x, int64_t axis, int64_t distance,
+                   Value filler) {
+  int64_t extent = b.getStaticSize(x, axis);
+  if (b.failed())
+    return {};
+  Ints low(b.getRank(x), 0), high = low;
+  (distance > 0 ? low : high)[axis] = std::abs(distance);
+  return b.sliceAxis(b.pad(x, filler, low, high), axis, high[axis], extent);
+}
+
+/// Doubles the reach of each partial result until it spans the axis.
+template <BinaryKind Kind>
+static void buildScan(NodeBuilder &b) {
+  Value x = b.input(0);
+  int64_t axis = b.wrapAxis(b.getConstantInt(1, "axis"), b.getRank(x));
+  int64_t extent = b.getStaticSize(x, axis);
+  int64_t direction = b.getBool("reverse") ? -1 : 1;
+  Value neutral = b.scalar(Kind == BinaryKind::Mul, x);
+  if (b.getBool("exclusive"))
+    x = shift(b, x, axis, direction, neutral);
+  for (int64_t reach = 1; reach < extent; reach *= 2)
+    x = b.binary(Kind, x, shift(b, x, axis, direction * reach, neutral));
+  b.yield(x);
+}
+
+template <bool Logarithm>
+static void buildSoftmax(NodeBuilder &b) {
+  Value x = b.input(0);
+  int64_t axis = b.wrapAxis(-1, b.getRank(x));
+  Value shifted = b.sub(x, b.reduce(ReduceKind::Max, x, axis, true));
+  Value powers = b.unary(UnaryKind::Exp, shifted);
+  Value total = b.reduce(ReduceKind::Sum, powers, axis, true);
+  b.yield(Logarithm ? b.sub(shifted, b.unary(UnaryKind::Log, total))
+                    : b.div(powers, total));
+}
+
+static void buildL2Loss(NodeBuilder &b) {
+  Value x = b.input(0);
+  Value sum = b.reduce(ReduceKind::Sum, b.mul(x, x),
+                       llvm::to_vector(llvm::seq(b.getRank(x))));
+  b.yield(b.mul(sum, b.scalar(0.5, x)));
+}
+
+static void buildLocalResponseNorm(NodeBuilder &b) {
+  Value x = b.input(0, 4);
+  int64_t channels = b.getStaticSize(x, 3);
+  int64_t radius = std::min(b.getInt("depth_radius", 5), channels);
+  if (!b.require(radius >= 0 && radius <= 1024,
+                 "a depth radius of {0} is not supported", radius))
+    return;
+  Value squares = b.mul(x, x);
+  Ints margin{0, 0, 0, radius};
+  squares = b.pad(squares, b.scalar(0, x), margin, margin);
+  Value sum = b.sliceAxis(squares, 3, 0, channels);
+  for (int64_t offset = 1; offset <= 2 * radius; ++offset)
+    sum = b.add(sum, b.sliceAxis(squares, 3, offset, channels));
+  sum = b.mul(sum, b.scalar(b.getFloat("alpha", 1), x));
+  sum = b.add(sum, b.scalar(b.getFloat("bias", 1), x));
+  Value exponent = b.scalar(-b.getFloat("beta", 0.5), x);
+  b.yield(b.mul(x, b.binary(BinaryKind::Pow, sum, exponent)));
+}
+
+//===----------------------------------------------------------------------===//
+// Batch norm
+//===----------------------------------------------------------------------===//
+
+/// The statistics and parameters are vectors along `axis`; `gamma` may be null.
+static Value normalize(NodeBuilder &b, Value x, int64_t axis, Value mean,
+                       Value variance, Value gamma, Value beta, float epsilon) {
+  int64_t rank = b.getRank(x);
+  auto align = [&](Value vector) {
+    if (!b.failed() && b.getRank(vector) == 1)
+      b.checkEqual(b.getSizes(x)[axis], b.getSizes(vector)[0],
+                   llvm::formatv("{0} does not fit the channels of {1}",
+                                 vector.getType(), x.getType()));
+    return b.alignVector(vector, axis, rank);
+  };
+  Value scale =
+      b.unary(UnaryKind::Rsqrt, b.add(variance, b.scalar(epsilon, variance)));
+  if (gamma)
+    scale = b.mul(scale, gamma);
+  Value centred = b.sub(x, align(mean));
+  Value scaled = b.mul(centred, align(scale));
+  return b.add(scaled, align(beta));
+}
+
+/// The moving statistics that a training step returns.
+static void yieldUpdates(NodeBuilder &b, Value mean, Value variance,
+                         OpFoldResult count) {
+  Type type = getElementTypeOrSelf(b.input(1));
+  auto toFloat = [&](OpFoldResult size) {
+    return b.convert(b.packSizes(size, {}, b.builder.getI64Type()), type);
+  };
+  Value all = toFloat(count);
+  Value free = toFloat(b.sizes.max(b.sizes.add(count, b.size(-1)), b.size(1)));
+  Value unbiased = b.mul(variance, b.div(all, free));
+  float factor = b.getFloat("exponential_avg_factor", 1);
+  for (auto [fresh, old] :
+       {std::pair(mean, b.input(3)), std::pair(unbiased, b.input(4))}) {
+    if (factor != 1) {
+      Value kept = b.mul(old, b.scalar(1 - factor, old));
+      fresh = b.add(kept, b.mul(fresh, b.scalar(factor, old)));
+    }
+    b.yield(fresh);
+  }
+}
+
+/// The reserve spaces, which only the gradient reads, get no value.
+static void buildFusedBatchNorm(NodeBuilder &b) {
+  Value gamma = b.input(1, 1), mean = b.input(3), variance = b.input(4);
+  Value x = b.convert(b.input(0), getElementTypeOrSelf(gamma));
+  int64_t rank = b.getRank(x);
+  if (!b.require(rank == 4 || rank == 5, "cannot normalize {0}",
+                 b.input(0).getType()))
+    return;
+  int64_t axis = isChannelsFirst(b.node) ? 1 : rank - 1;
+  bool training = b.getBool("is_training", true);
+  if (training) {
+    Ints others = llvm::to_vector(llvm::seq(rank));
+    others.erase(others.begin() + axis);
+    mean = b.reduce(ReduceKind::Mean, x, others);
+    Value centred = b.sub(x, b.alignVector(mean, axis, rank));
+    variance = b.reduce(ReduceKind::Mean, b.mul(centred, centred), others);
+  }
+  Value y = normalize(b, x, axis, mean, variance, gamma, b.input(2),
+                      b.getFloat("epsilon", 1e-4F));
+  b.yield(b.convert(y, getElementTypeOrSelf(b.input(0))));
+  if (!training) {
+    b.results.append({mean, variance});
+    return;
+  }
+  Sizes shape = b.getSizes(x);
+  shape.erase(shape.begin() + axis);
+  yieldUpdates(b, mean, variance, b.sizes.product(shape));
+}
+
+static void buildGlobalBatchNorm(NodeBuilder &b) {
+  Value gamma = b.getBool("scale_after_normalization") ? b.input(4) : Value();
+  Value x = b.input(0, 4);
+  b.yield(normalize(b, x, 3, b.input(1), b.input(2), gamma, b.input(3),
+                    b.getFloat("variance_epsilon")));
+}
+
+ArrayRef<OpRow> qat::getReductionRows() {
+  using enum OpRole;
+  using R = ReduceKind;
+  static const OpRow rows[] = {
+      {"All", "dp", "output:bool", Other, buildReduce<R::Min>},
+      {"Any", "dp", "output:bool", Other, buildReduce<R::Max>},
+      {"ArgMax", "dp", "output:$output_type=int64", Other,
+       buildArgReduce<R::Max>},
+      {"ArgMin", "dp", "output:$output_type=int64", Other,
+       buildArgReduce<R::Min>},
+      {"BatchNormWithGlobalNormalization", "dpppp", "result:$T", Norm,
+       buildGlobalBatchNorm},
+      {"Cumprod", "dp", "out:$T", Other, buildScan<BinaryKind::Mul>},
+      {"Cumsum", "dp", "out:$T", Other, buildScan<BinaryKind::Add>},
+      {"FusedBatchNorm", "dpppp",
+       "y:$T batch_mean:$T batch_variance:$T reserve_space_1:$T "
+       "reserve_space_2:$T",
+       Norm, buildFusedBatchNorm},
+      {"FusedBatchNormV2", "dpppp",
+       "y:$T batch_mean:$U batch_variance:$U reserve_space_1:$U "
+       "reserve_space_2:$U",
+       Norm, buildFusedBatchNorm},
+      {"FusedBatchNormV3", "dpppp",
+       "y:$T batch_mean:$U batch_variance:$U reserve_space_1:$U "
+       "reserve_space_2:$U reserve_space_3:$U",
+       Norm, buildFusedBatchNorm},
+      {"L2Loss", "d", "output:$T", Other, buildL2Loss},
+      {"LRN", "d", "output:$T=float32", Other, buildLocalResponseNorm},
+      {"LogSoftmax", "d", "logsoftmax:$T", Other, buildSoftmax<true>},
+      {"Max", "dp", "output:$T", Movement, buildReduce<R::Max>},
+      {"Mean", "dp", "output:$T", Average, buildReduce<R::Mean>},
+      {"Min", "dp", "output:$T", Movement, buildReduce<R::Min>},
+      {"Prod", "dp", "output:$T", Other, buildReduce<R::Prod>},
+      {"Softmax", "d", "softmax:$T", Other, buildSoftmax<false>},
+      {"Sum", "dp", "output:$T", Other, buildReduce<R::Sum>},
+      {"TopKV2", "dp", "values:$T indices:$index_type=int32", Other, buildTopK},
+  };
+  return rows;
+}

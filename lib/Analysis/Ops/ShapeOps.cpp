@@ -1,0 +1,267 @@
+// Ops that read shapes, change them, or make tensors from them.
+
+#include "../NodeBuilder.h"
+
+#include "qat/Dialect/Constants.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace mlir::qat;
+
+static void buildConst(NodeBuilder &b) {
+  Attribute value = b.node.lookup("value");
+  RankedTensorType type = value ? getTensorType(value) : nullptr;
+  if (!b.require(bool(type), "attribute 'value' must be a valid tensor"))
+    return;
+  ElementsAttr elements = readElements(value);
+  if (!b.require(bool(elements), "cannot compute with a constant of type {0}",
+                 type))
+    return;
+  b.folder.credit(elements);
+  b.yield(b.constant(elements));
+}
+
+static void buildIdentity(NodeBuilder &b) { b.yield(b.input(0)); }
+
+static void buildIdentityN(NodeBuilder &b) { b.results = b.inputs; }
+
+static void buildEnsureShape(NodeBuilder &b) {
+  auto shape = b.node.lookup<ShapeAttr>("shape");
+  if (!b.require(bool(shape), "attribute 'shape' must be a shape"))
+    return;
+  if (shape.getUnranked())
+    return b.yield(b.input(0));
+  Value x = b.input(0, shape.getSizes().size());
+  Sizes refined = b.getSizes(x);
+  for (auto [extent, wanted] : llvm::zip(refined, shape.getSizes())) {
+    if (wanted < 0)
+      continue;
+    b.checkEqual(extent, b.size(wanted),
+                 llvm::formatv("{0} lacks the shape {1}", x.getType(), shape));
+    extent = b.size(wanted);
+  }
+  b.yield(b.reshape(x, refined));
+}
+
+static void buildShape(NodeBuilder &b) {
+  for (Value x : b.inputs)
+    b.yield(b.packSizes(b.getSizes(x), b.getRank(x), b.getResultType()));
+}
+
+static void buildSize(NodeBuilder &b) {
+  b.yield(b.packSizes(b.sizes.product(b.getSizes(b.input(0))), {},
+                      b.getResultType()));
+}
+
+static void buildRank(NodeBuilder &b) {
+  b.yield(b.ints({}, b.getRank(b.input(0))));
+}
+
+static void buildReshape(NodeBuilder &b) {
+  Value x = b.input(0);
+  Sizes shape = b.getShapeOperand(1, "shape");
+  if (auto *free = llvm::find(shape, b.size(-1)); free != shape.end()) {
+    *free = b.size(1);
+    if (!b.checkShape(shape))
+      return;
+    // As in TensorFlow, sizes of zero on both sides take no part.
+    Sizes from = b.getSizes(x), rest = shape;
+    if (llvm::is_contained(rest, b.size(0))) {
+      llvm::erase(from, b.size(0));
+      llvm::erase(rest, b.size(0));
+    }
+    *free = b.sizes.floorDiv(b.sizes.product(from), b.sizes.product(rest));
+  }
+  b.yield(b.reshape(x, shape));
+}
+
+static void buildExpandDims(NodeBuilder &b) {
+  Value x = b.input(0);
+  b.yield(b.insertAxis(
+      x, b.wrapAxis(b.getConstantInt(1, "axis"), b.getRank(x) + 1)));
+}
+
+static void buildSqueeze(NodeBuilder &b) {
+  Value x = b.input(0);
+  Ints axes = b.getInts("squeeze_dims", Ints());
+  for (int64_t &axis : axes)
+    axis = b.wrapAxis(axis, b.getRank(x));
+  Sizes shape;
+  for (auto [axis, extent] : llvm::enumerate(b.getSizes(x))) {
+    // Without a list, a dynamic size is taken not to be 1.
+    if (axes.empty() ? !isOneInteger(extent)
+                     : !llvm::is_contained(axes, int64_t(axis)))
+      shape.push_back(extent);
+    else
+      b.checkEqual(
+          extent, b.size(1),
+          llvm::formatv("cannot squeeze axis {0} of {1}", axis, x.getType()));
+  }
+  b.yield(b.reshape(x, shape));
+}
+
+static void buildTranspose(NodeBuilder &b) {
+  Ints permutation = b.getConstantInts(1, "permutation");
+  for (int64_t &axis : permutation)
+    axis = b.wrapAxis(axis, b.getRank(b.input(0)));
+  b.yield(b.transpose(b.input(0), permutation));
+}
+
+static void buildInvertPermutation(NodeBuilder &b) {
+  Ints forward = b.getConstantInts(0, "permutation");
+  Ints inverse(forward.size(), -1);
+  for (auto [position, axis] : llvm::enumerate(forward))
+    if (b.require(uint64_t(axis) < inverse.size() && inverse[axis] < 0,
+                  "the input is not a permutation"))
+      inverse[axis] = position;
+  b.yield(b.ints(inverse.size(), inverse, *getScalarType(b.getResultType())));
+}
+
+static void buildFill(NodeBuilder &b) {
+  Value value = b.reshape(b.input(1), Ints());
+  b.yield(b.broadcast(value, b.getShapeOperand(0, "shape")));
+}
+
+template <int Number>
+static void buildFillLike(NodeBuilder &b) {
+  b.yield(b.broadcast(b.scalar(Number, b.input(0)), b.getSizes(b.input(0))));
+}
+
+static void buildBroadcastTo(NodeBuilder &b) {
+  b.yield(b.broadcast(b.input(0), b.getShapeOperand(1, "shape")));
+}
+
+static void buildBroadcastArgs(NodeBuilder &b) {
+  Sizes shape = b.getSymbolicInts(0, "shape");
+  Sizes other = b.getSymbolicInts(1, "shape");
+  if (shape.size() < other.size())
+    std::swap(shape, other);
+  for (auto [lhs, rhs] :
+       llvm::zip(llvm::reverse(shape), llvm::reverse(other))) {
+    if (isOneInteger(lhs))
+      lhs = rhs;
+    else if (!isOneInteger(rhs))
+      b.checkEqual(lhs, rhs, "the shapes do not broadcast");
+  }
+  b.yield(b.packSizes(shape, shape.size(), b.getResultType()));
+}
+
+/// Each repeated axis gets a new one before it, which is broadcast and merged.
+static void buildTile(NodeBuilder &b) {
+  Value x = b.input(0);
+  Sizes counts = b.getShapeOperand(1, "multiples");
+  if (!b.require(int64_t(counts.size()) == b.getRank(x),
+                 "{0} multiples do not fit {1}", counts.size(), x.getType()))
+    return;
+  Sizes spread, repeated, merged;
+  for (auto [extent, count] : llvm::zip_equal(b.getSizes(x), counts)) {
+    if (!isOneInteger(count)) {
+      spread.push_back(b.size(1));
+      repeated.push_back(count);
+    }
+    spread.push_back(extent);
+    repeated.push_back(extent);
+    merged.push_back(b.sizes.mul(extent, count));
+  }
+  b.yield(b.reshape(b.broadcast(b.reshape(x, spread), repeated), merged));
+}
+
+/// `start + step * i` for each `i` below `count`.
+static Value buildSequence(NodeBuilder &b, Value start, Value step,
+                           int64_t count) {
+  Value positions = b.convert(b.iota(count), getElementTypeOrSelf(start));
+  return b.add(start, b.mul(positions, step));
+}
+
+static void buildRange(NodeBuilder &b) {
+  Tensor start = b.getConstant(0, "start"), limit = b.getConstant(1, "limit"),
+         delta = b.getConstant(2, "step");
+  if (!b.require(start.size() == 1 && limit.size() == 1 && delta.size() == 1,
+                 "the start, limit and step must be scalars"))
+    return;
+  double span = limit.getFloat(0) - start.getFloat(0);
+  double steps = start.getType() == ScalarType::F32
+                     ? float(span) / float(delta.getFloat(0))
+                     : span / delta.getFloat(0);
+  if (!b.require(steps >= 0 && steps < double(kMaxElements),
+                 "cannot count from {0} to {1} in steps of {2}",
+                 start.getFloat(0), limit.getFloat(0), delta.getFloat(0)))
+    return;
+  b.yield(buildSequence(b, b.input(0), b.input(2), int64_t(std::ceil(steps))));
+}
+
+static void buildLinSpace(NodeBuilder &b) {
+  Value start = b.input(0, 0), stop = b.input(1, 0);
+  int64_t count = b.getConstantInt(2, "count");
+  if (!b.require(count > 0, "the count must be positive, but is {0}", count))
+    return;
+  if (count == 1)
+    return b.yield(b.insertAxis(start, 0));
+  Value span = b.sub(stop, start);
+  Value step = b.div(span, b.scalar(double(count - 1), start));
+  b.yield(b.concat(
+      {buildSequence(b, start, step, count - 1), b.insertAxis(stop, 0)}, 0));
+}
+
+static void buildListDiff(NodeBuilder &b) {
+  Ints all = b.getConstantInts(0, "list");
+  Ints removed = b.getConstantInts(1, "list to remove");
+  llvm::sort(removed);
+  Ints kept, positions;
+  for (auto [position, value] : llvm::enumerate(all)) {
+    if (llvm::binary_search(removed, value))
+      continue;
+    kept.push_back(value);
+    positions.push_back(position);
+  }
+  b.yield(b.ints(kept.size(), kept, *getScalarType(b.getResultType())));
+  if (b.node.getNumResults() > 1)
+    b.yield(b.convert(b.ints(positions.size(), positions),
+                      getElementTypeOrSelf(b.node.getResult(1))));
+}
+
+static void buildOneHot(NodeBuilder &b) {
+  Value indices = b.input(0);
+  int64_t rank = b.getRank(indices) + 1;
+  int64_t axis = b.wrapAxis(b.getInt("axis", -1), rank);
+  Value classes = b.alignVector(
+      b.iota(b.getConstantInt(1, "depth"), ScalarType::I64), axis, rank);
+  Value wanted = b.convert(b.insertAxis(indices, axis), b.builder.getI64Type());
+  Value hit = b.compare(Predicate::Eq, wanted, classes);
+  b.yield(b.select(hit, b.input(2, 0), b.input(3, 0)));
+}
+
+ArrayRef<OpRow> qat::getShapeRows() {
+  using enum OpRole;
+  static const OpRow rows[] = {
+      {"BroadcastArgs", "pp", "r0:$T=int32", Other, buildBroadcastArgs},
+      {"BroadcastTo", "dp", "output:$T", Movement, buildBroadcastTo},
+      {"Const", "", "output:$dtype", Other, buildConst},
+      {"EnsureShape", "d", "output:$T", Identity, buildEnsureShape},
+      {"ExpandDims", "dp", "output:$T", Movement, buildExpandDims},
+      {"Fill", "pp", "output:$T", Other, buildFill},
+      {"Identity", "d", "output:$T", Identity, buildIdentity},
+      {"IdentityN", "d*", "output:[T]", Identity, buildIdentityN},
+      {"InvertPermutation", "p", "y:$T=int32", Other, buildInvertPermutation},
+      {"LinSpace", "ppp", "output:$T", Other, buildLinSpace},
+      {"ListDiff", "pp", "out:$T idx:$out_idx=int32", Other, buildListDiff},
+      {"OneHot", "pppp", "output:$T", Other, buildOneHot},
+      {"OnesLike", "p", "y:$T", Shape, buildFillLike<1>},
+      {"PlaceholderWithDefault", "p", "output:$dtype", Other, buildIdentity},
+      {"PreventGradient", "d", "output:$T", Identity, buildIdentity},
+      {"Range", "ppp", "output:$Tidx=int32", Other, buildRange},
+      {"Rank", "p", "output:int32", Shape, buildRank},
+      {"Reshape", "dp", "output:$T", Movement, buildReshape},
+      {"Shape", "p", "output:$out_type=int32", Shape, buildShape},
+      {"ShapeN", "p*", "output:$out_type=int32*N", Shape, buildShape},
+      {"Size", "p", "output:$out_type=int32", Shape, buildSize},
+      {"Snapshot", "d", "output:$T", Identity, buildIdentity},
+      {"Squeeze", "d", "output:$T", Movement, buildSqueeze},
+      {"StopGradient", "d", "output:$T", Identity, buildIdentity},
+      {"Tile", "dp", "output:$T", Movement, buildTile},
+      {"Transpose", "dp", "y:$T", Movement, buildTranspose},
+      {"ZerosLike", "p", "y:$T", Shape, buildFillLike<0>},
+  };
+  return rows;
+}

@@ -1,0 +1,407 @@
+#include "qat/Analysis/SizeResolver.h"
+
+#include "qat/Dialect/QuantizerOps.h"
+#include "qat/Dialect/TensorOps.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace mlir::qat;
+
+/// Longer products stay opaque, since repeated squaring doubles their length.
+static constexpr size_t kMaxFactors = 16;
+
+static std::optional<int64_t> getStatic(OpFoldResult size) {
+  if (auto attr = dyn_cast<Attribute>(size))
+    return cast<IntegerAttr>(attr).getInt();
+  return std::nullopt;
+}
+
+SizeResolver::SizeResolver(Block *block) : block(block) {}
+
+//===----------------------------------------------------------------------===//
+// Arithmetic
+//===----------------------------------------------------------------------===//
+
+OpBuilder SizeResolver::getBuilderAfter(Operation *op) {
+  OpBuilder builder(block->getParentOp()->getContext());
+  if (op)
+    builder.setInsertionPointAfter(op);
+  else
+    builder.setInsertionPointToStart(block);
+  return builder;
+}
+
+Value SizeResolver::adopt(Operation *op, bool hoisted) {
+  Value value = op->getResult(0);
+  if (hoisted)
+    last = op;
+  else
+    pinned.insert(value);
+  ages.try_emplace(value, ages.size());
+  resolved[value] = value;
+  return value;
+}
+
+OpFoldResult SizeResolver::getConstant(int64_t size) {
+  return Builder(block->getParentOp()->getContext()).getIndexAttr(size);
+}
+
+bool SizeResolver::isNonNegative(OpFoldResult size) const {
+  std::optional<int64_t> number = getStatic(size);
+  return number ? *number >= 0 : nonNegative.contains(cast<Value>(size));
+}
+
+Value SizeResolver::materialize(OpFoldResult size) {
+  std::optional<int64_t> number = getStatic(size);
+  if (!number)
+    return cast<Value>(size);
+  Value &constant = constants[cast<Attribute>(size)];
+  if (!constant) {
+    OpBuilder builder = getBuilderAfter(last);
+    constant = adopt(arith::ConstantIndexOp::create(
+        builder, builder.getUnknownLoc(), *number));
+    resolved[constant] = size;
+  }
+  return constant;
+}
+
+template <typename OpT>
+OpFoldResult SizeResolver::create(OpFoldResult lhs, OpFoldResult rhs) {
+  Value left = materialize(lhs), right = materialize(rhs);
+  Value &result = expressions[{TypeID::get<OpT>(), left, right}];
+  if (result)
+    return result;
+  Operation *after = last;
+  for (Value operand : {left, right}) {
+    Operation *op = operand.getDefiningOp();
+    if (pinned.contains(operand) && (!after || after->isBeforeInBlock(op)))
+      after = op;
+  }
+  OpBuilder builder = getBuilderAfter(after);
+  result = adopt(OpT::create(builder, builder.getUnknownLoc(), left, right),
+                 /*hoisted=*/after == last);
+  if (std::is_same_v<OpT, arith::MaxSIOp>
+          ? isNonNegative(lhs) || isNonNegative(rhs)
+          : isNonNegative(lhs) && isNonNegative(rhs))
+    nonNegative.insert(result);
+  return result;
+}
+
+OpFoldResult SizeResolver::add(OpFoldResult lhs, OpFoldResult rhs) {
+  if (getStatic(lhs))
+    std::swap(lhs, rhs);
+  if (std::optional<int64_t> left = getStatic(lhs))
+    return getConstant(uint64_t(*left) + *getStatic(rhs));
+  if (getStatic(rhs) == 0)
+    return lhs;
+  Product left = factorize(lhs), right = factorize(rhs);
+  if (left.factors != right.factors)
+    return create<arith::AddIOp>(lhs, rhs);
+  left.coefficient = uint64_t(left.coefficient) + right.coefficient;
+  return multiplyOut(left);
+}
+
+OpFoldResult SizeResolver::sub(OpFoldResult lhs, OpFoldResult rhs) {
+  return add(lhs, mul(rhs, getConstant(-1)));
+}
+
+SizeResolver::Product SizeResolver::factorize(OpFoldResult size) {
+  if (std::optional<int64_t> number = getStatic(size))
+    return {*number, {}};
+  auto known = products.find(cast<Value>(size));
+  return known != products.end() ? known->second
+                                 : Product{1, {cast<Value>(size)}};
+}
+
+OpFoldResult SizeResolver::multiplyOut(Product product) {
+  if (product.factors.empty() || product.coefficient == 0)
+    return getConstant(product.coefficient);
+  llvm::sort(product.factors, [&](Value lhs, Value rhs) {
+    return ages.lookup(lhs) < ages.lookup(rhs);
+  });
+  OpFoldResult result = product.factors.front();
+  for (Value factor : llvm::drop_begin(product.factors))
+    result = create<arith::MulIOp>(result, factor);
+  if (product.coefficient != 1)
+    result = create<arith::MulIOp>(result, getConstant(product.coefficient));
+  if (product.factors.size() <= kMaxFactors)
+    products.try_emplace(cast<Value>(result), std::move(product));
+  return result;
+}
+
+OpFoldResult SizeResolver::mul(OpFoldResult lhs, OpFoldResult rhs) {
+  Product left = factorize(lhs), right = factorize(rhs);
+  left.coefficient = uint64_t(left.coefficient) * right.coefficient;
+  left.factors.append(right.factors);
+  return multiplyOut(std::move(left));
+}
+
+OpFoldResult SizeResolver::product(ArrayRef<OpFoldResult> factors) {
+  OpFoldResult result = getConstant(1);
+  for (OpFoldResult factor : factors)
+    result = mul(result, factor);
+  return result;
+}
+
+OpFoldResult SizeResolver::floorDiv(OpFoldResult lhs, OpFoldResult rhs) {
+  Product top = factorize(lhs), bottom = factorize(rhs);
+  llvm::erase_if(bottom.factors, [&](Value factor) {
+    auto *match = llvm::find(top.factors, factor);
+    if (match == top.factors.end())
+      return false;
+    top.factors.erase(match);
+    return true;
+  });
+  if (bottom.coefficient > 0) {
+    int64_t common =
+        std::gcd(top.coefficient % bottom.coefficient, bottom.coefficient);
+    top.coefficient /= common;
+    bottom.coefficient /= common;
+  }
+  lhs = multiplyOut(std::move(top));
+  rhs = max(multiplyOut(std::move(bottom)), getConstant(1));
+  if (getStatic(rhs) == 1)
+    return lhs;
+  if (getStatic(lhs) && getStatic(rhs))
+    return getConstant(
+        llvm::divideFloorSigned(*getStatic(lhs), *getStatic(rhs)));
+  return create<arith::FloorDivSIOp>(lhs, rhs);
+}
+
+OpFoldResult SizeResolver::min(OpFoldResult lhs, OpFoldResult rhs) {
+  if (getStatic(lhs) && getStatic(rhs))
+    return *getStatic(lhs) < *getStatic(rhs) ? lhs : rhs;
+  return lhs == rhs ? lhs : create<arith::MinSIOp>(lhs, rhs);
+}
+
+OpFoldResult SizeResolver::max(OpFoldResult lhs, OpFoldResult rhs) {
+  if (getStatic(lhs) && getStatic(rhs))
+    return *getStatic(lhs) > *getStatic(rhs) ? lhs : rhs;
+  return lhs == rhs ? lhs : create<arith::MaxSIOp>(lhs, rhs);
+}
+
+//===----------------------------------------------------------------------===//
+// The sizes of tensors
+//===----------------------------------------------------------------------===//
+
+static bool isSizeArithmetic(Operation *op) {
+  return isa<arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::FloorDivSIOp,
+             arith::MinSIOp, arith::MaxSIOp>(op);
+}
+
+static bool hasDynamicSize(Value value) {
+  auto type = dyn_cast<RankedTensorType>(value.getType());
+  return type && !type.hasStaticShape();
+}
+
+OpFoldResult SizeResolver::getSize(Value tensor, int64_t axis) {
+  if (getRankedType(tensor).isDynamicDim(axis))
+    derive(tensor);
+  return getKnownSize(tensor, axis);
+}
+
+SmallVector<OpFoldResult> SizeResolver::getSizes(Value tensor) {
+  return llvm::map_to_vector(
+      llvm::seq(getRankedType(tensor).getRank()),
+      [&](int64_t axis) { return getSize(tensor, axis); });
+}
+
+OpFoldResult SizeResolver::resolve(Value index) {
+  derive(index);
+  return resolved.lookup(index);
+}
+
+OpFoldResult SizeResolver::getKnownSize(Value tensor, int64_t axis) {
+  int64_t size = getShape(tensor)[axis];
+  return ShapedType::isStatic(size) ? getConstant(size) : sizes[tensor][axis];
+}
+
+/// Visits what `root`, a tensor or an index, depends on before `root` itself.
+void SizeResolver::derive(Value root) {
+  auto isPending = [&](Value value) {
+    return value.getType().isIndex()
+               ? !resolved.contains(value)
+               : hasDynamicSize(value) && !sizes.contains(value);
+  };
+  SmallVector<Value> stack{root};
+  while (!stack.empty()) {
+    Value value = stack.back();
+    if (!isPending(value)) {
+      stack.pop_back();
+      continue;
+    }
+    Operation *op = value.getDefiningOp();
+    size_t depth = stack.size();
+    if (op && (isa_and_present<QatDialect>(op->getDialect()) ||
+               isa<tensor::DimOp>(op) || isSizeArithmetic(op)))
+      llvm::copy_if(op->getOperands(), std::back_inserter(stack), isPending);
+    if (stack.size() > depth)
+      continue;
+    if (value.getType().isIndex()) {
+      OpFoldResult size = op ? rebuild(op) : OpFoldResult();
+      if (!size && op)
+        pinned.insert(value);
+      ages.try_emplace(value, ages.size());
+      resolved[value] = size ? size : value;
+    } else {
+      SmallVector<OpFoldResult> derived = deriveSizes(value);
+      sizes[value] = std::move(derived);
+    }
+  }
+}
+
+OpFoldResult SizeResolver::rebuild(Operation *op) {
+  if (auto constant = dyn_cast<arith::ConstantIndexOp>(op))
+    return getConstant(constant.value());
+  if (auto dim = dyn_cast<tensor::DimOp>(op)) {
+    std::optional<int64_t> axis = dim.getConstantIndex();
+    auto type = dyn_cast<RankedTensorType>(dim.getSource().getType());
+    if (!axis || !type || *axis < 0 || *axis >= type.getRank())
+      return {};
+    return getKnownSize(dim.getSource(), *axis);
+  }
+  if (!isSizeArithmetic(op))
+    return {};
+  OpFoldResult lhs = resolved.lookup(op->getOperand(0));
+  OpFoldResult rhs = resolved.lookup(op->getOperand(1));
+  return TypeSwitch<Operation *, OpFoldResult>(op)
+      .Case([&](arith::AddIOp) { return add(lhs, rhs); })
+      .Case([&](arith::SubIOp) { return sub(lhs, rhs); })
+      .Case([&](arith::MulIOp) { return mul(lhs, rhs); })
+      .Case([&](arith::FloorDivSIOp) { return floorDiv(lhs, rhs); })
+      .Case([&](arith::MinSIOp) { return min(lhs, rhs); })
+      .Default([&](Operation *) { return max(lhs, rhs); });
+}
+
+OpFoldResult SizeResolver::createDim(Value tensor, int64_t axis) {
+  Value index = materialize(getConstant(axis));
+  Operation *producer = tensor.getDefiningOp();
+  OpBuilder builder = getBuilderAfter(producer ? producer : last);
+  return adopt(tensor::DimOp::create(builder, tensor.getLoc(), tensor, index),
+               /*hoisted=*/!producer);
+}
+
+SmallVector<OpFoldResult> SizeResolver::deriveSizes(Value tensor) {
+  SmallVector<OpFoldResult> derived;
+  auto result = dyn_cast<OpResult>(tensor);
+  for (auto [axis, size] : llvm::enumerate(getShape(tensor))) {
+    OpFoldResult known;
+    if (ShapedType::isStatic(size))
+      known = getConstant(size);
+    else if (result &&
+             isa_and_present<QatDialect>(result.getOwner()->getDialect()))
+      known = deriveSize(result, axis);
+    derived.push_back(known ? known : createDim(tensor, axis));
+    if (auto value = dyn_cast<Value>(derived.back()))
+      nonNegative.insert(value);
+  }
+  return derived;
+}
+
+OpFoldResult SizeResolver::deriveBroadcastSize(ValueRange operands,
+                                               int64_t fromEnd) {
+  for (Value operand : operands) {
+    if (!hasDynamicSize(operand))
+      continue;
+    int64_t axis = getRankedType(operand).getRank() - fromEnd;
+    if (axis >= 0 && getRankedType(operand).isDynamicDim(axis))
+      return getKnownSize(operand, axis);
+  }
+  return {};
+}
+
+/// No `padding`, which counts both sides, means TensorFlow's SAME.
+OpFoldResult SizeResolver::deriveWindowSize(Value image, int64_t axis,
+                                            int64_t reach, int64_t stride,
+                                            std::optional<int64_t> padding) {
+  int64_t slack = padding ? *padding - reach + stride : stride - 1;
+  OpFoldResult size = floorDiv(
+      add(getKnownSize(image, axis), getConstant(slack)), getConstant(stride));
+  return slack < 0 ? max(size, getConstant(0)) : size;
+}
+
+/// The input axis behind `axis` of a result that lacks the ascending `dropped`.
+static int64_t restoreAxis(int64_t axis, ArrayRef<int64_t> dropped) {
+  for (int64_t gone : dropped)
+    axis += gone <= axis;
+  return axis;
+}
+
+OpFoldResult SizeResolver::deriveSize(OpResult tensor, int64_t axis) {
+  Operation *owner = tensor.getOwner();
+  RankedTensorType type = getRankedType(tensor);
+  int64_t fromEnd = type.getRank() - axis;
+  auto inputSize = [&](int64_t inputAxis) {
+    return getKnownSize(owner->getOperand(0), inputAxis);
+  };
+  return TypeSwitch<Operation *, OpFoldResult>(owner)
+      .Case<ReshapeOp, BroadcastOp>([&](auto op) {
+        return resolved.lookup(
+            op.getDynamicSizes()[type.getDynamicDimIndex(axis)]);
+      })
+      .Case(
+          [&](TransposeOp op) { return inputSize(op.getPermutation()[axis]); })
+      .Case([&](SliceOp) { return inputSize(axis); })
+      .Case([&](ConcatOp op) {
+        if (uint64_t(axis) != op.getAxis())
+          return inputSize(axis);
+        OpFoldResult sum = getConstant(0);
+        for (Value input : op.getInputs())
+          sum = add(sum, getKnownSize(input, axis));
+        return sum;
+      })
+      .Case([&](PadOp op) {
+        OpFoldResult size = inputSize(axis);
+        OpFoldResult edges =
+            getConstant(op.getLow()[axis] + op.getHigh()[axis]);
+        if (int64_t interior = op.getInterior()[axis]) {
+          OpFoldResult gaps = max(add(size, getConstant(-1)), getConstant(0));
+          size = add(size, mul(gaps, getConstant(interior)));
+        }
+        return add(size, edges);
+      })
+      .Case([&](GatherOp op) {
+        int64_t first = op.getAxis();
+        int64_t count = getRankedType(op.getIndices()).getRank();
+        if (axis >= first && axis < first + count)
+          return getKnownSize(op.getIndices(), axis - first);
+        return inputSize(axis < first ? axis : axis - count + 1);
+      })
+      .Case([&](ReduceOp op) {
+        return inputSize(restoreAxis(axis, op.getAxes()));
+      })
+      .Case([&](ArgReduceOp op) {
+        return inputSize(restoreAxis(axis, int64_t(op.getAxis())));
+      })
+      .Case([&](MinMaxOp op) { return inputSize(op.getAxis().value_or(0)); })
+      .Case<Conv2DOp, DepthwiseConv2DOp, Pool2DOp>([&](auto op) {
+        if (axis == 0 || axis == 3)
+          return inputSize(axis);
+        WindowAxis window = op.getWindow()[axis - 1];
+        std::optional<int64_t> padding;
+        if (op.getPadding())
+          padding = window.padBefore + window.padAfter;
+        return deriveWindowSize(op.getInput(), axis, window.getReach(),
+                                window.stride, padding);
+      })
+      .Case([&](MatMulOp op) {
+        if (fromEnd > 2)
+          return deriveBroadcastSize(op.getOperands(), fromEnd);
+        return deriveBroadcastSize(fromEnd == 1 ? op.getRhs() : op.getLhs(),
+                                   fromEnd);
+      })
+      .Default([&](Operation *op) -> OpFoldResult {
+        if (op->hasTrait<Pointwise>())
+          return deriveBroadcastSize(op->getOperands(), fromEnd);
+        // The other ops shape their first result like their first operand.
+        if (tensor.getResultNumber() != 0 || op->getNumOperands() == 0)
+          return {};
+        return deriveBroadcastSize(op->getOperand(0), fromEnd);
+      });
+}

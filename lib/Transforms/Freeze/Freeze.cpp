@@ -1,0 +1,328 @@
+#include "Steps.h"
+
+#include "qat/Analysis/GraphAnalysis.h"
+#include "qat/Analysis/GraphOrder.h"
+#include "qat/Dialect/Constants.h"
+#include "qat/Formats/Checkpoint.h"
+#include "qat/Transforms/Passes.h"
+
+#include "mlir/IR/TypeUtilities.h"
+
+namespace mlir::qat {
+#define GEN_PASS_DEF_FREEZEPASS
+#include "qat/Transforms/Passes.h.inc"
+} // namespace mlir::qat
+
+using namespace mlir;
+using namespace mlir::qat;
+
+namespace {
+class Freezer {
+public:
+  Freezer(GraphOp graph, const FreezeConfig &config, FunctionLibrary library)
+      : graph(graph), config(config), index(graph),
+        inliner(graph, index, std::move(library)) {}
+
+  LogicalResult run();
+
+private:
+  SmallVector<InputSpec> chooseInputs();
+  LogicalResult drawBoundary();
+  LogicalResult findBoundary();
+  LogicalResult sort();
+  void bypassIdentities();
+  void foldConstants();
+  LogicalResult prune();
+  LogicalResult reportVariables();
+
+  GraphOp graph;
+  const FreezeConfig &config;
+  NodeIndex index;
+  Inliner inliner;
+  SmallVector<std::string> inputNames;
+  SmallVector<Value> inputs, outputs;
+  /// The nodes that the outputs need, producers first.
+  SmallVector<Operation *> order;
+};
+} // namespace
+
+static ArrayAttr getNames(MLIRContext *context, ArrayRef<Value> tensors) {
+  return ArrayAttr::get(
+      context, llvm::map_to_vector(tensors, [&](Value tensor) -> Attribute {
+        return StringAttr::get(context, getTensorName(tensor));
+      }));
+}
+
+/// The caller's inputs, or else the graph's that are not bound to constants.
+SmallVector<InputSpec> Freezer::chooseInputs() {
+  if (!config.inputs.empty() || !graph.getInputs())
+    return config.inputs;
+  SmallVector<InputSpec> specs;
+  for (StringRef name : graph.getInputsAttr().getAsValueRange<StringAttr>())
+    if (llvm::none_of(config.consts, [&](const auto &bound) {
+          return parseTensorName(bound.first) == parseTensorName(name);
+        }))
+      specs.push_back({name.str(), {}, {}});
+  return specs;
+}
+
+LogicalResult Freezer::drawBoundary() {
+  SmallVector<InputSpec> specs = chooseInputs();
+  auto isMissing = [&](StringRef name) { return !index.lookupTensor(name); };
+  // A name may lie in the body of a function.
+  if (llvm::any_of(config.outputs, isMissing) ||
+      llvm::any_of(llvm::make_first_range(config.consts), isMissing) ||
+      llvm::any_of(specs, [&](auto &spec) { return isMissing(spec.name); }))
+    if (failed(inliner.inlineCalls(
+            llvm::to_vector(llvm::make_pointer_range(*graph.getBody())))))
+      return failure();
+
+  FailureOr<SmallVector<Value>> fetched =
+      config.outputs.empty()
+          ? getGraphOutputs(graph)
+          : findTensors(graph, index, config.outputs, "output");
+  if (failed(fetched))
+    return failure();
+  if (fetched->empty())
+    return emitError(graph.getLoc(), "the graph has no outputs; name one");
+  graph.setOutputsAttr(getNames(graph.getContext(), *fetched));
+  FailureOr<SmallVector<std::string>> names =
+      cutGraph(graph, index, config, specs, *fetched);
+  if (failed(names))
+    return failure();
+  inputNames = std::move(*names);
+  return findBoundary();
+}
+
+/// Looks the inputs and outputs up again, after their names have moved.
+LogicalResult Freezer::findBoundary() {
+  FailureOr<SmallVector<Value>> fetched = getGraphOutputs(graph);
+  FailureOr<SmallVector<Value>> fed =
+      findTensors(graph, index, inputNames, "input");
+  if (failed(fetched) || failed(fed))
+    return failure();
+  outputs = std::move(*fetched);
+  inputs = std::move(*fed);
+  return success();
+}
+
+LogicalResult Freezer::sort() {
+  FailureOr<SmallVector<Operation *>> sorted = sortNeededNodes(graph, outputs);
+  if (failed(sorted))
+    return failure();
+  order = std::move(*sorted);
+  return success();
+}
+
+static bool isPlainIdentity(NodeOp node) {
+  return node && !node.getAfterAttr() &&
+         node.getNumOperands() == node.getNumResults() &&
+         llvm::is_contained({"Identity", "IdentityN", "PreventGradient",
+                             "Snapshot", "StopGradient"},
+                            node.getOpName());
+}
+
+void Freezer::bypassIdentities() {
+  DenseSet<Value> fed(inputs.begin(), inputs.end());
+  DenseSet<Value> named = fed;
+  named.insert_range(outputs);
+  // Backwards, each use would move once per identity in a chain.
+  for (Operation *op : order) {
+    auto node = dyn_cast<NodeOp>(op);
+    if (!isPlainIdentity(node))
+      continue;
+    SmallVector<Value> operands(node.getOperands());
+    Value kept;
+    for (auto [operand, port] : llvm::zip_equal(operands, node.getResults())) {
+      if (named.contains(port))
+        kept = operand;
+      // Reading a variable takes a snapshot of it.
+      if (!fed.contains(port) && !isa<RefType>(getElementTypeOrSelf(operand)))
+        port.replaceAllUsesWith(operand);
+    }
+    if (!kept || operands.size() == 1)
+      continue;
+    // The ports that nobody asks for must not keep their producers alive.
+    for (auto [operand, port] : llvm::zip_equal(operands, node.getResults()))
+      if (port.use_empty() && !named.contains(port))
+        operand = kept;
+    rewriteAsIdentity(node, operands);
+  }
+}
+
+void Freezer::foldConstants() {
+  GraphAnalysis analysis(graph);
+  // Inside a conditional or loop, a constant would lose its place there.
+  DenseSet<Operation *> guarded;
+  DenseSet<Value> constant;
+  for (Operation *node : order) {
+    if (cast<NodeInterface>(node).getAfterAttr() ||
+        llvm::any_of(node->getOperands(), [&](Value operand) {
+          return guarded.contains(operand.getDefiningOp());
+        })) {
+      guarded.insert(node);
+      continue;
+    }
+    for (Value port : node->getResults())
+      if (isa<NodeOp>(node) && analysis.isConstant(port) &&
+          getElementTypeOrSelf(port) == analysis.getType(port).getElementType())
+        constant.insert(port);
+  }
+
+  // Backwards, to compute only what the rest of the graph reads.
+  DenseSet<Value> fetched(outputs.begin(), outputs.end()), read = fetched;
+  SmallVector<std::pair<OpResult, ElementsAttr>> folded;
+  for (Operation *node : guarded)
+    read.insert_range(node->getOperands());
+  for (Operation *node : llvm::reverse(order)) {
+    bool stays = false;
+    for (OpResult port : node->getResults()) {
+      if (!read.contains(port) || matchNode(port, "Const"))
+        continue;
+      bool foldable = constant.contains(port) &&
+                      (node->getNumResults() == 1 || !fetched.contains(port));
+      ElementsAttr value = foldable ? analysis.getConstantAttr(port) : nullptr;
+      if (value)
+        folded.push_back({port, value});
+      stays |= !value;
+    }
+    // The users of a loop's back edge come before it.
+    auto generic = dyn_cast<NodeOp>(node);
+    if (stays || (generic && generic.getOpName().ends_with("NextIteration")))
+      read.insert_range(node->getOperands());
+  }
+
+  for (auto [port, value] : folded) {
+    auto node = cast<NodeOp>(port.getOwner());
+    if (node.getNumResults() == 1) {
+      rewriteAsConst(node, value);
+      continue;
+    }
+    std::string name =
+        (node.getNodeName() + "/port_" + Twine(port.getResultNumber())).str();
+    port.replaceAllUsesWith(createConst(index, node, name, value).getResult(0));
+  }
+}
+
+/// Keeps the needed nodes, in the order of the file, and names the inputs.
+LogicalResult Freezer::prune() {
+  if (failed(sort()))
+    return failure();
+  // An input of the graph's own may have no part in the outputs chosen.
+  DenseSet<Operation *> needed(order.begin(), order.end());
+  if (config.inputs.empty() && !config.outputs.empty())
+    llvm::erase_if(inputs, [&](Value input) {
+      return !needed.contains(input.getDefiningOp());
+    });
+  SetVector<Value> fed(inputs.begin(), inputs.end());
+  DenseSet<Value> covered;
+  for (Value input : inputs) {
+    Operation *node = input.getDefiningOp();
+    needed.insert(node);
+    for (Value source : node->getOperands())
+      if (isPlaceholder(source.getDefiningOp())) {
+        needed.insert(source.getDefiningOp());
+        covered.insert(source);
+      }
+  }
+
+  SmallVector<Operation *> unneeded;
+  for (Operation &op : *graph.getBody()) {
+    if (!needed.contains(&op)) {
+      unneeded.push_back(&op);
+      op.dropAllReferences();
+      continue;
+    }
+    if (isPlaceholder(&op) && !covered.contains(op.getResult(0)))
+      fed.insert(op.getResult(0));
+    cast<NodeInterface>(op).setDeviceAttr(nullptr);
+    if (auto node = dyn_cast<NodeOp>(op))
+      for (StringRef stale : {"_class", "_output_shapes"})
+        if (node.lookup(stale))
+          node.assign(stale, nullptr);
+  }
+  for (Operation *node : unneeded)
+    index.erase(node);
+  graph.setInputsAttr(getNames(graph.getContext(), fed.getArrayRef()));
+  return pruneFunctionLibrary(graph);
+}
+
+LogicalResult Freezer::reportVariables() {
+  for (NodeOp node : graph.getOps<NodeOp>()) {
+    if (!isVariable(node))
+      continue;
+    if (!getVariableValue(node))
+      return emitError(node.getLoc(), "the variable has no value; give a "
+                                      "checkpoint that holds it");
+    InFlightDiagnostic error =
+        emitError(node.getLoc(), "the variable cannot become a constant");
+    if (!node->use_empty())
+      error << ", since '" << getNodeName(*node->user_begin())
+            << "' updates it or takes its handle";
+    return error;
+  }
+  return success();
+}
+
+LogicalResult Freezer::run() {
+  if (failed(drawBoundary()) || failed(sort()) ||
+      failed(inliner.inlineCalls(order)))
+    return failure();
+
+  auto constants = specializeGraph(graph, index, inliner, outputs);
+  if (failed(constants) || failed(sort()))
+    return failure();
+  bypassIdentities();
+  removeDropout(graph, order);
+  bypassIdentities();
+  if (failed(sort()))
+    return failure();
+  foldConstants();
+  if (failed(prune()))
+    return failure();
+
+  for (const auto &[constant, variable] : *constants)
+    if (Operation *node = index.lookupNode(constant);
+        node && !index.lookupNode(variable))
+      index.setName(node, variable);
+  return config.requireFrozen ? reportVariables() : success();
+}
+
+LogicalResult qat::freezeGraph(GraphOp graph, const FreezeConfig &config) {
+  FailureOr<FunctionLibrary> library = FunctionLibrary::read(graph);
+  if (failed(library))
+    return failure();
+  return Freezer(graph, config, std::move(*library)).run();
+}
+
+namespace {
+struct Freeze : qat::impl::FreezePassBase<Freeze> {
+  using Base::Base;
+
+  LogicalResult freeze(GraphOp graph) {
+    FailureOr<SmallVector<InputSpec>> specs =
+        parseInputSpecs(inputs, graph.getLoc());
+    if (failed(specs) ||
+        (!checkpoint.empty() && failed(attachCheckpoint(graph, checkpoint))))
+      return failure();
+    FreezeConfig config;
+    config.inputs = std::move(*specs);
+    config.outputs.assign(outputs.begin(), outputs.end());
+    config.requireFrozen = !checkpoint.empty();
+    for (StringRef binding : consts) {
+      if (!binding.contains('='))
+        return emitError(graph.getLoc(), "'")
+               << binding << "' is not of the form NAME=VALUE";
+      auto [name, value] = binding.rsplit('=');
+      config.consts.emplace_back(name, value);
+    }
+    return freezeGraph(graph, config);
+  }
+
+  void runOnOperation() override {
+    FailureOr<GraphOp> graph = getOnlyGraph(getOperation());
+    if (failed(graph) || failed(freeze(*graph)))
+      signalPassFailure();
+  }
+};
+} // namespace
