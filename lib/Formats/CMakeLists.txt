@@ -12,6 +12,7 @@ qat_add_library(Formats
   Export.cpp
   FunctionLibrary.cpp
   Import.cpp
+  MetaGraph.cpp
   Model.cpp
   Nodes.cpp
   Npy.cpp
@@ -23,7 +24,7 @@ qat_add_library(Formats
   Zip.cpp
   ${generated}
 
-  LINK QatDialect protobuf::libprotobuf ZLIB::ZLIB
+  LINK QatAnalysis QatDialect protobuf::libprotobuf ZLIB::ZLIB
 )
 target_include_directories(QatFormats SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 set_source_files_properties(graph.pb.cc saved_model.pb.cc PROPERTIES

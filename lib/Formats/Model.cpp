@@ -50,10 +50,6 @@ static FailureOr<ModelKind> parseProto(StringRef bytes, StringRef path,
     return emitError(loc, *what);
   std::string storage;
   std::optional<StringRef> text = decodeText(bytes, storage);
-  // A first name that is long enough makes a binary graph look like text.
-  if (text && getFirstWord(*text).empty() && !text->ltrim().starts_with('#') &&
-      bytes.size() > 1 && bytes.starts_with('\n') && !llvm::isASCII(bytes[1]))
-    text.reset();
   ProtoKind kind = text ? guessTextKind(*text) : guessBinaryKind(bytes);
   Message &root = getRoot(file, kind);
   if (!text && !parseBinary(bytes, root))

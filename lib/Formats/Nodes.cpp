@@ -81,6 +81,8 @@ static LogicalResult findOutputs(PendingNode &node,
           expandArgs(function->signature().output_arg(), *attrs, node.loc);
     if (failed(outputs))
       return failure();
+  } else if (const OpRow *row = lookupOp(opName)) {
+    outputs = getOpOutputs(*row, node.attrs, node.loc.getContext());
   }
   if (succeeded(outputs))
     node.outputs.emplace(outputs->begin(), outputs->end());
@@ -98,9 +100,7 @@ FailureOr<PendingNode> PendingNode::read(proto::Node &source, Location loc,
   if (failed(findOutputs(node, functions)))
     return failure();
   if (!node.outputs)
-    node.dtypes.push_back(
-        getStatedType(attrs->get(attrs->contains("dtype") ? "dtype" : "T"),
-                      loc.getContext()));
+    node.dtypes.push_back(UnknownType::get(loc.getContext()));
   else
     for (const OpOutput &output : *node.outputs)
       llvm::append_range(node.dtypes, output.dtypes);

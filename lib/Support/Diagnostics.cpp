@@ -49,6 +49,10 @@ static std::string describe(Location loc) {
                        file.getLine(), file.getColumn());
 }
 
+std::string qat::formatDiagnostic(Diagnostic &diagnostic) {
+  return describe(diagnostic.getLocation()) + diagnostic.str();
+}
+
 static StringRef getLabel(DiagnosticSeverity severity) {
   if (severity == DiagnosticSeverity::Error)
     return "error: ";
@@ -56,8 +60,8 @@ static StringRef getLabel(DiagnosticSeverity severity) {
 }
 
 static std::string format(Diagnostic &diagnostic) {
-  std::string line = getLabel(diagnostic.getSeverity()).str() +
-                     describe(diagnostic.getLocation()) + diagnostic.str();
+  std::string line =
+      getLabel(diagnostic.getSeverity()).str() + formatDiagnostic(diagnostic);
   if (line.size() > kLongestLine)
     line.replace(kLongestLine / 2, line.size() - kLongestLine, " ... ");
   return escapeForDisplay(line) + "\n";

@@ -13,6 +13,9 @@ namespace mlir::qat {
 /// on one line and cannot drive a terminal.
 std::string escapeForDisplay(StringRef text);
 
+/// The message, after the node or file that it is about.
+std::string formatDiagnostic(Diagnostic &diagnostic);
+
 /// Emits an error that already names its file.
 LogicalResult reportError(MLIRContext *context, llvm::Error error);
 
