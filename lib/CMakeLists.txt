@@ -5,6 +5,7 @@ add_subdirectory(Formats)
 add_subdirectory(Interpreter)
 add_subdirectory(Numerics)
 add_subdirectory(Placement)
+add_subdirectory(Pipelines)
 add_subdirectory(Support)
 add_subdirectory(Transforms)
 

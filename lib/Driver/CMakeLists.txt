@@ -1,9 +1,14 @@
 get_property(libraries GLOBAL PROPERTY QAT_LIBRARIES)
 qat_add_library(Driver
+  Batches.cpp
   Boundary.cpp
+  Compile.cpp
   Driver.cpp
   Flags.cpp
+  Freeze.cpp
+  Inspect.cpp
   ModelFlags.cpp
+  Run.cpp
 
   LINK ${libraries}
 )

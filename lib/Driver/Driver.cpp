@@ -16,6 +16,9 @@ using Commands = SmallVector<std::unique_ptr<Command>>;
 /// In the order of the help.
 static Commands createCommands() {
   Commands commands;
+  commands.push_back(createInspectCommand());
+  commands.push_back(createFreezeCommand());
+  commands.push_back(createRunCommand());
   return commands;
 }
 

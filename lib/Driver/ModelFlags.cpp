@@ -12,6 +12,12 @@
 using namespace mlir;
 using namespace mlir::qat;
 
+ProtoFormat qat::getProtoFormat(StringRef outputPath) {
+  bool isText =
+      outputPath.ends_with(".pbtxt") || outputPath.ends_with(".prototxt");
+  return isText ? ProtoFormat::Text : ProtoFormat::Binary;
+}
+
 void BitWidthFlags::add(Flags &flags, int least, int most) {
   flags.addInteger("num-bits",
                    "The width of weights and activations; 8 by default",
@@ -79,6 +85,12 @@ void ModelFlags::addArithmetic(Flags &flags) {
                   arithmetic, {"integer", "float"});
   flags.addSwitch("integer-io", "Take and give quantized tensors as integers",
                   integerIO);
+}
+
+llvm::Error ModelFlags::checkUsage() const {
+  if (integerIO && arithmetic == "float")
+    return llvm::createStringError("--integer-io needs --arithmetic=integer");
+  return llvm::Error::success();
 }
 
 //===----------------------------------------------------------------------===//

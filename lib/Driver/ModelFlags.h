@@ -40,6 +40,7 @@ public:
   void addBoundary(Flags &flags, Outputs outputs = Outputs::Names);
   /// `--arithmetic` and `--integer-io`.
   void addArithmetic(Flags &flags);
+  llvm::Error checkUsage() const;
 
   /// Loads the model and the arrays. Names may be a signature's keys; an
   /// unknown one gets a suggestion.
@@ -55,6 +56,9 @@ public:
 private:
   Outputs outputKind = Outputs::Names;
 };
+
+/// Text for the extensions `.pbtxt` and `.prototxt`.
+ProtoFormat getProtoFormat(StringRef outputPath);
 
 /// `--num-bits`, `--weight-bits` and `--activation-bits`.
 class BitWidthFlags {

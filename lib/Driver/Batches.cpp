@@ -1,0 +1,82 @@
+#include "Batches.h"
+
+#include "Boundary.h"
+
+using namespace mlir;
+using namespace mlir::qat;
+
+static std::optional<int64_t> getFixedBatchSize(const Feed &feed) {
+  if (!feed.declared.hasRank() || feed.declared.getRank() == 0 ||
+      feed.declared.isDynamicDim(0))
+    return std::nullopt;
+  return feed.declared.getDimSize(0);
+}
+
+FailureOr<Batches> Batches::plan(ArrayRef<Feed> feeds, const Console &console) {
+  Batches batches;
+  for (const Feed &feed : feeds) {
+    std::optional<int64_t> size = getFixedBatchSize(feed);
+    if (!size || *size == feed.data.getShape()[0])
+      continue;
+    int64_t samples = feed.data.getShape()[0];
+    // Axis 0 of a vector holds features, unless the vector is of one element.
+    bool holdsSamples = feed.data.getRank() > 1 || *size == 1 ||
+                        (batches.batchSize != 0 && samples == batches.samples);
+    bool agrees = batches.batchSize == 0 ||
+                  (batches.batchSize == *size && batches.samples == samples);
+    if (!holdsSamples || !agrees || feed.data.size() == 0 || *size == 0)
+      return console.emitError()
+             << "input '" << feed.tensor << "' is " << formatType(feed.declared)
+             << ", but the array has the wrong shape: "
+             << formatType(feed.data.getTensorType(console.context));
+    batches.samples = samples;
+    batches.batchSize = *size;
+  }
+  return batches;
+}
+
+int64_t Batches::size() const {
+  return batchSize == 0 ? 1 : llvm::divideCeilSigned(samples, batchSize);
+}
+
+Tensor Batches::slice(const Feed &feed, int64_t batch) const {
+  const Tensor &data = feed.data;
+  if (batchSize == 0 || data.getRank() == 0 || data.getShape()[0] != samples ||
+      getFixedBatchSize(feed) == samples)
+    return data;
+  int64_t first = batch * batchSize;
+  if (first + batchSize <= samples)
+    return data.sliceRows(first, batchSize);
+
+  SmallVector<int64_t> shape(data.getShape());
+  shape[0] = batchSize;
+  Tensor padded(data.getType(), shape);
+  for (int64_t row = 0; row < batchSize; ++row)
+    llvm::copy(data.sliceRows(std::min(first + row, samples - 1), 1).getBytes(),
+               padded.sliceRows(row, 1).getMutableBytes().begin());
+  return padded;
+}
+
+LogicalResult Batches::collect(const Tensor &result, int64_t batch,
+                               Tensor &whole) const {
+  if (batchSize == 0) {
+    whole = result;
+    return success();
+  }
+  SmallVector<int64_t> shape(result.getShape());
+  if (batchSize == 1 && (shape.empty() || shape[0] != 1))
+    shape.insert(shape.begin(), 1);
+  if (shape.empty() || shape[0] != batchSize)
+    return failure();
+  Tensor rows = result.reshape(shape);
+  shape[0] = samples;
+  if (!whole)
+    whole = Tensor(result.getType(), shape);
+  if (whole.getShape() != ArrayRef(shape))
+    return failure();
+  int64_t first = batch * batchSize,
+          count = std::min(batchSize, samples - first);
+  llvm::copy(rows.sliceRows(0, count).getBytes(),
+             whole.sliceRows(first, count).getMutableBytes().begin());
+  return success();
+}

@@ -1,0 +1,108 @@
+// `qat compile`.
+
+#include "ModelFlags.h"
+
+#include "qat/Support/Files.h"
+#include "qat/Target/Compile.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Path.h"
+
+using namespace mlir;
+using namespace mlir::qat;
+
+static std::optional<ArtifactKind> getArtifactKind(StringRef path) {
+  return llvm::StringSwitch<std::optional<ArtifactKind>>(
+             llvm::sys::path::extension(path))
+      .Case(".so", ArtifactKind::SharedLibrary)
+      .Case(".o", ArtifactKind::Object)
+      .Case(".s", ArtifactKind::Assembly)
+      .Default(std::nullopt);
+}
+
+/// The nearest C identifier.
+static std::string makeIdentifier(StringRef name) {
+  std::string result = name.str();
+  for (char &letter : result)
+    if (!llvm::isAlnum(letter))
+      letter = '_';
+  if (result.empty())
+    return "model";
+  return llvm::isDigit(result.front()) ? "model_" + result : result;
+}
+
+namespace {
+class CompileCommand : public Command {
+public:
+  CompileCommand()
+      : Command({"compile", "write native code and its C header",
+                 "qat compile model.pb -o model.so --input images=1x28x28x1"}) {
+  }
+
+  void addFlags(Flags &flags) override {
+    modelFlags.addModel(flags);
+    flags
+        .add("o", "FILE",
+             "The library (.so), object (.o) or assembly (.s); the header "
+             "goes beside it as .h",
+             path)
+        .required = true;
+    modelFlags.addBoundary(flags);
+    modelFlags.addArithmetic(flags);
+    flags.add("prefix", "NAME",
+              "Starts every symbol; by default the name of the output file",
+              codegen.prefix);
+    flags.add("target", "TRIPLE", "The target; by default the host",
+              codegen.triple);
+    flags.add("cpu", "NAME",
+              "The CPU; by default the host's, or the baseline of --target",
+              codegen.cpu);
+  }
+
+  llvm::Error checkUsage(const Flags &flags) override {
+    if (!getArtifactKind(path))
+      return llvm::createStringError("-o must end in .so, .o or .s, not '" +
+                                     path + "'");
+    if (!flags.isGiven("prefix"))
+      codegen.prefix = makeIdentifier(llvm::sys::path::stem(path));
+    if (codegen.prefix != makeIdentifier(codegen.prefix))
+      return llvm::createStringError("--prefix must be a C identifier, not '" +
+                                     codegen.prefix + "'");
+    return modelFlags.checkUsage();
+  }
+
+  LogicalResult run(const Console &console) override {
+    FailureOr<OpenedModel> model = modelFlags.open(console);
+    if (failed(model))
+      return failure();
+    ResourceReleaser releaser(*model->module);
+    if (failed(prepareFunction(*model->module, model->options)))
+      return failure();
+    releaser.release();
+    FailureOr<Artifact> artifact =
+        compileFunction(*model->module, codegen, *getArtifactKind(path));
+    return failed(artifact) ? failure() : console.report(write(*artifact));
+  }
+
+private:
+  llvm::Error write(const Artifact &artifact) const {
+    SmallString<128> headerPath(path);
+    llvm::sys::path::replace_extension(headerPath, "h");
+    bool isLibrary = getArtifactKind(path) == ArtifactKind::SharedLibrary;
+    OutputFiles files;
+    if (llvm::Error error = files.add(path, artifact.code, isLibrary))
+      return error;
+    if (llvm::Error error = files.add(headerPath, artifact.header))
+      return error;
+    return files.commit();
+  }
+
+  ModelFlags modelFlags;
+  CodegenOptions codegen;
+  std::string path;
+};
+} // namespace
+
+std::unique_ptr<Command> qat::createCompileCommand() {
+  return std::make_unique<CompileCommand>();
+}

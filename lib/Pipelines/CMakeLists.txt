@@ -1,0 +1,5 @@
+qat_add_library(Pipelines
+  Inference.cpp
+
+  LINK QatConversion QatFormats QatTransforms
+)
