@@ -7,6 +7,7 @@ qat_add_library(Analysis
   GraphTranslator.cpp
   InputSpec.cpp
   NodeBuilder.cpp
+  NormSites.cpp
   OpTable.cpp
   Ops/ControlOps.cpp
   Ops/ConvolutionOps.cpp
@@ -17,6 +18,7 @@ qat_add_library(Analysis
   Ops/ReductionOps.cpp
   Ops/ShapeOps.cpp
   SizeResolver.cpp
+  TrainingNodes.cpp
 
   LINK
   QatDialect

@@ -3,6 +3,7 @@ qat_add_library(Transforms
   ExpandObservers.cpp
   ExpandQuantizers.cpp
   ExpandToTf.cpp
+  FoldNormsForTraining.cpp
   Freeze/Cut.cpp
   Freeze/Dropout.cpp
   Freeze/Freeze.cpp
@@ -11,8 +12,10 @@ qat_add_library(Transforms
   Freeze/Specialize.cpp
   Passes.cpp
   RaiseQuantizers.cpp
+  Rewrite.cpp
   SaverWiring.cpp
   SpellQuantizers.cpp
+  StripTraining.cpp
   TensorExpression.cpp
   TrainingEmitter.cpp
 
@@ -21,4 +24,5 @@ qat_add_library(Transforms
   QatDialect
   QatFormats
   QatInterpreter
+  QatPlacement
 )

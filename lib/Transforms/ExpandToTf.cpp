@@ -56,7 +56,9 @@ LogicalResult qat::expandToTensorFlow(GraphOp graph,
     for (NodeOp initOp : initOps)
       addControlInputs(initOp, initializers);
   }
-  return options.extendSavers ? extendSavers(graph, emitter) : success();
+  return options.extendSavers
+             ? extendSavers(graph, options.requireRestore, emitter)
+             : success();
 }
 
 namespace {

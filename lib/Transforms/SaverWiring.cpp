@@ -117,13 +117,19 @@ struct Saver {
 } // namespace
 
 static LogicalResult extendSaver(StringRef scope, Saver saver,
+                                 bool requireRestore,
                                  TrainingEmitter &emitter) {
   NodeOp save = saver.save;
   auto restoreAll = dyn_cast_or_null<NodeOp>(emitter.index.lookupNode(
       scope.empty() ? "restore_all" : (scope + "/restore_all").str()));
-  if (!restoreAll)
+  if (!restoreAll && requireRestore)
     return emitError(save.getLoc(),
                      "graph has a SaveV2 op, but no restore_all beside it");
+  if (!restoreAll) {
+    emitWarning(save.getLoc(), "this op belongs to no tf.train.Saver, and will "
+                               "not save the ranges");
+    return success();
+  }
   auto oldTypes = save.lookup<ArrayAttr>("dtypes");
   if (save.getNumOperands() < 3 || !oldTypes)
     return emitError(save.getLoc(), "SaveV2 lacks its keys or its dtypes");
@@ -167,7 +173,8 @@ static LogicalResult extendSaver(StringRef scope, Saver saver,
   return success();
 }
 
-LogicalResult qat::extendSavers(GraphOp graph, TrainingEmitter &emitter) {
+LogicalResult qat::extendSavers(GraphOp graph, bool requireRestore,
+                                TrainingEmitter &emitter) {
   llvm::MapVector<StringRef, Saver> savers;
   for (NodeOp node : graph.getOps<NodeOp>()) {
     if (node.is("SaveV2")) {
@@ -182,7 +189,8 @@ LogicalResult qat::extendSavers(GraphOp graph, TrainingEmitter &emitter) {
     }
   }
   for (auto [scope, saver] : savers)
-    if (saver.save && failed(extendSaver(scope, saver, emitter)))
+    if (saver.save &&
+        failed(extendSaver(scope, saver, requireRestore, emitter)))
       return failure();
   return success();
 }

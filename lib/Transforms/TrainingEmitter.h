@@ -106,7 +106,8 @@ SmallVector<NodeOp> findInitOps(GraphOp graph, const NodeIndex &index,
                                 ArrayRef<Value> tensors);
 
 /// Adds the emitter's variables to each Saver of the graph.
-LogicalResult extendSavers(GraphOp graph, TrainingEmitter &emitter);
+LogicalResult extendSavers(GraphOp graph, bool requireRestore,
+                           TrainingEmitter &emitter);
 
 } // namespace mlir::qat
 

@@ -22,6 +22,9 @@ inline std::string joinScope(StringRef scope, const Twine &name) {
   return scope.empty() ? name.str() : (scope + "/" + name).str();
 }
 
+/// The producer of `tensor`, if it is one of `opNames` with `operands` inputs.
+NodeOp matchAny(Value tensor, ArrayRef<StringRef> opNames, unsigned operands);
+
 /// Whether `op` rounds its first operand to levels and gives floats again.
 bool isFakeQuantizer(Operation *op);
 

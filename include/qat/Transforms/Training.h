@@ -10,6 +10,8 @@ namespace mlir::qat {
 struct ExpandOptions {
   /// Whether the graph's Savers save and restore the new variables.
   bool extendSavers = true;
+  /// Whether a Saver that cannot restore is an error, or only a warning.
+  bool requireRestore = true;
   /// Whether the caller lists the new variables where TensorFlow will find
   /// their initializers. If not, and the graph has no op that initializes its
   /// weights, they initialize themselves when first used.
@@ -22,13 +24,17 @@ LogicalResult expandToTensorFlow(GraphOp graph,
                                  const ExpandOptions &options = {});
 
 /// Makes quantizers read their stored ranges without updating them or waiting
-/// for a delay, and folded norms use their moving statistics. An output that
+/// for a delay, and batch norms use their moving statistics. An output that
 /// feeds a quantizer with a stored range comes to name the quantized value.
 /// Warns of ranges that are still at their initial values.
 ///
 /// Bypassed nodes stay behind unused, so the graph must name its outputs first,
 /// and be pruned afterwards.
-void stripTraining(GraphOp graph);
+void stripTraining(GraphOp graph, NodeIndex &index);
+
+/// Removes from `tensors` the norms that a fold has left unused, which would
+/// otherwise pass for outputs.
+void dropReplacedNorms(GraphOp graph, SmallVectorImpl<Value> &tensors);
 
 } // namespace mlir::qat
 

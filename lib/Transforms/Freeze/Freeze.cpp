@@ -5,6 +5,7 @@
 #include "qat/Dialect/Constants.h"
 #include "qat/Formats/Checkpoint.h"
 #include "qat/Transforms/Passes.h"
+#include "qat/Transforms/Training.h"
 
 #include "mlir/IR/TypeUtilities.h"
 
@@ -83,6 +84,8 @@ LogicalResult Freezer::drawBoundary() {
           : findTensors(graph, index, config.outputs, "output");
   if (failed(fetched))
     return failure();
+  if (config.outputs.empty() && !graph.getOutputs())
+    dropReplacedNorms(graph, *fetched);
   if (fetched->empty())
     return emitError(graph.getLoc(), "the graph has no outputs; name one");
   graph.setOutputsAttr(getNames(graph.getContext(), *fetched));
@@ -267,6 +270,9 @@ LogicalResult Freezer::reportVariables() {
 LogicalResult Freezer::run() {
   if (failed(drawBoundary()) || failed(sort()) ||
       failed(inliner.inlineCalls(order)))
+    return failure();
+  stripTraining(graph, index);
+  if (failed(findBoundary()))
     return failure();
 
   auto constants = specializeGraph(graph, index, inliner, outputs);

@@ -1,0 +1,166 @@
+#include "qat/Analysis/NormSites.h"
+
+#include "qat/Analysis/OpTable.h"
+#include "qat/Analysis/TrainingNodes.h"
+#include "qat/Dialect/Constants.h"
+
+using namespace mlir;
+using namespace mlir::qat;
+
+static Value skip(Value tensor, ArrayRef<StringRef> opNames) {
+  constexpr int kLongestChain = 4;
+  for (int step = 0; step < kLongestChain; ++step)
+    if (NodeOp node = matchAny(tensor, opNames, 1))
+      tensor = node.getOperand(0);
+  return tensor;
+}
+
+/// Follows a batch statistic to the variable that averages it.
+static NormStatistic findMovingAverage(Value batch) {
+  constexpr size_t kMostTensors = 64;
+  SmallVector<Value> reached = {batch};
+  for (size_t i = 0; i < std::min(reached.size(), kMostTensors); ++i)
+    for (OpOperand &use : reached[i].getUses()) {
+      auto user = dyn_cast<NodeOp>(use.getOwner());
+      if (!user)
+        continue;
+      if (user.getOpName().starts_with("Assign") &&
+          use.getOperandNumber() == 1) {
+        auto variable = user.getOperand(0).getDefiningOp<NodeOp>();
+        if (variable && isVariable(variable))
+          return {batch, variable.getResult(0), user};
+      } else if (llvm::is_contained({"Identity", "Squeeze", "Cast", "Add",
+                                     "AddV2", "Sub", "Mul"},
+                                    user.getOpName())) {
+        llvm::append_range(reached, user.getResults());
+      }
+    }
+  return {batch};
+}
+
+static std::optional<NormSite> matchFusedNorm(NodeOp node) {
+  if (getRole(node) != OpRole::Norm || node.getNumOperands() != 5 ||
+      !node.getOpName().starts_with("FusedBatchNorm") ||
+      node.getNumResults() < 3)
+    return std::nullopt;
+  NormSite site{node, node.getOperand(0), node.getOperand(1),
+                node.getOperand(2)};
+  auto epsilon = node.lookup<FloatAttr>("epsilon");
+  site.epsilon = epsilon ? float(epsilon.getValueAsDouble()) : 1e-4f;
+  auto training = node.lookup<BoolAttr>("is_training");
+  site.channelsFirst = isChannelsFirst(node);
+  if (!training || training.getValue()) {
+    site.mean = findMovingAverage(node.getResult(1));
+    site.variance = findMovingAverage(node.getResult(2));
+  } else {
+    site.mean.moving = node.getOperand(3);
+    site.variance.moving = node.getOperand(4);
+  }
+  return site;
+}
+
+/// Whether `mean` averages `input` over its leading axes, the batch included.
+static bool isBatchMean(Value mean, Value input) {
+  NodeOp reduction = matchAny(skip(mean, {"Identity", "Squeeze"}), {"Mean"}, 2);
+  if (!reduction || reduction.getOperand(0) != input)
+    return false;
+  FailureOr<Tensor> axes = readConst(reduction.getOperand(1));
+  return succeeded(axes) &&
+         (llvm::equal(axes->toInts(), ArrayRef<int64_t>{0}) ||
+          llvm::equal(axes->toInts(), ArrayRef<int64_t>{0, 1, 2}));
+}
+
+/// Matches `x * scale + (beta - mean * scale)`, as `tf.nn.batch_normalization`
+/// spells it, where `scale` is `rsqrt(variance + epsilon) * gamma`.
+static std::optional<NormSite> matchUnfusedNorm(NodeOp node) {
+  if (node.getNumResults() != 1 ||
+      !matchAny(node.getResult(0), {"Add", "AddV2"}, 2))
+    return std::nullopt;
+  NodeOp scaled = matchAny(node.getOperand(0), {"Mul"}, 2);
+  NodeOp offset = matchAny(node.getOperand(1), {"Sub"}, 2);
+  NodeOp shift =
+      matchAny(offset ? offset.getOperand(1) : node.getOperand(1), {"Mul"}, 2);
+  if (!scaled || !shift || scaled.getOperand(1) != shift.getOperand(1))
+    return std::nullopt;
+  NormSite site{node, scaled.getOperand(0)};
+  Value mean = shift.getOperand(0);
+  if (offset)
+    site.beta = offset.getOperand(0);
+  else if (NodeOp negation = matchAny(mean, {"Neg"}, 1))
+    mean = negation.getOperand(0);
+  else
+    return std::nullopt;
+
+  Value scale = scaled.getOperand(1);
+  if (NodeOp product = matchAny(scale, {"Mul"}, 2)) {
+    scale = product.getOperand(0);
+    site.gamma = product.getOperand(1);
+  }
+  NodeOp root = matchAny(scale, {"Rsqrt"}, 1);
+  NodeOp sum =
+      root ? matchAny(root.getOperand(0), {"Add", "AddV2"}, 2) : nullptr;
+  if (!sum)
+    return {};
+  FailureOr<Tensor> epsilon = readConst(sum.getOperand(1));
+  if (failed(epsilon) || epsilon->size() != 1)
+    return std::nullopt;
+  site.epsilon = float(epsilon->getFloat(0));
+  Value variance = sum.getOperand(0);
+
+  if (isBatchMean(mean, site.input)) {
+    site.mean = findMovingAverage(mean);
+    site.variance = findMovingAverage(variance);
+  } else {
+    site.mean.moving = mean;
+    site.variance.moving = variance;
+  }
+  return site;
+}
+
+/// The matrix that `tensor` presents as an image of one pixel, or null.
+static Value matchOnePixel(Value tensor, bool channelsFirst) {
+  NodeOp reshape = matchAny(tensor, {"Reshape"}, 2);
+  if (!reshape)
+    return {};
+  FailureOr<Tensor> shape = readConst(reshape.getOperand(1));
+  if (failed(shape) || shape->size() != 4 || shape->getInt(2) != 1 ||
+      shape->getInt(channelsFirst ? 3 : 1) != 1)
+    return nullptr;
+  return reshape.getOperand(0);
+}
+
+/// Finds the layer before the norm, and tells whether their channels agree.
+static bool matchLayer(NormSite &site) {
+  Value matrix = matchOnePixel(site.input, site.channelsFirst);
+  if (matrix) {
+    // The folded copy stays a matrix, which only a reshape can take instead.
+    if (!llvm::all_of(site.norm.getResult(0).getUsers(), [](Operation *user) {
+          auto node = dyn_cast<NodeOp>(user);
+          return node &&
+                 (node.is("Reshape") || node.getOpName().contains("Shape"));
+        }))
+      return false;
+    site.input = matrix;
+    site.channelsFirst = false;
+  }
+  Value tensor = skip(site.input, {"Identity"});
+  if (NodeOp bias = matchAny(tensor, {"BiasAdd"}, 2)) {
+    site.layerBias = bias.getOperand(1);
+    tensor = bias.getOperand(0);
+  }
+  if ((site.batchToSpace = matchAny(tensor, {"BatchToSpaceND"}, 3)))
+    tensor = site.batchToSpace.getOperand(0);
+  site.layer =
+      matchAny(tensor, {"Conv2D", "DepthwiseConv2dNative", "MatMul"}, 2);
+  return site.layer && isChannelsFirst(site.layer) == site.channelsFirst &&
+         (!matrix || site.layer.is("MatMul"));
+}
+
+std::optional<NormSite> qat::matchNorm(NodeOp node) {
+  std::optional<NormSite> site = matchFusedNorm(node);
+  if (!site)
+    site = matchUnfusedNorm(node);
+  if (site && !matchLayer(*site))
+    site->layer = nullptr;
+  return site;
+}

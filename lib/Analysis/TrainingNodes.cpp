@@ -1,0 +1,269 @@
+#include "qat/Analysis/TrainingNodes.h"
+
+#include "qat/Analysis/OpTable.h"
+#include "qat/Dialect/Constants.h"
+#include "qat/Dialect/QuantizerOps.h"
+#include "qat/Dialect/TrainingOps.h"
+
+using namespace mlir;
+using namespace mlir::qat;
+
+NodeOp qat::matchAny(Value tensor, ArrayRef<StringRef> opNames,
+                     unsigned operands) {
+  auto node = tensor.getDefiningOp<NodeOp>();
+  return node && node.getNumOperands() == operands &&
+                 llvm::is_contained(opNames, node.getOpName())
+             ? node
+             : nullptr;
+}
+
+static Value skip(Value tensor, StringRef opName) {
+  NodeOp node = matchAny(tensor, opName, 1);
+  return node ? node.getOperand(0) : tensor;
+}
+
+/// A node of `opNames` that combines `tensor` with one other, and that other.
+static std::pair<NodeOp, Value> findBinaryUser(Value tensor,
+                                               ArrayRef<StringRef> opNames) {
+  for (OpOperand &use : tensor.getUses())
+    if (Operation *user = use.getOwner(); user->getNumResults() == 1)
+      if (NodeOp node = matchAny(user->getResult(0), opNames, 2))
+        return {node, node.getOperand(1 - use.getOperandNumber())};
+  return {};
+}
+
+/// The first result of a node of op `opName` that uses `tensor`, or null.
+static Value findUser(Value tensor, StringRef opName) {
+  for (Operation *user : tensor.getUsers())
+    if (user->getNumResults() > 0 && matchNode(user->getResult(0), opName))
+      return user->getResult(0);
+  return nullptr;
+}
+
+bool qat::isFakeQuantizer(Operation *op) {
+  auto node = dyn_cast<NodeOp>(op);
+  if (!node)
+    return isa<FakeQuantOp>(op);
+  StringRef name = node.getOpName();
+  return (name.starts_with("FakeQuantWithMinMax") ||
+          name.starts_with("QuantizeAndDequantize")) &&
+         !name.contains("Grad") && node.getNumOperands() > 0 &&
+         node.getNumResults() > 0;
+}
+
+/// The quantized input of the conditional that contrib builds for a delay.
+static Value matchContribDelay(NodeOp merge) {
+  if (!merge.is("Merge") || merge.getNumOperands() != 2)
+    return nullptr;
+  NodeOp early = matchAny(merge.getOperand(0), {"Switch"}, 2);
+  NodeOp late = matchAny(merge.getOperand(1), {"Switch"}, 2);
+  if (!early || !late || early.getOperand(1) != late.getOperand(1) ||
+      !matchAny(skip(late.getOperand(1), "Identity"), {"GreaterEqual"}, 2))
+    return nullptr;
+  Operation *quantizer = late.getOperand(0).getDefiningOp();
+  return isFakeQuantizer(quantizer) &&
+                 quantizer->getOperand(0) == early.getOperand(0)
+             ? late.getOperand(0)
+             : Value();
+}
+
+Value qat::getInferenceValue(NodeOp node) {
+  if (node.getNumResults() == 0)
+    return nullptr;
+  auto position = node.lookup<IntegerAttr>(kInferenceInputAttr);
+  if (!position)
+    return matchContribDelay(node);
+  uint64_t operand = position.getValue().getLimitedValue();
+  return operand < node.getNumOperands() ? node.getOperand(operand) : Value();
+}
+
+Operation *qat::getProducingQuantizer(Value tensor) {
+  tensor = skip(tensor, "Cast");
+  if (auto node = tensor.getDefiningOp<NodeOp>())
+    if (Value quantized = getInferenceValue(node))
+      tensor = quantized;
+  Operation *producer = tensor.getDefiningOp();
+  return producer && isFakeQuantizer(producer) ? producer : nullptr;
+}
+
+std::optional<StoredBound> qat::findStoredBound(OpOperand &bound) {
+  // A bound may pass through a copy and a limit on its way.
+  constexpr int kLongestPath = 3;
+  OpOperand *edge = &bound;
+  for (int step = 0; step < kLongestPath; ++step) {
+    auto node = edge->get().getDefiningOp<NodeOp>();
+    if (!node)
+      break;
+    if (isVariable(node))
+      return StoredBound{node, edge};
+    if (node.getNumOperands() == 0)
+      break;
+    if (llvm::is_contained({"Assign", "Identity", "ReadVariableOp"},
+                           node.getOpName())) {
+      auto variable = node.getOperand(0).getDefiningOp<NodeOp>();
+      if (variable && isVariable(variable))
+        return StoredBound{variable, edge};
+    }
+    if (!node.is("Identity") && !node.is("Minimum"))
+      break;
+    edge = &node->getOpOperand(0);
+  }
+  return std::nullopt;
+}
+
+/// The variance in `Rsqrt(variance + epsilon)`, or null.
+static Value matchInverseDeviation(Value tensor) {
+  NodeOp root = matchAny(tensor, {"Rsqrt"}, 1);
+  NodeOp sum =
+      root ? matchAny(root.getOperand(0), {"Add", "AddV2"}, 2) : nullptr;
+  return sum ? sum.getOperand(0) : Value();
+}
+
+std::optional<ContribFold> qat::matchContribFold(NodeOp node) {
+  if (!node.is("RealDiv") || node.getNumOperands() != 2 ||
+      node.getNumResults() != 1)
+    return std::nullopt;
+  ContribFold fold;
+  fold.movingVariance = matchInverseDeviation(node.getOperand(0));
+  fold.batchVariance = matchInverseDeviation(node.getOperand(1));
+  Value scale = findUser(node.getResult(0), "Identity");
+  if (!fold.movingVariance || !fold.batchVariance || !scale)
+    return std::nullopt;
+  fold.movingMean = findBinaryUser(node.getOperand(0), {"Mul"}).second;
+  fold.batchMean = findBinaryUser(node.getOperand(1), {"Mul"}).second;
+  Value factor = findUser(scale, "Reciprocal");
+  if (!fold.movingMean || !fold.batchMean || !factor)
+    return std::nullopt;
+
+  // With a freeze delay, a conditional chooses between the factor and 1.
+  if (Value branch = findUser(factor, "Switch"))
+    factor = findUser(branch, "Merge");
+  if (!factor)
+    return std::nullopt;
+  // Gradients multiply by the factor too, but add no offset to the product.
+  for (OpOperand &use : factor.getUses()) {
+    auto product = dyn_cast<NodeOp>(use.getOwner());
+    if (!product || product.getNumResults() != 1 ||
+        !matchAny(product.getResult(0), {"Mul"}, 2))
+      continue;
+    fold.uncorrected = product.getOperand(1 - use.getOperandNumber());
+    fold.corrected =
+        findBinaryUser(product.getResult(0), {"Add", "AddV2"}).first;
+    if (fold.corrected)
+      return fold;
+  }
+  return std::nullopt;
+}
+
+/// The tensors that the weights of a folded layer may have been made from.
+static SmallVector<Value> getFoldedFactors(Value weights) {
+  // Per-channel quantizers stand between two changes of layout.
+  auto skipLayout = [](Value tensor) {
+    for (int step = 0; step < 2; ++step)
+      if (NodeOp node = matchAny(tensor, {"Reshape", "Transpose"}, 2))
+        tensor = node.getOperand(0);
+    return tensor;
+  };
+  if (Operation *quantizer = getProducingQuantizer(skipLayout(weights)))
+    weights = skipLayout(quantizer->getOperand(0));
+  if (auto fold = weights.getDefiningOp<FoldNormOp>())
+    return {fold.getWeights()};
+  SmallVector<Value> factors;
+  if (NodeOp product = matchAny(weights, {"Mul"}, 2))
+    for (Value factor : product.getInputs()) {
+      factors.push_back(factor);
+      if (NodeOp inner = matchAny(factor, {"Mul"}, 2))
+        llvm::append_range(factors, inner.getInputs());
+    }
+  return factors;
+}
+
+DenseSet<Operation *> qat::findSupersededLayers(GraphOp graph) {
+  using Operands = std::pair<Value, Value>;
+  SmallVector<std::pair<Operation *, Operands>> layers;
+  DenseSet<Operands> folded;
+  for (NodeOp node : graph.getOps<NodeOp>()) {
+    std::optional<LayerWeights> weights = getLayerWeights(node);
+    if (!weights)
+      continue;
+    Value data = node.getOperand(getDataOperands(node).front());
+    Value kernel = node.getOperand(weights->operand);
+    layers.push_back({node, {data, kernel}});
+    for (Value factor : getFoldedFactors(kernel))
+      folded.insert({data, factor});
+  }
+  DenseSet<Operation *> superseded;
+  for (auto [layer, operands] : layers)
+    if (folded.contains(operands))
+      superseded.insert(layer);
+  return superseded;
+}
+
+/// Whether a scope of `name` is one that TensorFlow gives to gradients:
+/// `gradients`, perhaps numbered, or the name of a node with `_grad` appended.
+static bool hasGradientScope(StringRef name, const NodeIndex &index) {
+  if (!name.contains("grad"))
+    return false;
+  for (size_t start = 0, end = name.find('/'); end != StringRef::npos;
+       start = end + 1, end = name.find('/', start)) {
+    StringRef scope = name.slice(start, end).rtrim("0123456789");
+    if (scope == "gradients" || scope == "gradients_" ||
+        scope == "gradient_tape")
+      return true;
+    StringRef forward = name.take_front(end);
+    if (forward.consume_back("_grad"))
+      while (!(forward = forward.split('/').second).empty())
+        if (index.lookupNode(forward))
+          return true;
+  }
+  return false;
+}
+
+bool qat::isOptimizerStep(NodeOp node) {
+  StringRef op = node.getOpName();
+  op.consume_front("Resource");
+  op.consume_front("Sparse");
+  return op.starts_with("Apply");
+}
+
+DenseSet<Operation *> qat::findBackwardNodes(GraphOp graph) {
+  NodeIndex index(graph);
+  DenseSet<Operation *> backward;
+  for (NodeOp node : graph.getOps<NodeOp>())
+    if (isOptimizerStep(node) || hasGradientScope(node.getNodeName(), index))
+      backward.insert(node);
+  return backward;
+}
+
+static bool isAnyOf(Operation *op, StringRef plain, StringRef reference) {
+  auto node = dyn_cast<NodeOp>(op);
+  return node && (node.is(plain) || node.is(reference));
+}
+
+DenseSet<Operation *> qat::findLoopNodes(GraphOp graph) {
+  DenseSet<Operation *> inside;
+  SmallVector<Operation *> pending;
+  auto spread = [&](auto getNeighbours, auto isBarrier) {
+    while (!pending.empty())
+      for (Operation *next : getNeighbours(pending.pop_back_val()))
+        if (!isBarrier(next) && inside.insert(next).second)
+          pending.push_back(next);
+  };
+  auto isEnter = [](Operation *op) { return isAnyOf(op, "Enter", "RefEnter"); };
+  for (Operation &op : *graph.getBody())
+    if (isEnter(&op) && inside.insert(&op).second)
+      pending.push_back(&op);
+  spread([](Operation *op) { return op->getUsers(); },
+         [](Operation *op) { return isAnyOf(op, "Exit", "RefExit"); });
+
+  // What follows an inner loop, or a constant, is found from its consumers.
+  llvm::copy_if(inside, std::back_inserter(pending), std::not_fn(isEnter));
+  spread(
+      [](Operation *op) {
+        return llvm::map_range(op->getOperands(), [](Value operand) {
+          return operand.getDefiningOp();
+        });
+      },
+      isEnter);
+  return inside;
+}

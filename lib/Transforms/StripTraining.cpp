@@ -1,0 +1,172 @@
+// From a graph that was rewritten for training to the one that it simulates.
+
+#include "qat/Analysis/NormSites.h"
+#include "qat/Analysis/TrainingNodes.h"
+#include "qat/Dialect/Constants.h"
+#include "qat/Transforms/Training.h"
+
+using namespace mlir;
+using namespace mlir::qat;
+
+/// Whether the variable's stored value is the constant that initializes it.
+static bool holdsInitialValue(NodeOp variable) {
+  ElementsAttr stored = getVariableValue(variable);
+  if (!stored)
+    return false;
+  FailureOr<Tensor> value = Tensor::fromAttr(stored);
+  if (failed(value))
+    return false;
+  return llvm::any_of(variable->getUsers(), [&](Operation *user) {
+    auto node = dyn_cast<NodeOp>(user);
+    if (!node || !node.getOpName().starts_with("Assign") ||
+        node.getNumOperands() != 2)
+      return false;
+    FailureOr<Tensor> initial = readConst(node.getOperand(1));
+    return succeeded(initial) && initial->getBytes() == value->getBytes();
+  });
+}
+
+namespace {
+
+class TrainingStripper {
+public:
+  TrainingStripper(GraphOp graph, NodeIndex &index)
+      : graph(graph), index(index) {
+    if (ArrayAttr names = graph.getOutputsAttr())
+      for (StringRef name : names.getAsValueRange<StringAttr>())
+        if (Value tensor = index.lookupTensor(name))
+          outputs.insert(tensor);
+  }
+
+  void run();
+
+private:
+  void lendName(Operation *node, Value value, StringRef suffix);
+  void bypass(NodeOp node, Value value);
+  void useStoredRange(Operation *quantizer);
+  Value readMoving(NormSite &site, const NormStatistic &statistic);
+  void useMovingStatistics(NormSite &site);
+
+  GraphOp graph;
+  NodeIndex &index;
+  DenseSet<Value> outputs;
+  SmallVector<Operation *> untrained;
+};
+
+} // namespace
+
+/// Has the name of `node` give `value`, if the name is that of an output.
+void TrainingStripper::lendName(Operation *node, Value value,
+                                StringRef suffix) {
+  if (!outputs.erase(node->getResult(0)))
+    return;
+  std::string name = getNodeName(node).str();
+  index.setName(node, name + suffix);
+  OpBuilder builder(value.getContext());
+  builder.setInsertionPointAfterValue(value);
+  Type dtype = builder.getF32Type();
+  index.createNode(builder, name, "Identity", value, dtype,
+                   {{"T", TypeAttr::get(dtype)}});
+}
+
+void TrainingStripper::bypass(NodeOp node, Value value) {
+  node.getResult(0).replaceAllUsesWith(value);
+  lendName(node, value, "/training");
+}
+
+void TrainingStripper::useStoredRange(Operation *quantizer) {
+  if (quantizer->getNumOperands() < 3)
+    return;
+  int stored = 0, initial = 0;
+  for (OpOperand &operand : quantizer->getOpOperands().slice(1, 2)) {
+    std::optional<StoredBound> bound = findStoredBound(operand);
+    if (!bound)
+      continue;
+    auto reader = bound->edge->get().getDefiningOp<NodeOp>();
+    if (reader.is("Assign"))
+      bound->edge->set(bound->variable.getResult(0));
+    else
+      reader.setAfterAttr(nullptr);
+    ++stored;
+    initial += holdsInitialValue(bound->variable);
+  }
+  if (initial == 2)
+    untrained.push_back(quantizer);
+  // The loss saw the quantized value, even if the user's name for it did not.
+  Operation *producer = quantizer->getOperand(0).getDefiningOp();
+  if (stored == 2 && producer->getNumResults() == 1)
+    lendName(producer, quantizer->getResult(0), "/unquantized");
+}
+
+Value TrainingStripper::readMoving(NormSite &site,
+                                   const NormStatistic &statistic) {
+  auto variable = statistic.moving.getDefiningOp<NodeOp>();
+  bool resource = variable.is("VarHandleOp");
+  OpBuilder builder(site.norm);
+  Type dtype = builder.getF32Type();
+  return index
+      .createNode(builder, variable.getNodeName() + "/value",
+                  resource ? "ReadVariableOp" : "Identity", statistic.moving,
+                  dtype, {{resource ? "dtype" : "T", TypeAttr::get(dtype)}})
+      .getResult(0);
+}
+
+void TrainingStripper::useMovingStatistics(NormSite &site) {
+  Value mean = readMoving(site, site.mean);
+  Value variance = readMoving(site, site.variance);
+  if (site.mean.batch.getDefiningOp() != site.norm) {
+    site.mean.batch.replaceAllUsesWith(mean);
+    site.variance.batch.replaceAllUsesWith(variance);
+    return;
+  }
+  site.norm->setOperands(3, 2, {mean, variance});
+  site.norm.assign("is_training", BoolAttr::get(graph.getContext(), false));
+  site.norm.assign("exponential_avg_factor", nullptr);
+}
+
+void TrainingStripper::run() {
+  SmallVector<ContribFold> folds;
+  SmallVector<Operation *> nodes;
+  for (Operation &op : *graph.getBody()) {
+    nodes.push_back(&op);
+    if (auto node = dyn_cast<NodeOp>(op))
+      if (std::optional<ContribFold> fold = matchContribFold(node))
+        folds.push_back(*fold);
+  }
+  for (ContribFold &fold : folds) {
+    fold.batchMean.replaceAllUsesWith(fold.movingMean);
+    fold.batchVariance.replaceAllUsesWith(fold.movingVariance);
+    bypass(fold.corrected, fold.uncorrected);
+  }
+  for (Operation *op : nodes) {
+    if (isFakeQuantizer(op))
+      useStoredRange(op);
+    else if (auto node = dyn_cast<NodeOp>(op))
+      if (Value value = getInferenceValue(node))
+        bypass(node, value);
+  }
+  for (NodeOp node : llvm::to_vector(graph.getOps<NodeOp>()))
+    if (std::optional<NormSite> site = matchNorm(node))
+      if (site->measuresBatch() && site->hasMovingStatistics())
+        useMovingStatistics(*site);
+  if (untrained.empty())
+    return;
+  InFlightDiagnostic warning = emitWarning(
+      untrained.front()->getLoc(), "the range is still at its initial value");
+  if (untrained.size() > 1)
+    warning << ", as are " << untrained.size() - 1 << " more";
+  warning << "; was the checkpoint saved before any training step?";
+}
+
+void qat::stripTraining(GraphOp graph, NodeIndex &index) {
+  TrainingStripper(graph, index).run();
+}
+
+void qat::dropReplacedNorms(GraphOp graph, SmallVectorImpl<Value> &tensors) {
+  DenseSet<Operation *> superseded = findSupersededLayers(graph);
+  llvm::erase_if(tensors, [&](Value tensor) {
+    auto node = tensor.getDefiningOp<NodeOp>();
+    std::optional<NormSite> site = node ? matchNorm(node) : std::nullopt;
+    return site && superseded.contains(site->layer);
+  });
+}
