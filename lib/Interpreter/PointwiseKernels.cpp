@@ -115,7 +115,7 @@ static T apply(UnaryKind kind, T x) {
   case UnaryKind::Neg:
     return -x;
   case UnaryKind::Sign:
-    return std::isnan(x) ? x : T((x > 0) - (x < 0));
+    return x > 0 ? 1 : x < 0 ? -1 : x;
   case UnaryKind::Floor:
     return std::floor(x);
   case UnaryKind::Ceil:

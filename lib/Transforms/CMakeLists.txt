@@ -11,6 +11,7 @@ qat_add_library(Transforms
   Freeze/Rewrite.cpp
   Freeze/Specialize.cpp
   Passes.cpp
+  QuantizeWeights.cpp
   RaiseQuantizers.cpp
   Rewrite.cpp
   SaverWiring.cpp

@@ -54,6 +54,25 @@ def ExpandToTfPass : Pass<"qat-expand-to-tf", "::mlir::ModuleOp"> {
   ];
 }
 
+def QuantizeWeightsPass : Pass<"qat-quantize-weights", "::mlir::ModuleOp"> {
+  let summary = "Stores float constants as codes behind a `Dequantize`";
+  let description = [{
+    A large `float32` constant `w` becomes `w/quantized`, `w/min_range`,
+    `w/max_range` and a `Dequantize` named `w`, which stock TensorFlow runs.
+    Vectors that hold ranges or the statistics of a normalization stay as they
+    are, since rounding their small entries would ruin the model. So does, with
+    a warning, a constant that the codes cannot hold.
+  }];
+  let options = [
+    Option<"dtype", "dtype", "std::string", "\"qint8\"",
+           "qint8, quint8, qint16 or quint16">,
+    Option<"mode", "mode", "std::string", "\"scaled\"",
+           "scaled, min_combined or min_first">,
+    Option<"minimumSize", "minimum-size", "int64_t", "256",
+           "The fewest elements of a constant that is quantized">
+  ];
+}
+
 def ExpandQuantizersPass : Pass<"qat-expand-quantizers"> {
   let summary = "Rewrites the quantizers of functions into primitive ops";
   let description = [{
