@@ -3,6 +3,7 @@
 #include "qat/Conversion/Passes.h"
 #include "qat/Dialect/Dialect.h"
 #include "qat/Interpreter/Interpreter.h"
+#include "qat/Placement/Roles.h"
 #include "qat/Transforms/Passes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -12,6 +13,8 @@ using namespace mlir;
 void mlir::qat::registerAllDialects(DialectRegistry &registry) {
   registry.insert<QatDialect, func::FuncDialect>();
   registerConstantFolding(registry);
+  registerQatRoles(registry);
+  registerUpstreamRoles(registry);
 }
 
 void mlir::qat::registerAllPasses() {

@@ -3,6 +3,7 @@
 #include "qat/Conversion/ConvertToFunc.h"
 #include "qat/Conversion/Passes.h"
 #include "qat/Dialect/Graph.h"
+#include "qat/Transforms/Folding.h"
 #include "qat/Transforms/Freeze.h"
 #include "qat/Transforms/Quantizers.h"
 
@@ -28,7 +29,9 @@ LogicalResult qat::freezeModel(ModuleOp module,
       failed(freezeGraph(*graph, config)) ||
       failed(raiseQuantizers(*graph, options.fusedMultiplyAdd)))
     return failure();
-  return success();
+  if (options.arithmetic != Arithmetic::Float && failed(foldBatchNorms(*graph)))
+    return failure();
+  return foldMinMax(*graph->getBody(), {});
 }
 
 FailureOr<func::FuncOp> qat::convertModel(ModuleOp module,

@@ -3,6 +3,8 @@ qat_add_library(Transforms
   ExpandObservers.cpp
   ExpandQuantizers.cpp
   ExpandToTf.cpp
+  FoldBatchNorm.cpp
+  FoldMinMax.cpp
   FoldNormsForTraining.cpp
   Freeze/Cut.cpp
   Freeze/Dropout.cpp
@@ -10,6 +12,7 @@ qat_add_library(Transforms
   Freeze/Inliner.cpp
   Freeze/Rewrite.cpp
   Freeze/Specialize.cpp
+  InsertFakeQuant.cpp
   Passes.cpp
   QuantizeWeights.cpp
   RaiseQuantizers.cpp
@@ -26,4 +29,5 @@ qat_add_library(Transforms
   QatFormats
   QatInterpreter
   QatPlacement
+  QatStatistics
 )

@@ -91,6 +91,15 @@ struct PlacementPlan {
 /// tensor's producer and share its device.
 SmallVector<FakeQuantOp> applyPlan(Block &body, const PlacementPlan &plan);
 
+/// The name that statistics know the quantizer's tensor by: the one it had
+/// before `applyPlan`. In a function, the name of the observer.
+std::string getObservedName(FakeQuantOp quantizer);
+
+/// The quantizer of the concatenation that alone reads `quantizer`, if it has
+/// as many levels; otherwise `quantizer`. When the two share a range, the
+/// concatenation is a plain copy and rounds nothing a second time.
+FakeQuantOp findRangeOwner(FakeQuantOp quantizer);
+
 /// Emits a remark for each op that stays in float.
 void reportFloatOps(const PlacementPlan &plan);
 

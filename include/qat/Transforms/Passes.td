@@ -40,6 +40,91 @@ def RaiseQuantizersPass : Pass<"qat-raise-quantizers", "::mlir::ModuleOp"> {
   ];
 }
 
+def InsertFakeQuantPass : Pass<"qat-insert-fake-quant", "::mlir::ModuleOp"> {
+  let summary = "Places quantizers in a graph or a function";
+  let description = [{
+    Each quantizer is a `qat.fake_quant` whose range a `qat.observe` tracks.
+    What stays in float gets a remark with the reason, and a second run changes
+    nothing.
+
+    Scheme `full` inlines calls, then gives a range to every tensor between the
+    inputs and the outputs, with 2 to 16 bits. A layer's bias and clamps, and
+    any chain of pointwise ops, need none inside them. Weights are symmetric and
+    per output channel. The scheme goes by `RoleInterface`, so it also serves
+    functions of typed ops, linalg and TOSA.
+
+    Schemes `inputs` and `layers` serve graphs only, and place quantizers as
+    TensorFlow's `do_quantize_training_on_graphdef` and `tf.contrib.quantize` do.
+
+    In mode `train` the ranges follow the data; `eval` reads what training has
+    left; `calibrate` leaves them to `qat-fold-min-max`.
+  }];
+  let dependentDialects = ["::mlir::qat::QatDialect"];
+  let options = [
+    Option<"scheme", "scheme", "std::string", "\"full\"",
+           "full, inputs or layers">,
+    Option<"mode", "mode", "std::string", "\"train\"",
+           "train, eval or calibrate">,
+    Option<"numBits", "num-bits", "int", "8",
+           "The width of weights and activations">,
+    Option<"weightBits", "weight-bits", "int", "0",
+           "The width of weights, if not num-bits">,
+    Option<"activationBits", "activation-bits", "int", "0",
+           "The width of activations, if not num-bits">,
+    Option<"edgeBits", "edge-bits", "int", "0",
+           "The least width of inputs, outputs, and first and last weights">,
+    ListOption<"layerWidths", "layer", "std::string",
+               "PATTERN=WIDTH, with a width like 4, w4a8 or float">,
+    Option<"widthsFile", "widths", "std::string", "",
+           "A JSON file of such rules">,
+    Option<"quantOp", "quant-op", "std::string", "",
+           "For scheme inputs, the TensorFlow op to quantize with">,
+    Option<"symmetric", "symmetric", "bool", "false",
+           "For scheme layers, make zero the middle level">,
+    Option<"scope", "scope", "std::string", "",
+           "For scheme layers, the only scope to quantize">,
+    Option<"quantDelay", "quant-delay", "int64_t", "0",
+           "The run of training from which quantizers act">,
+    Option<"freezeBnDelay", "freeze-bn-delay", "int64_t", "0",
+           "The run from which folded norms use their moving statistics">
+  ];
+}
+
+def FoldBatchNormPass : Pass<"qat-fold-batch-norm", "::mlir::ModuleOp"> {
+  let summary = "Folds batch norms into the layers before them";
+  let description = [{
+    Folds any run of per-channel scales and shifts that follows a layer with
+    constant weights, be it a fused norm or plain arithmetic, into the weights
+    and one `BiasAdd`. That takes the name of the run's last node. Norms of
+    weights that are variables are folded through a `qat.fold_norm`.
+
+    With `mode=train` a fold keeps using the statistics of each batch.
+  }];
+  let options = [
+    Option<"mode", "mode", "std::string", "\"eval\"", "eval or train">
+  ];
+}
+
+def FoldMinMaxPass : Pass<"qat-fold-min-max", "::mlir::ModuleOp"> {
+  let summary = "Makes the ranges of quantizers constant";
+  let description = [{
+    An observed range comes from the statistics, or else from the checkpoint,
+    or else from the tensor if that is constant. A range that is computed from
+    constants is folded too. What only fed the ranges is dropped. With
+    statistics or a checkpoint, an observer that gets no range is an error.
+  }];
+  let options = [
+    ListOption<"stats", "stats", "std::string",
+               "Files of statistics, which are merged">,
+    Option<"checkpoint", "checkpoint", "std::string", "",
+           "The prefix of a checkpoint">,
+    Option<"method", "method", "std::string", "\"mse\"",
+           "minmax, average, percentile or mse">,
+    Option<"percentile", "percentile", "double", "99.99",
+           "For that method, the percentage of values within each bound">
+  ];
+}
+
 def ExpandToTfPass : Pass<"qat-expand-to-tf", "::mlir::ModuleOp"> {
   let summary = "Spells quantizers, observers and folds as TensorFlow nodes";
   let description = [{

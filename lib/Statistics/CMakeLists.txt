@@ -1,0 +1,8 @@
+qat_add_library(Statistics
+  Ranges.cpp
+  Statistics.cpp
+
+  LINK
+  QatNumerics
+  QatSupport
+)
