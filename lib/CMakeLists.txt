@@ -1,4 +1,5 @@
 add_subdirectory(Analysis)
+add_subdirectory(Calibration)
 add_subdirectory(Conversion)
 add_subdirectory(Dialect)
 add_subdirectory(Formats)
@@ -6,6 +7,7 @@ add_subdirectory(Interpreter)
 add_subdirectory(Numerics)
 add_subdirectory(Placement)
 add_subdirectory(Pipelines)
+add_subdirectory(Statistics)
 add_subdirectory(Support)
 add_subdirectory(Transforms)
 

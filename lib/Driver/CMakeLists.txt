@@ -8,6 +8,8 @@ qat_add_library(Driver
   Freeze.cpp
   Inspect.cpp
   ModelFlags.cpp
+  Quantize.cpp
+  Report.cpp
   Run.cpp
 
   LINK ${libraries}

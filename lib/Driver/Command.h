@@ -70,6 +70,8 @@ public:
 std::unique_ptr<Command> createCompileCommand();
 std::unique_ptr<Command> createFreezeCommand();
 std::unique_ptr<Command> createInspectCommand();
+std::unique_ptr<Command> createQuantizeCommand();
+std::unique_ptr<Command> createReportCommand();
 std::unique_ptr<Command> createRunCommand();
 
 } // namespace mlir::qat

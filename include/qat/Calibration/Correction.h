@@ -1,0 +1,35 @@
+// Makes up for rounding by adjusting weights and biases, with no training.
+
+#ifndef QAT_CALIBRATION_CORRECTION_H
+#define QAT_CALIBRATION_CORRECTION_H
+
+#include "qat/Calibration/Samples.h"
+#include "qat/Statistics/Ranges.h"
+
+namespace mlir::qat {
+
+/// Each does what the one before it does, and more.
+enum class Correction : uint8_t {
+  None,
+  /// Gives each channel of a layer's result the float model's mean.
+  Bias,
+  /// And its standard deviation.
+  Spread,
+  /// Refits the weights by least squares, and rounds them so that their errors
+  /// cancel. Layers that are too deep for that get `Spread`.
+  Fit
+};
+
+/// Corrects the layers in order, each on the results of the corrected ones
+/// before it. `quantizers` are those that the float model lacks; they have
+/// constant ranges, and those of weights read `Const` nodes. Returns the number
+/// of corrected layers. Memory is bounded, by using only some of the samples.
+FailureOr<int64_t> correctLayers(GraphOp graph,
+                                 ArrayRef<FakeQuantOp> quantizers,
+                                 const Samples &samples, Correction correction,
+                                 RangeMethod method,
+                                 const ProgressFn &progress);
+
+} // namespace mlir::qat
+
+#endif // QAT_CALIBRATION_CORRECTION_H

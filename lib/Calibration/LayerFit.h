@@ -1,0 +1,76 @@
+// Chooses a layer's quantized weights and bias so that, on the quantized inputs
+// it really gets, it comes closest to the float model's results.
+
+#ifndef QAT_LIB_CALIBRATION_LAYERFIT_H
+#define QAT_LIB_CALIBRATION_LAYERFIT_H
+
+#include "qat/Statistics/Ranges.h"
+
+namespace mlir::qat {
+
+/// The weights are a matrix with a column per output channel.
+struct LayerUpdate {
+  Tensor weights;
+  MinMax range;
+  /// To be added to the bias.
+  std::vector<double> shift;
+};
+
+/// A layer as `groups` independent matrix products, each of `depth` inputs and
+/// `width` outputs. A depthwise convolution has a group per input channel.
+struct LayerGeometry {
+  int64_t groups = 1;
+  int64_t depth = 1;
+  int64_t width = 1;
+};
+
+/// Least squares, followed by rounding one input's weights at a time, with the
+/// inputs still to come making up for the error (Frantar et al., "GPTQ").
+class LeastSquaresFit {
+public:
+  explicit LeastSquaresFit(LayerGeometry geometry);
+
+  /// One position: the inputs of each group in turn, and the float results.
+  void add(ArrayRef<float> inputs, ArrayRef<float> targets);
+
+  /// Nothing if the sums are not finite. The new weights are floats that `spec`
+  /// rounds to the chosen levels.
+  std::optional<LayerUpdate> solve(const Tensor &weights,
+                                   const FakeQuantSpec &spec,
+                                   RangeMethod method) const;
+
+private:
+  struct Group;
+  Group center(int64_t group, const Tensor &weights) const;
+
+  LayerGeometry geometry;
+  int64_t count = 0;
+  /// The first position, which is subtracted from all so that sums stay small.
+  std::vector<float> inputOrigin, targetOrigin;
+  std::vector<double> inputSums, targetSums;
+  /// For each input, its products with the inputs up to it and the targets.
+  std::vector<double> products;
+};
+
+/// Matches only the mean of each channel and, if asked, its spread.
+class MomentFit {
+public:
+  explicit MomentFit(int64_t channels) : moments(channels) {}
+
+  /// One position: the results of the quantized and of the float layer.
+  void add(ArrayRef<float> results, ArrayRef<float> targets);
+
+  std::optional<LayerUpdate> solve(const Tensor &weights, const MinMax &range,
+                                   bool matchSpread) const;
+
+private:
+  struct Sums {
+    double result = 0, resultSquares = 0, target = 0, targetSquares = 0;
+  };
+  int64_t count = 0;
+  std::vector<Sums> moments;
+};
+
+} // namespace mlir::qat
+
+#endif // QAT_LIB_CALIBRATION_LAYERFIT_H

@@ -1,0 +1,325 @@
+// `qat quantize`.
+
+#include "Calibrating.h"
+
+#include "qat/Calibration/Layers.h"
+#include "qat/Calibration/Quantize.h"
+#include "qat/Placement/Plan.h"
+#include "qat/Support/Files.h"
+#include "qat/Transforms/Training.h"
+
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/JSON.h"
+#include "llvm/Support/Path.h"
+
+using namespace mlir;
+using namespace mlir::qat;
+namespace json = llvm::json;
+
+constexpr std::array<StringLiteral, 4> kCorrectionNames = {"none", "bias",
+                                                           "spread", "fit"};
+
+namespace {
+
+/// What was done, for people and for programs.
+struct Summary {
+  void print(raw_ostream &os) const;
+  json::Value toJson() const;
+
+  const QuantizeOptions &options;
+  const QuantizeResult &result;
+  const Dataflow &flow;
+  SmallVector<QuantizedLayer> layers;
+  int64_t samples;
+};
+
+class QuantizeCommand : public Command {
+public:
+  QuantizeCommand()
+      : Command({"quantize",
+                 "calibrate on samples, and write a fake-quant graph",
+                 "qat quantize model.pb -o int4.pb --input images=samples.npy "
+                 "--num-bits=4"}) {}
+
+  void addFlags(Flags &flags) override;
+  llvm::Error checkUsage(const Flags &flags) override;
+  LogicalResult run(const Console &console) override;
+
+private:
+  void addWidthFlags(Flags &flags);
+  llvm::Error readFiles(Statistics &statistics);
+  llvm::Error addSideFiles(OutputFiles &files, const Statistics &statistics,
+                           const QuantizeResult &result) const;
+
+  ModelFlags modelFlags;
+  BitWidthFlags bits;
+  QuantizeOptions options;
+  std::string path, widthsPath, savedWidthsPath, savedStatsPath;
+  std::vector<std::string> statsPaths;
+  std::string method = "mse", correction = "auto";
+  bool printsJson = false;
+};
+
+} // namespace
+
+/// `4`, or `2 to 8`.
+static std::string formatSpan(ArrayRef<unsigned> widths) {
+  auto [least, most] = std::ranges::minmax(widths);
+  return least == most ? std::to_string(least)
+                       : llvm::formatv("{0} to {1}", least, most).str();
+}
+
+void Summary::print(raw_ostream &os) const {
+  SmallVector<unsigned> weightBits, activationBits;
+  for (Operation *op : flow.getOps())
+    if (auto quantizer = dyn_cast<FakeQuantOp>(op))
+      (flow.isActivation(quantizer) ? activationBits : weightBits)
+          .push_back(quantizer.getNumBits());
+  if (!weightBits.empty())
+    os << llvm::formatv("weights      {0} tensors at {1} bits, {2} bytes\n",
+                        weightBits.size(), formatSpan(weightBits),
+                        getWeightBytes(layers));
+  if (!activationBits.empty())
+    os << llvm::formatv("activations  {0} tensors at {1} bits\n",
+                        activationBits.size(), formatSpan(activationBits));
+  const Widths &widths = options.widths;
+  if (options.targetSize ||
+      widths.edgeBits > std::min(widths.weightBits, widths.activationBits))
+    os << "edges        the inputs, the outputs and the first and last weights "
+          "keep at least "
+       << widths.edgeBits << " bits (--edge-bits)\n";
+  os << "ranges       by " << getName(options.ranges.method) << ", from "
+     << samples << (samples == 1 ? " sample\n" : " samples\n");
+  if (result.correction != Correction::None)
+    os << llvm::formatv("correction   {0}, in {1} of {2} layers\n",
+                        kCorrectionNames[size_t(result.correction)],
+                        result.correctedLayers, layers.size());
+  for (const auto &[name, reason] : result.floatOps)
+    os << "in float     " << escapeForDisplay(name + ": " + reason) << '\n';
+}
+
+static json::Value getJsonName(Operation *node) {
+  return node ? json::Value(json::fixUTF8(getNodeName(node))) : nullptr;
+}
+
+json::Value Summary::toJson() const {
+  json::Array layerList, quantizers, floatOps;
+  for (QuantizedLayer layer : layers)
+    layerList.push_back(json::Object{
+        {"name", getJsonName(layer.op)},
+        {"weight_bits", layer.getWeightBits()},
+        {"weights", layer.numWeights},
+        {"weight_quantizer", getJsonName(layer.weights)},
+        {"biases", json::Array(llvm::map_range(layer.biases, getJsonName))}});
+  for (Operation *op : flow.getOps())
+    if (auto quantizer = dyn_cast<FakeQuantOp>(op))
+      quantizers.push_back(json::Object{
+          {"name", getJsonName(op)},
+          {"bits", quantizer.getNumBits()},
+          {"range_owner", getJsonName(findRangeOwner(quantizer))}});
+  for (const auto &[name, reason] : result.floatOps)
+    floatOps.push_back(json::Object{{"name", json::fixUTF8(name)},
+                                    {"reason", json::fixUTF8(reason)}});
+  auto getNames = [](ArrayRef<Value> tensors) {
+    return json::Array(llvm::map_range(tensors, [](Value tensor) {
+      return json::fixUTF8(getTensorName(tensor));
+    }));
+  };
+  return json::Object{
+      {"version", 1},
+      {"inputs", getNames(flow.getInputs())},
+      {"outputs", getNames(flow.getOutputs())},
+      {"samples", samples},
+      {"method", getName(options.ranges.method)},
+      {"correction", kCorrectionNames[size_t(result.correction)]},
+      {"edge_bits", options.widths.edgeBits},
+      {"weight_bytes", getWeightBytes(layers)},
+      {"layers", std::move(layerList)},
+      {"quantizers", std::move(quantizers)},
+      {"float", std::move(floatOps)}};
+}
+
+static llvm::Expected<int64_t> parseSize(StringRef text) {
+  StringRef number = text;
+  number.consume_back("B");
+  double unit = number.consume_back_insensitive("k") ? 1e3
+                : number.consume_back("M")           ? 1e6
+                                                     : 1;
+  double value = 0;
+  if (number.getAsDouble(value) || !(value * unit >= 1 && value * unit < 1e15))
+    return llvm::createStringError(
+        "must be a number of bytes such as 24000, 24k or 1.5M, not '" + text +
+        "'");
+  return std::llround(value * unit);
+}
+
+void QuantizeCommand::addWidthFlags(Flags &flags) {
+  bits.add(flags);
+  flags.addInteger("edge-bits",
+                   "The least width of the inputs, the outputs and the first "
+                   "and last weights; 8 by default",
+                   options.widths.edgeBits, kFewestBits, kMostBits);
+  flags
+      .add("layer", "PATTERN=WIDTH",
+           "Sets the layers that a name, scope or pattern with * matches to a "
+           "width such as 4, w4, w4a8 or float",
+           [this](StringRef text) {
+             return WidthRule::parse(text).moveInto(
+                 options.widths.rules.emplace_back());
+           })
+      .repeatable = true;
+  flags.add("widths", "FILE", "Such rules, as JSON; --layer wins over them",
+            widthsPath);
+  flags.add("target-size", "BYTES",
+            "Chooses each layer's weight width from its measured sensitivity, "
+            "so that the weights fit in so many bytes, such as 24k",
+            [this](StringRef text) {
+              return parseSize(text).moveInto(options.targetSize);
+            });
+  flags.add("save-widths", "FILE",
+            "Writes the rules in force; with --target-size, to "
+            "OUT.widths.json by default",
+            savedWidthsPath);
+}
+
+void QuantizeCommand::addFlags(Flags &flags) {
+  modelFlags.addModel(flags);
+  flags.add("o", "FILE", "The GraphDef; as text if it ends in .pbtxt", path)
+      .required = true;
+  modelFlags.addBoundary(flags);
+  addWidthFlags(flags);
+  flags.addChoice("method",
+                  "How ranges are chosen; by default for the least squared "
+                  "error",
+                  method, {"mse", "minmax", "average", "percentile"});
+  flags.addReal("percentile",
+                "For that method, the percentage of values within each bound; "
+                "99.99 by default",
+                options.ranges.percentile, 51, 100);
+  flags.addChoice("correction",
+                  "Restores each channel's mean (bias), also its deviation "
+                  "(spread), or refits the weights (fit); by default fit below "
+                  "8 bits",
+                  correction, {"auto", "none", "bias", "spread", "fit"});
+  flags.add("stats", "FILE",
+            "Saved statistics, merged with each other and with those of the "
+            "samples, which may then be left out",
+            statsPaths);
+  flags.add("save-stats", "FILE", "Writes the merged statistics, as JSON",
+            savedStatsPath);
+  flags.addSwitch("json", "Print the summary as JSON", printsJson);
+}
+
+llvm::Error QuantizeCommand::checkUsage(const Flags &flags) {
+  if (modelFlags.inputs.empty() && statsPaths.empty())
+    return llvm::createStringError(
+        "calibration needs --input NAME=SAMPLES.npy, or --stats FILE");
+  if (flags.isGiven("percentile") && !flags.isGiven("method"))
+    method = "percentile";
+  if (flags.isGiven("percentile") && method != "percentile")
+    return llvm::createStringError("--percentile needs --method=percentile");
+  if (options.targetSize && flags.isGiven("weight-bits"))
+    return llvm::createStringError(
+        "--target-size chooses the widths that --weight-bits would set");
+  if (printsJson && path == "-")
+    return llvm::createStringError("--json and -o - both need standard output");
+  if (options.targetSize && savedWidthsPath.empty() && path != "-") {
+    SmallString<128> beside(path);
+    llvm::sys::path::replace_extension(beside, "widths.json");
+    savedWidthsPath = beside.str();
+  }
+  options.widths.weightBits = bits.getWeightBits();
+  options.widths.activationBits = bits.getActivationBits();
+  options.ranges.method = cantFail(parseRangeMethod(method));
+  if (const auto *found = llvm::find(kCorrectionNames, correction);
+      found != kCorrectionNames.end())
+    options.correction = Correction(found - kCorrectionNames.begin());
+  return modelFlags.checkUsage();
+}
+
+llvm::Error QuantizeCommand::readFiles(Statistics &statistics) {
+  for (const std::string &statsPath : statsPaths) {
+    llvm::Expected<Statistics> shard = Statistics::read(statsPath);
+    if (!shard)
+      return shard.takeError();
+    statistics.merge(*shard);
+  }
+  if (widthsPath.empty())
+    return llvm::Error::success();
+  llvm::Expected<std::vector<WidthRule>> rules = readWidthRules(widthsPath);
+  if (!rules)
+    return rules.takeError();
+  llvm::append_range(*rules, options.widths.rules);
+  options.widths.rules = std::move(*rules);
+  return llvm::Error::success();
+}
+
+llvm::Error QuantizeCommand::addSideFiles(OutputFiles &files,
+                                          const Statistics &statistics,
+                                          const QuantizeResult &result) const {
+  if (!savedStatsPath.empty()) {
+    llvm::Expected<raw_ostream &> os = files.open(savedStatsPath);
+    if (!os)
+      return os.takeError();
+    statistics.write(*os);
+  }
+  if (!savedWidthsPath.empty()) {
+    llvm::Expected<raw_ostream &> os = files.open(savedWidthsPath);
+    if (!os)
+      return os.takeError();
+    writeWidthRules(result.rules, *os);
+  }
+  return llvm::Error::success();
+}
+
+LogicalResult QuantizeCommand::run(const Console &console) {
+  Statistics statistics;
+  OutputFiles files;
+  if (failed(console.report(readFiles(statistics))))
+    return failure();
+  FailureOr<OpenedModel> model = modelFlags.open(console);
+  if (failed(model))
+    return failure();
+  FailureOr<GraphOp> graph = freezeForSamples(*model);
+  if (failed(graph))
+    return failure();
+  if (model->feeds.empty() && statsPaths.empty())
+    return console.emitError() << "calibration needs samples, not shapes: "
+                                  "write --input NAME=SAMPLES.npy";
+  if (model->feeds.empty() &&
+      options.correction.value_or(Correction::None) != Correction::None)
+    return console.emitError() << "--correction needs samples";
+  llvm::Expected<raw_ostream &> os = files.open(path);
+  if (!os)
+    return console.report(os.takeError());
+
+  options.progress = showProgress(console);
+  FailureOr<QuantizeResult> result =
+      quantizeGraph(*graph, getSampleArrays(*model), statistics, options);
+  if (failed(result))
+    return failure();
+
+  std::string text;
+  llvm::raw_string_ostream textStream(text);
+  Dataflow flow = *Dataflow::analyze(*graph->getBody());
+  Summary summary{options, *result, flow, findLayers(*graph, flow),
+                  statistics.samples};
+  if (printsJson)
+    textStream << summary.toJson() << '\n';
+  else
+    summary.print(textStream);
+  if (options.targetSize && !savedWidthsPath.empty() && !printsJson)
+    textStream << "widths       " << savedWidthsPath << '\n';
+
+  if (failed(expandToTensorFlow(*graph)) ||
+      failed(exportGraphDef(*graph, *os, getProtoFormat(path))) ||
+      failed(console.report(addSideFiles(files, statistics, *result))) ||
+      failed(console.report(files.commit())))
+    return failure();
+  (path == "-" ? console.err : console.out) << text;
+  return success();
+}
+
+std::unique_ptr<Command> qat::createQuantizeCommand() {
+  return std::make_unique<QuantizeCommand>();
+}
