@@ -10,6 +10,7 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
 endif()
 
 option(QAT_ENABLE_ASSERTIONS "Keep assertions in the project's own code" ON)
+option(QAT_SANITIZE "Build with ASan and UBSan, and build the fuzzers" OFF)
 option(QAT_ENABLE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 
 set(CMAKE_CXX_STANDARD 20)
@@ -24,13 +25,21 @@ find_package(MLIR 22.1 REQUIRED CONFIG)
 find_package(Protobuf REQUIRED)
 find_package(ZLIB REQUIRED)
 
+if(QAT_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_compile_options(${sanitizers} -fsanitize=fuzzer-no-link)
+  add_link_options(${sanitizers})
+endif()
+
 list(APPEND CMAKE_MODULE_PATH
   ${PROJECT_SOURCE_DIR}/cmake ${MLIR_CMAKE_DIR} ${LLVM_CMAKE_DIR})
+include(GNUInstallDirs)
 include(AddQat)
 
 add_subdirectory(include/qat)
 add_subdirectory(lib)
 add_subdirectory(tools)
+include(InstallQat)
 if(QAT_ENABLE_TESTS)
   add_subdirectory(test)
 endif()

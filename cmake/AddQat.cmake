@@ -9,7 +9,8 @@ function(qat_set_compile_options target)
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_include_directories(${target} SYSTEM PUBLIC
     $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
-    ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
+    "$<BUILD_INTERFACE:${LLVM_INCLUDE_DIRS};${MLIR_INCLUDE_DIRS}>")
+  target_compile_features(${target} PUBLIC cxx_std_20)
   # The reference arithmetic rounds after every operation.
   target_compile_options(${target} PRIVATE
     -Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers
@@ -53,6 +54,7 @@ function(qat_add_library name)
   cmake_parse_arguments(ARG "" "" "LINK" ${ARGN})
   add_library(Qat${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
   add_library(Qat::${name} ALIAS Qat${name})
+  set_target_properties(Qat${name} PROPERTIES EXPORT_NAME ${name})
   qat_configure_target(Qat${name})
   target_link_libraries(Qat${name} PUBLIC ${ARG_LINK} MLIR LLVM)
   set_property(GLOBAL APPEND PROPERTY QAT_LIBRARIES Qat${name})

@@ -12,4 +12,14 @@ config.test_exec_root = os.path.join(config.qat_binary_dir, "test")
 config.environment["PATH"] = os.pathsep.join(
     [os.path.join(config.qat_binary_dir, "bin"), config.llvm_tools_dir, os.environ["PATH"]]
 )
+if config.sanitize:
+    config.available_features.add("sanitize")
+    # LLVM's libraries are not instrumented, so they never lift the poison of inline allocators.
+    config.environment["ASAN_OPTIONS"] = "allow_user_poisoning=0:abort_on_error=1"
+    config.environment["UBSAN_OPTIONS"] = "abort_on_error=1"
+
+config.substitutions.append(("%build", config.qat_binary_dir))
+config.substitutions.append(("%cmake", config.cmake))
+config.substitutions.append(("%cc", config.cc))
+config.substitutions.append(("%cxx", config.cxx))
 config.substitutions.append(("%examples", os.path.join(config.qat_source_dir, "examples")))

@@ -81,9 +81,13 @@ FailureOr<std::string> qat::resolveName(Model &model, StringRef name,
   if (!graph)
     return resolveInFunction(model, name, side);
   SmallVector<std::string> candidates;
-  // A key wins over a node of the same name; `name:0` always means the node.
+  // A key wins over any node of its name but a placeholder, which is an input
+  // in its own right. `name:0` always means the node.
+  auto node = dyn_cast_or_null<NodeOp>(findNode(graph, name));
+  bool isPlaceholder = side == Side::Input && node && node.is("Placeholder");
   for (const Signature::Entry &entry : getEntries(model, side))
-    if (candidates.emplace_back(entry.key) == name && !entry.tensor.empty())
+    if (candidates.emplace_back(entry.key) == name && !entry.tensor.empty() &&
+        !isPlaceholder)
       return withPort(entry.tensor);
   if (!findNode(graph, name) && failed(inlineCalls(graph)))
     return failure();

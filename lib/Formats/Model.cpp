@@ -51,6 +51,9 @@ static FailureOr<ModelKind> parseProto(StringRef bytes, StringRef path,
   std::string storage;
   std::optional<StringRef> text = decodeText(bytes, storage);
   ProtoKind kind = text ? guessTextKind(*text) : guessBinaryKind(bytes);
+  if (!text && countNodes(bytes, kind) > kMaxNodes)
+    return emitError(loc, "the graph has too many nodes; the limit is ")
+           << kMaxNodes;
   Message &root = getRoot(file, kind);
   if (!text && !parseBinary(bytes, root))
     return emitError(loc, describeUnparsedFile(bytes));
@@ -230,6 +233,12 @@ static LogicalResult importMetaGraph(Model &model, proto::SavedModel &file,
 
 static LogicalResult readModel(Model &model, StringRef path,
                                const LoadOptions &options, Location loc) {
+  // Checked before the file takes up address space.
+  if (uint64_t size = 0; !fs::file_size(path, size) && size > kMaxProtoBytes &&
+                         !path.contains(".mlir"))
+    return emitError(loc,
+                     "the file is over protobuf's limit of 2 GiB; keep the "
+                     "weights in a checkpoint");
   auto buffer = readFile(path);
   if (!buffer)
     return emitError(UnknownLoc::get(loc.getContext()),

@@ -87,22 +87,46 @@ struct Field {
 };
 } // namespace
 
-/// The leading fields of a message, as far as they are varints or delimited.
-static SmallVector<Field> scanFields(StringRef bytes, size_t limit = SIZE_MAX) {
+/// Visits the leading fields of a message, as far as they are varints or
+/// delimited and `visit` returns true.
+static void visitFields(StringRef bytes,
+                        function_ref<bool(const Field &)> visit) {
   llvm::DataExtractor data(bytes, /*IsLittleEndian=*/true, /*AddressSize=*/8);
   llvm::DataExtractor::Cursor cursor(0);
-  SmallVector<Field> fields;
-  while (!data.eof(cursor) && fields.size() < limit) {
+  while (!data.eof(cursor)) {
     uint64_t tag = data.getULEB128(cursor), value = data.getULEB128(cursor);
     if (!cursor || tag < 8 || (tag % 8 != 0 && tag % 8 != 2))
       break;
-    StringRef content = bytes.substr(cursor.tell(), tag % 8 ? value : 0);
+    uint64_t length = tag % 8 == 2 ? value : 0;
+    StringRef content = bytes.substr(cursor.tell(), length);
     data.skip(cursor, content.size());
-    fields.push_back(
-        {tag / 8, tag % 8 == 2, content, tag % 8 ? value - content.size() : 0});
+    if (!visit({tag / 8, tag % 8 == 2, content, length - content.size()}))
+      break;
   }
   llvm::consumeError(cursor.takeError());
+}
+
+static SmallVector<Field> scanFields(StringRef bytes, size_t limit) {
+  SmallVector<Field> fields;
+  visitFields(bytes, [&](const Field &field) {
+    fields.push_back(field);
+    return fields.size() < limit;
+  });
   return fields;
+}
+
+size_t qat::countNodes(StringRef bytes, ProtoKind kind) {
+  size_t count = 0;
+  visitFields(bytes, [&](const Field &field) {
+    if (kind == ProtoKind::Graph)
+      count += field.number == 1;
+    else if (field.number == 2)
+      count += countNodes(field.bytes, kind == ProtoKind::SavedModel
+                                           ? ProtoKind::MetaGraph
+                                           : ProtoKind::Graph);
+    return count <= kMaxNodes;
+  });
+  return count;
 }
 
 /// Whether the bytes start as a node does, with a name and an op.
@@ -152,7 +176,7 @@ bool qat::isGitLfsPointer(StringRef bytes) {
 }
 
 bool qat::hasTableMagic(StringRef bytes) {
-  return bytes.ends_with("\x57\xfb\x80\x8b\x24\x75\x47\xdb");
+  return bytes.ends_with(kTableMagic);
 }
 
 static bool isHtml(StringRef bytes) {
@@ -215,9 +239,6 @@ std::optional<std::string> qat::describeWrongFile(StringRef bytes,
   StringRef name = llvm::sys::path::filename(path);
   if (name.contains(".data-") && name.contains("-of-") && !isGraph(bytes))
     return ("this is a checkpoint shard" + kGiveMeta).str();
-  if (bytes.size() > kMaxProtoBytes)
-    return "the file is over protobuf's limit of 2 GiB; keep the weights in a "
-           "checkpoint";
   return std::nullopt;
 }
 

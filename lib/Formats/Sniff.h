@@ -4,6 +4,7 @@
 #define QAT_LIB_FORMATS_SNIFF_H
 
 #include "mlir/Support/LLVM.h"
+#include "llvm/ADT/StringRef.h"
 
 #include <string>
 
@@ -22,6 +23,10 @@ enum class ProtoKind { Graph, MetaGraph, SavedModel };
 ProtoKind guessBinaryKind(StringRef bytes);
 ProtoKind guessTextKind(StringRef text);
 
+/// The nodes of a binary file's graphs, counted without parsing them, and only
+/// until they pass the limit.
+size_t countNodes(StringRef bytes, ProtoKind kind);
+
 /// What a file is and what to do about it, if it is a known kind of non-model.
 std::optional<std::string> describeWrongFile(StringRef bytes, StringRef path);
 
@@ -29,7 +34,8 @@ std::optional<std::string> describeWrongFile(StringRef bytes, StringRef path);
 std::string describeUnparsedFile(StringRef bytes);
 
 bool isGitLfsPointer(StringRef bytes);
-/// Whether the bytes end as the table of a checkpoint does.
+/// The last bytes of the table in a checkpoint.
+constexpr StringLiteral kTableMagic = "\x57\xfb\x80\x8b\x24\x75\x47\xdb";
 bool hasTableMagic(StringRef bytes);
 
 } // namespace mlir::qat

@@ -157,7 +157,9 @@ def test_binary(seed):
     graph = GraphMaker(seed, for_text=False).graph()
     options = ["--emit-bytecode"] if seed % 4 == 0 else []
     module = translate("--import-graphdef", serialize(graph), *options)
-    assert serialize(GraphDef.FromString(translate("--export-graphdef", module))) == serialize(graph)
+    assert serialize(GraphDef.FromString(translate("--export-graphdef", module))) == serialize(
+        graph
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -1,0 +1,13 @@
+# Without libFuzzer the targets are still compiled, so that they stay current.
+foreach(name Checkpoint Model Npy)
+  string(TOLOWER qat-fuzz-${name} target)
+  if(QAT_SANITIZE)
+    add_executable(${target} Fuzz${name}.cpp)
+    target_link_options(${target} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${target} OBJECT Fuzz${name}.cpp)
+  endif()
+  qat_configure_target(${target})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/lib)
+  target_link_libraries(${target} PRIVATE Qat::Qat)
+endforeach()
