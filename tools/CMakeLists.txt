@@ -1,4 +1,5 @@
 add_subdirectory(qat)
+add_subdirectory(qat-op-table)
 add_subdirectory(qat-opt)
 add_subdirectory(qat-translate)
 add_subdirectory(plugin)

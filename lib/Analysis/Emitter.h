@@ -118,6 +118,8 @@ public:
   int64_t getRank(Value x) { return x ? getRankedType(x).getRank() : 0; }
   Sizes getSizes(Value x) { return x ? sizes.getSizes(x) : Sizes(); }
   OpFoldResult size(int64_t value) { return sizes.getConstant(value); }
+  /// Like `require`, for what static input shapes might bring about.
+  bool requireStatic(bool condition, const Twine &message);
   /// The size of an axis that must be static.
   int64_t getStaticSize(Value x, int64_t axis);
   /// Fails on a shape that is negative or too large.

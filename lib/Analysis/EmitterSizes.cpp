@@ -12,14 +12,25 @@ using namespace mlir::qat;
 /// Enough for a pair of paddings on every axis.
 static constexpr int64_t kMaxPackedSizes = 2 * kMaxRank;
 
+bool Emitter::requireStatic(bool condition, const Twine &message) {
+  if (condition)
+    return !failed();
+  bool open = llvm::any_of(builder.getBlock()->getArguments(), [](Value input) {
+    return !getRankedType(input).hasStaticShape();
+  });
+  return require(false, "{0}{1}", message.str(),
+                 open ? "; give the shapes of the inputs in full, as in "
+                        "--input NAME=1x224x224x3"
+                      : "");
+}
+
 int64_t Emitter::getStaticSize(Value x, int64_t axis) {
   if (failed())
     return 0;
   int64_t extent = getShape(x)[axis];
-  require(ShapedType::isStatic(extent),
-          "axis {0} of {1} must have a static size; give the shape of the "
-          "model's input, as in --input NAME=1x224x224x3",
-          axis, x.getType());
+  requireStatic(ShapedType::isStatic(extent),
+                llvm::formatv("axis {0} of {1} must have a static size", axis,
+                              x.getType()));
   return failed() ? 0 : extent;
 }
 

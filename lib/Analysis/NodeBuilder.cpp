@@ -77,9 +77,10 @@ Type NodeBuilder::getResultType() {
 
 Tensor NodeBuilder::getConstant(unsigned index, StringRef what) {
   Value operand = inputs[index];
-  if (!require(folder.isConstant(operand),
-               "the {0} (input {1}) must be known at compile time", what,
-               index) ||
+  if (!requireStatic(
+          folder.isConstant(operand),
+          llvm::formatv("the {0} (input {1}) must be known at compile time",
+                        what, index)) ||
       !require(getRankedType(operand).getNumElements() <= kMaxListLength,
                "{0} is too large for the {1} (input {2})", operand.getType(),
                what, index))

@@ -140,8 +140,8 @@ static void buildTransposedConvolution(NodeBuilder &b) {
   }
   std::optional<Ints> image = getConstantIntValues(shape);
   Ints taps{b.getStaticSize(filter, 0), b.getStaticSize(filter, 1)};
-  if (!b.require(image && image->size() == 2,
-                 "the result's height and width must be static") ||
+  if (!b.requireStatic(image && image->size() == 2,
+                       "the result's height and width must be static") ||
       !b.checkShape(shape) ||
       !b.require(llvm::isUInt<31>(taps[0] | taps[1]),
                  "the filter is too large"))

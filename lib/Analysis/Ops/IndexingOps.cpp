@@ -143,7 +143,8 @@ static void buildSlice(NodeBuilder &b) {
       continue;
     }
     std::optional<int64_t> count = getConstantIntValue(wanted);
-    if (!b.require(count.has_value(), "the size of a slice must be static"))
+    if (!b.requireStatic(count.has_value(),
+                         "the size of a slice must be static"))
       return;
     b.require(begin >= 0 && begin <= kMaxElements && *count >= -1 &&
                   *count <= kMaxElements,
@@ -180,8 +181,9 @@ static AxisSlice readRange(NodeBuilder &b, Value x, int64_t axis,
     return {};
   int64_t extent = b.getStaticSize(x, axis);
   if (!b.require(stride != 0, "a stride must not be zero") ||
-      !b.require(!isa_and_present<Value>(begin) && !isa_and_present<Value>(end),
-                 "the bounds of a slice must be static"))
+      !b.requireStatic(!isa_and_present<Value>(begin) &&
+                           !isa_and_present<Value>(end),
+                       "the bounds of a slice must be static"))
     return {};
   return clampSlice(extent, begin ? getConstantIntValue(begin) : std::nullopt,
                     end ? getConstantIntValue(end) : std::nullopt, stride);
@@ -195,7 +197,8 @@ static AxisSlice readIndex(NodeBuilder &b, Value x, int64_t axis,
     return {-1, 1, 1};
   std::optional<int64_t> index = getConstantIntValue(position);
   int64_t bound = dynamic ? kMaxElements : extent;
-  if (!b.require(index.has_value(), "the index of a slice must be static") ||
+  if (!b.requireStatic(index.has_value(),
+                       "the index of a slice must be static") ||
       !b.require(*index >= -bound && *index < bound,
                  "index {0} is out of range for axis {1} of {2}", *index, axis,
                  x.getType()))

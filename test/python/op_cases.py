@@ -1,0 +1,219 @@
+"""Graphs that hold every op of the op table. Each function yields the tensors to compare."""
+
+import itertools
+
+import numpy as np
+import tensorflow as tf
+
+raw = tf.raw_ops
+BATCH = 3
+
+
+def unary(m):
+    special = [0.0, -0.0, 0.5, -0.5, 1.5, 2.5, -2.5, 1e-10, -1e-10, 7.0, -30.0, 30.0]
+    x = m.feed(np.concatenate([m.weights(BATCH, 7), np.float32(special).reshape(BATCH, 4)], 1))
+    names = "Abs Ceil Cos Erf Erfc Exp Expm1 Floor Inv Log Log1p Neg Reciprocal Rint Round Rsqrt"
+    for name in (names + " Sigmoid Sign Sin Sqrt Square Tan Tanh").split():
+        yield getattr(raw, name)(x=x)
+    for name in ["Elu", "LeakyRelu", "Relu", "Relu6", "Selu", "Softplus", "Softsign"]:
+        yield getattr(raw, name)(features=x)
+    yield tf.nn.leaky_relu(x, 1.5)
+    # Small arguments keep their relative accuracy.
+    tiny = m.feed(m.weights(BATCH, 4) * 1e-8)
+    yield tf.math.expm1(tiny) * 1e8, tf.math.log1p(tiny) * 1e8
+    odd = m.feed(np.float32([[np.nan, 1], [np.inf, -np.inf], [0, -1]]))
+    yield tf.math.is_nan(odd), tf.math.is_inf(odd), tf.math.is_finite(odd)
+    yield tf.math.log1p(odd), tf.math.expm1(odd), tf.nn.softplus(odd)
+    yield tf.maximum(0.0, odd), tf.minimum(x[:, :2], odd), tf.maximum(odd, x[:, :2])
+    yield tf.debugging.check_numerics(x, "x")
+    for dtype in [tf.int32, tf.int64, tf.int8, tf.bool, tf.float64, tf.float16]:
+        yield tf.cast(x, dtype), tf.cast(tf.cast(x, dtype), tf.float32)
+
+
+def binary(m):
+    x, y = m.floats(BATCH, 1, 5), m.floats(BATCH, 4, 1)
+    i = m.feed(m.random.integers(-20, 20, (BATCH, 5), dtype=np.int32))
+    j = m.feed(np.int32([[3], [-4], [7]]))
+    common = "Add AddV2 Sub Mul Div FloorDiv FloorMod Mod TruncateDiv TruncateMod Maximum Minimum"
+    comparisons = " Equal NotEqual Less LessEqual Greater GreaterEqual SquaredDifference"
+    for name in (common + comparisons).split():
+        yield getattr(raw, name)(x=x, y=y), getattr(raw, name)(x=i, y=j)
+    yield raw.RealDiv(x=x, y=y), tf.pow(tf.abs(x), y), tf.pow(x, 3.0), tf.pow(i, 2)
+    yield raw.DivNoNan(x=x, y=tf.nn.relu(y)), raw.MulNoNan(x=x / 0.0, y=tf.nn.relu(y))
+    p, q = x > 0, y > 0
+    yield p & q, p | q, ~p, raw.SelectV2(condition=p, t=x, e=y)
+    yield raw.Select(condition=p, x=x, y=-x), raw.Select(condition=j[:, 0] > 0, x=x, y=-x)
+    yield tf.add_n([x, x * x, -x]), raw.ClipByValue(t=x, clip_value_min=-0.5, clip_value_max=0.25)
+    yield tf.nn.bias_add(x, m.weights(5)), raw.BiasAddV1(value=x, bias=m.weights(5))
+    yield tf.nn.bias_add(m.floats(BATCH, 4, 2, 2), m.weights(4), "NCHW")
+
+
+def shapes(m):
+    x = m.floats(BATCH, 4, 1, 6)
+    shape = tf.shape(x)
+    batch = shape[0]
+    yield shape, tf.shape(x, tf.int64), tf.shape_n([x, x[:, 0]]), tf.size(x), raw.Rank(input=x)
+    yield tf.reshape(x, [-1, 24]), tf.reshape(x, [batch, -1]), tf.reshape(x, [-1, 8])
+    yield tf.reshape(x, [batch * 2, shape[1] // 2, -1]), tf.reshape(x, [2, -1])
+    yield tf.reshape(x, [-1, tf.reduce_prod(shape[1:])]), tf.reshape(x, [-1, 9])
+    yield (
+        tf.reshape(x, tf.concat([shape[:1], [3, 8]], 0)),
+        tf.reshape(x, tf.gather(shape, [3, 0, 1])),
+    )
+    yield tf.expand_dims(x, -1), tf.expand_dims(x, 0), tf.squeeze(x), tf.squeeze(x, [-2])
+    yield tf.transpose(x, [3, 0, 2, 1]), tf.transpose(x, tf.math.invert_permutation([1, 2, 3, 0]))
+    yield (
+        tf.fill([batch + 1, 2], 2.5),
+        tf.fill([batch - 1, batch % 2], 1),
+        tf.fill([2], x[0, 0, 0, 0]),
+    )
+    yield raw.ZerosLike(x=x), raw.OnesLike(x=x), tf.broadcast_to(x, [2, batch, 4, 3, 6])
+    yield raw.BroadcastArgs(s0=shape, s1=[5, 1]), tf.cast(batch, tf.float32) * x
+    yield tf.tile(x, [2, 1, 3, 2]), tf.tile(m.weights(1, 2), [batch, 1])
+    yield tf.range(2, 11, 3), tf.range(1.0, -1.0, -0.3), tf.range(shape[3]), tf.range(0)
+    yield raw.LinSpace(start=x[0, 0, 0, 0], stop=2.0, num=5), raw.ListDiff(x=[4, 1, 3], y=[1])
+    classes = m.feed(np.int64([[0, 2], [3, -1], [1, 1]]))
+    yield tf.one_hot(classes, 3), tf.one_hot(classes, 4, 5, -1, axis=1)
+    yield tf.identity(x), tf.identity_n([x, shape]), tf.stop_gradient(x), raw.Snapshot(input=x)
+    yield raw.PreventGradient(input=x), tf.ensure_shape(x, [BATCH, None, 1, 6])
+    yield tf.compat.v1.placeholder_with_default(x, None)
+
+
+def indexing(m):
+    x, y = m.floats(BATCH, 4, 6), m.floats(BATCH, 4, 6)
+    yield tf.concat([x, y, x], -1), tf.concat([x, y], 0), raw.Concat(concat_dim=1, values=[x, y])
+    yield tf.stack([x, y]), tf.stack([x, y], -1), tf.unstack(x, axis=1), tf.unstack(x, BATCH)
+    yield tf.split(x, 3, -1), tf.split(x, [1, -1, 2], 2)
+    yield tf.slice(x, [0, 1, 2], [-1, 2, -1]), tf.slice(x, [0, 0, 0], [tf.shape(x)[0], 1, 3])
+    yield tf.slice(x, [1, 0, 0], [2, 4, 1]), x[0], x[-1], x[tf.shape(x)[0] - 1, 1]
+    yield x[:, 1], x[..., -1], x[:, None, ::2, ..., None], x[:, ::-1, 4:0:-2], x[:, 3:1], x[:, -9:9]
+    yield x[: tf.shape(x)[0], :2], x[:, -1::-3, 5:100:7], tf.reverse(x, [1, -1])
+    margins = [[1, 0], [0, 2], [3, 1]]
+    yield tf.pad(x, margins), tf.pad(x, margins, constant_values=1.5)
+    for mode in ["REFLECT", "SYMMETRIC"]:
+        yield tf.pad(x, [[0, 0], [3, 0], [2, 4]], mode)
+    indices = m.feed(m.random.integers(0, 3, (BATCH, 2), dtype=np.int32))
+    yield raw.Gather(params=x, indices=[2, 0]), tf.gather(m.weights(5, 3), indices)
+    yield tf.gather(x, indices, axis=-1), tf.gather(x, 2, axis=1), tf.gather_nd(x, indices)
+    fixed = m.floats(BATCH, 4, 6, open_axes=())
+    yield tf.gather(fixed, tf.cast(indices, tf.int64), batch_dims=1, axis=1)
+
+
+def reductions(m):
+    x = m.floats(BATCH, 4, 7)
+    reducers = [tf.reduce_sum, tf.reduce_mean, tf.reduce_prod, tf.reduce_min, tf.reduce_max]
+    for reduce in reducers:
+        yield reduce(x), reduce(x, [-1, 1], keepdims=True), reduce(x, 0), reduce(x, [])
+    whole = tf.cast(x * 2, tf.int32)
+    yield tf.reduce_mean(whole, 2), tf.reduce_all(x > -1, 1), tf.reduce_any(x > 1, 2)
+    yield tf.argmax(x, -1), tf.argmin(x, 1, tf.int32), tf.math.top_k(x, 3), tf.math.top_k(whole, 7)
+    for exclusive, reverse in itertools.product([False, True], repeat=2):
+        yield tf.cumsum(x, 2, exclusive, reverse), tf.math.cumprod(x, 1, exclusive, reverse)
+    yield tf.nn.softmax(x * 30), tf.nn.log_softmax(x), tf.nn.l2_loss(x)
+    image = m.floats(BATCH, 2, 3, 7)
+    yield tf.nn.lrn(image), tf.nn.lrn(image, 2, 2.0, 0.1, 0.75)
+
+
+def norms(m):
+    x = m.floats(BATCH, 4, 4, 4)
+    scale, offset, mean, variance = *m.weights(3, 4), np.abs(m.weights(4))
+    operands = dict(x=x, scale=scale, offset=offset, mean=mean, variance=variance)
+    for op, training in itertools.product(["", "V2", "V3"], [False, True]):
+        yield getattr(raw, "FusedBatchNorm" + op)(**operands, is_training=training)[:3]
+    yield raw.FusedBatchNormV3(**operands, exponential_avg_factor=0.25, epsilon=0.1)[:3]
+    yield raw.FusedBatchNormV3(**operands, is_training=False, data_format="NCHW")[0]
+
+
+def convolutions(m):
+    x = m.floats(BATCH, 9, 8, 4, open_axes=(0, 1, 2))
+    explicit = [[0, 0], [2, 0], [1, 3], [0, 0]]
+    for padding, strides in itertools.product(["SAME", "VALID", explicit], [1, [1, 2, 3, 1]]):
+        yield tf.nn.conv2d(x, m.weights(3, 2, 4, 5), strides, padding)
+    yield tf.nn.conv2d(x, m.weights(3, 2, 4, 5), 1, "SAME", dilations=[2, 3])
+    yield tf.nn.conv2d(x, m.weights(3, 3, 2, 6), 1, "SAME")
+    for padding, stride in [("SAME", 1), ("VALID", 2), ("SAME", 2), (explicit, 1)]:
+        yield tf.nn.depthwise_conv2d(x, m.weights(3, 2, 4, 2), [1, stride, stride, 1], padding)
+    for padding in ["SAME", "VALID"]:
+        yield tf.nn.max_pool2d(x, [3, 2], 2, padding), tf.nn.avg_pool2d(x, [2, 3], [1, 2], padding)
+    yield tf.nn.max_pool2d(x, 3, 2, [[0, 0], [1, 0], [1, 2], [0, 0]])
+    yield raw.MaxPoolV2(input=x, ksize=[1, 2, 2, 1], strides=[1, 2, 1, 1], padding="SAME")
+
+
+def transposed_and_dilated(m):
+    x = m.floats(BATCH, 4, 3, 2)
+    batch = tf.shape(x)[0]
+    for taps, stride, padding, size in [
+        ((3, 3), 2, "SAME", (8, 6)),
+        ((4, 2), 2, "SAME", (7, 5)),
+        ((3, 2), 2, "VALID", (10, 6)),
+        ((1, 2), 3, "VALID", (12, 8)),
+        ((3, 3), 1, "SAME", (4, 3)),
+        ((2, 2), 1, [[0, 0], [2, 0], [0, 2], [0, 0]], (3, 2)),
+    ]:
+        yield tf.nn.conv2d_transpose(x, m.weights(*taps, 5, 2), [batch, *size, 5], stride, padding)
+    image = m.floats(BATCH, 9, 8, 2)
+    for padding in ["SAME", "VALID"]:
+        yield tf.nn.atrous_conv2d(image, m.weights(3, 2, 2, 3), 3, padding)
+        yield tf.nn.depthwise_conv2d(image, m.weights(3, 3, 2, 2), [1] * 4, padding, None, [2, 3])
+    spread = tf.space_to_batch(image, [2, 2], [[1, 0], [0, 2]])
+    y = tf.nn.conv2d(spread, m.weights(2, 2, 2, 3), 1, "VALID")
+    yield tf.batch_to_space(y, [2, 2], [[2, 1], [1, 0]])
+    rounded = tf.quantization.fake_quant_with_min_max_args(y, -8, 8, num_bits=3)
+    yield tf.batch_to_space(rounded, [2, 2], [[0, 0], [0, 1]])
+
+
+def volumes(m):
+    x = m.floats(BATCH, 5, 4, 6, 2)
+    for padding, strides in [
+        ("SAME", [1, 2, 1, 2, 1]),
+        ("VALID", [1] * 5),
+        ("VALID", [1, 2, 2, 1, 1]),
+    ]:
+        yield tf.nn.conv3d(x, m.weights(3, 2, 3, 2, 4), strides, padding)
+        yield tf.nn.max_pool3d(x, [2, 3, 2], strides, padding)
+        yield tf.nn.avg_pool3d(x, [3, 2, 2], strides, padding)
+
+
+def matrices(m):
+    x, y = m.floats(BATCH, 4), m.floats(BATCH, 5)
+    yield x @ m.weights(4, 3), tf.matmul(x, m.weights(3, 4), transpose_b=True)
+    yield tf.matmul(x, y, transpose_a=True), tf.matmul(x, x, transpose_b=True)
+    a, b = m.floats(BATCH, 2, 4, 5), m.floats(BATCH, 2, 4, 3)
+    yield raw.BatchMatMul(x=a, y=b, adj_x=True), raw.BatchMatMulV2(x=a, y=m.weights(5, 2))
+    yield raw.BatchMatMulV3(x=a, y=a[:, :1], adj_y=True, Tout=tf.float32)
+    yield tf.tensordot(a, m.weights(5, 3), 1), tf.linalg.band_part(a, 1, 0)
+    yield tf.linalg.band_part(a, -1, 2), tf.einsum("abcd->dba", a), tf.einsum("...c->...", a)
+    yield tf.einsum("abcd,abce->aebd", a, b), tf.einsum("abcd,axcy->dy", a, b)
+    yield tf.einsum("...d,def->...ef", a, m.weights(5, 2, 3)), tf.einsum("ab,ac->abc", x, y)
+    yield tf.einsum("...cd,...ce->...de", a, m.weights(2, 4, 2))
+
+
+def images(m):
+    x = m.floats(BATCH, 6, 4, 8)
+    for op, size in itertools.product(
+        [raw.ResizeBilinear, raw.ResizeNearestNeighbor], [(12, 8), (4, 7), (1, 4)]
+    ):
+        for flags in [{}, {"align_corners": True}, {"half_pixel_centers": True}]:
+            yield op(images=x, size=size, **flags)
+    yield raw.ResizeBilinear(images=tf.cast(x * 9, tf.int32), size=tf.shape(x)[1:3] * 2)
+    yield tf.nn.space_to_depth(x, 2), tf.nn.depth_to_space(x, 2)
+    spread = tf.space_to_batch(x, [3, 2], [[2, 1], [0, 0]])
+    yield spread, tf.batch_to_space(spread, [2, 3], [[1, 0], [0, 2]])
+    yield tf.space_to_batch(x, [2], [[0, 0]])
+    old = raw.SpaceToBatch(input=x, paddings=[[0, 0], [1, 1]], block_size=2)
+    yield old, raw.BatchToSpace(input=old, crops=[[0, 1], [0, 0]], block_size=2)
+
+
+CASES = [
+    unary,
+    binary,
+    shapes,
+    indexing,
+    reductions,
+    norms,
+    convolutions,
+    transposed_and_dilated,
+    volumes,
+    matrices,
+    images,
+]
