@@ -36,6 +36,10 @@ static StringRef getRemedy(Operation *op) {
       (node.is("Switch") && node.getNumOperands() == 2 &&
        !matchNode(node.getOperand(1), "LoopCond")))
     return "a conditional needs its predicate bound with --const";
+  if (llvm::is_contained({"While", "StatelessWhile", "LoopCond"},
+                         node.getOpName()))
+    return "qat-freeze unrolls a loop only if its length follows from "
+           "constants and from shapes given as in --input NAME=1x49x10";
   return "";
 }
 

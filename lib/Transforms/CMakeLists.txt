@@ -10,8 +10,11 @@ qat_add_library(Transforms
   Freeze/Dropout.cpp
   Freeze/Freeze.cpp
   Freeze/Inliner.cpp
+  Freeze/Lists.cpp
+  Freeze/Loops.cpp
   Freeze/Rewrite.cpp
-  Freeze/Specialize.cpp
+  Freeze/Specializer.cpp
+  Freeze/Variables.cpp
   InsertFakeQuant.cpp
   Passes.cpp
   QuantizeWeights.cpp

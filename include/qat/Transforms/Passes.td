@@ -8,8 +8,9 @@ def FreezePass : Pass<"qat-freeze", "::mlir::ModuleOp"> {
   let description = [{
     Cuts the graph at its inputs, inlines calls, binds `consts` and the
     variables that have values, takes the branch of each conditional whose
-    predicate is known, removes dropout and what only training needs, folds
-    constants and static shapes, and drops what the outputs do not need.
+    predicate is known, unrolls loops of known length, removes dropout and what
+    only training needs, folds constants and static shapes, and drops what the
+    outputs do not need.
 
     Folding stops at quantizers. Inputs and outputs keep their names. Control
     edges go, except those that hold a remaining conditional or loop together,

@@ -161,6 +161,30 @@ LogicalResult Inliner::inlineFunction(NodeOp site, FuncAttr function,
   return failed(body) ? failure() : inlineCalls(*body);
 }
 
+FailureOr<SmallVector<Value>>
+Inliner::inlineCopy(NodeOp site, const Twine &name, FuncAttr function,
+                    ValueRange arguments, ArrayRef<Type> resultDTypes) {
+  OpBuilder builder(site);
+  NodeOp call = index.createNode(builder, name, "PartitionedCall", arguments,
+                                 resultDTypes);
+  const Frame *frame = frames.lookup(site);
+  frames[call] = frame;
+  if (failed(checkGrowth(site, call)) ||
+      failed(inlineFunction(call, function, arguments)))
+    return failure();
+  return llvm::to_vector_of<Value>(call.getResults());
+}
+
+void Inliner::addGrowth(int64_t nodes, int64_t bytes) {
+  addedNodes += nodes;
+  addedBytes += bytes;
+}
+
+bool Inliner::hasRoom() const {
+  return addedNodes <= kMaxInlinedNodes / 5 &&
+         addedBytes <= kMaxInlinedBytes / 5;
+}
+
 LogicalResult qat::inlineCalls(GraphOp graph) {
   FailureOr<FunctionLibrary> library = FunctionLibrary::read(graph);
   if (failed(library))

@@ -30,6 +30,17 @@ public:
   LogicalResult inlineFunction(NodeOp site, FuncAttr function,
                                ValueRange arguments);
 
+  /// Inlines a further call of `function` on behalf of `site`, which stays.
+  FailureOr<SmallVector<Value>> inlineCopy(NodeOp site, const Twine &name,
+                                           FuncAttr function,
+                                           ValueRange arguments,
+                                           ArrayRef<Type> resultDTypes);
+
+  /// Counts nodes that were made by other means.
+  void addGrowth(int64_t nodes, int64_t bytes);
+  /// Whether growth that is a matter of choice may go on.
+  bool hasRoom() const;
+
 private:
   /// One inlined function, and the one in whose body it was called.
   struct Frame {
@@ -61,9 +72,10 @@ FailureOr<SmallVector<std::string>> cutGraph(GraphOp graph, NodeIndex &index,
                                              ArrayRef<InputSpec> inputs,
                                              ArrayRef<Value> outputs);
 
-/// Binds the variables that `outputs` read, takes decided branches, and drops
-/// the control edges that only order side effects. Erases nothing. Returns the
-/// constants made, with the names of their variables.
+/// Binds the variables that `outputs` read, takes decided branches, unrolls
+/// loops of known length, and drops the control edges that only order side
+/// effects. Erases nothing. Returns the constants made, with the names of their
+/// variables.
 FailureOr<SmallVector<std::pair<std::string, std::string>>>
 specializeGraph(GraphOp graph, NodeIndex &index, Inliner &inliner,
                 ArrayRef<Value> outputs);

@@ -1,83 +1,12 @@
-// One sweep, producers first, that settles all that depends on variables and
-// predicates. Nodes change in place, and before any of their users is seen.
+// The sweep, and the conditionals that it decides.
 
-#include "Steps.h"
+#include "Specializer.h"
 
-#include "qat/Analysis/GraphAnalysis.h"
 #include "qat/Analysis/GraphTranslator.h"
 #include "qat/Dialect/Constants.h"
 
-#include "mlir/IR/TypeUtilities.h"
-
 using namespace mlir;
 using namespace mlir::qat;
-
-static bool isAnyOf(NodeOp node, ArrayRef<StringRef> opNames) {
-  return node && llvm::is_contained(opNames, node.getOpName());
-}
-
-static bool isSwitch(NodeOp node) {
-  return isAnyOf(node, {"Switch", "RefSwitch"});
-}
-
-static bool isEnter(NodeOp node) {
-  return isAnyOf(node, {"Enter", "RefEnter"});
-}
-
-static bool isMerge(NodeOp node) {
-  return isAnyOf(node, {"Merge", "RefMerge"});
-}
-
-static bool closesLoop(Operation *node) {
-  return isAnyOf(dyn_cast<NodeOp>(node), {"NextIteration", "RefNextIteration"});
-}
-
-static bool updatesVariable(NodeOp node) {
-  return node &&
-         llvm::any_of(ArrayRef<StringRef>{"Assign", "Apply", "SparseApply",
-                                          "Scatter", "CountUpTo"},
-                      [&](StringRef prefix) {
-                        return node.getOpName().starts_with(prefix);
-                      });
-}
-
-namespace {
-class Specializer {
-public:
-  Specializer(GraphOp graph, NodeIndex &index, Inliner &inliner)
-      : index(index), inliner(inliner), analysis(graph) {}
-
-  LogicalResult run(ArrayRef<Value> outputs);
-
-  SmallVector<std::pair<std::string, std::string>> constants;
-
-private:
-  SmallVector<Operation *> getControlInputs(Operation *node) const;
-  /// Whether the node has new producers, which must be seen before it again.
-  FailureOr<bool> visit(Operation *node);
-  bool isDead(Operation *node) const;
-  void resolveSwitch(NodeOp node);
-  void resolveMerge(NodeOp node);
-  FailureOr<bool> resolveBranch(NodeOp node);
-  void bindVariable(NodeOp variable);
-  void forwardVariable(NodeOp node, Value value);
-  void readResource(NodeOp node, Value value);
-  void bindOperands(Operation *node);
-  void keepGuards(Operation *node);
-
-  NodeIndex &index;
-  Inliner &inliner;
-  GraphAnalysis analysis;
-  DenseMap<Operation *, bool> finished;
-  /// The untaken ports of switches, and the nodes that never run.
-  DenseSet<Value> deadPorts;
-  DenseSet<Operation *> deadNodes;
-  /// The nodes in or after a v1 conditional or loop that stays.
-  DenseSet<Operation *> guarded;
-  /// For a variable's handle or reference, the tensor that holds its value.
-  DenseMap<Value, Value> values;
-};
-} // namespace
 
 SmallVector<Operation *> Specializer::getControlInputs(Operation *node) const {
   ArrayAttr after = cast<NodeInterface>(node).getAfterAttr();
@@ -183,104 +112,6 @@ void Specializer::keepGuards(Operation *op) {
 }
 
 //===----------------------------------------------------------------------===//
-// Variables
-//===----------------------------------------------------------------------===//
-
-void Specializer::bindVariable(NodeOp variable) {
-  ElementsAttr value = getVariableValue(variable);
-  if (!value || variable.getNumResults() != 1)
-    return;
-  NodeOp constant =
-      createConst(index, variable, variable.getNodeName() + "/frozen", value);
-  values[variable.getResult(0)] = constant.getResult(0);
-  constants.emplace_back(constant.getNodeName(), variable.getNodeName());
-}
-
-/// Takes the value along the same way into a branch or a loop as its handle.
-void Specializer::forwardVariable(NodeOp node, Value value) {
-  OpBuilder builder(node);
-  SmallVector<Value> operands(node.getOperands());
-  operands.front() = value;
-  Type dtype = getElementTypeOrSelf(value);
-  NodeOp twin =
-      index.createNode(builder, node.getNodeName() + "/frozen",
-                       isSwitch(node) ? "Switch" : "Enter", operands,
-                       SmallVector<Type>(node.getNumResults(), dtype));
-  twin.setAttrsAttr(node.getAttrsAttr());
-  twin.assign("T", TypeAttr::get(dtype));
-  guarded.insert(twin);
-  finished[twin] = true;
-  for (auto [handle, port] : llvm::zip(node.getResults(), twin.getResults()))
-    values[handle] = port;
-}
-
-void Specializer::readResource(NodeOp node, Value value) {
-  Builder builder(node.getContext());
-  auto typeOf = [](Value tensor) {
-    return TypeAttr::get(getElementTypeOrSelf(tensor));
-  };
-  if (node.is("ReadVariableOp")) {
-    for (Operation *source : getControlInputs(node))
-      if (updatesVariable(dyn_cast<NodeOp>(source)) &&
-          source->getNumOperands() != 0 &&
-          values.lookup(source->getOperand(0)) == value)
-        emitWarning(node.getLoc(), "reads the stored value, without the update "
-                                   "by '")
-            << getNodeName(source) << "'";
-    rewriteAsIdentity(node, value);
-  } else if (node.is("VariableShape")) {
-    rewriteNode(
-        node, "Shape", value,
-        {{"T", typeOf(value)}, {"out_type", typeOf(node.getResult(0))}});
-  } else if (node.is("ResourceGatherNd")) {
-    rewriteNode(
-        node, "GatherNd", {value, node.getOperand(1)},
-        {{"Tparams", typeOf(value)}, {"Tindices", typeOf(node.getOperand(1))}});
-  } else if (node.is("ResourceGather")) {
-    auto batchAxes = node.lookup<IntegerAttr>("batch_dims");
-    if (!batchAxes || !batchAxes.getType().isSignlessInteger(64))
-      batchAxes = builder.getI64IntegerAttr(0);
-    NodeOp axis = createConst(
-        index, node, node.getNodeName() + "/axis",
-        DenseElementsAttr::get(RankedTensorType::get({}, builder.getI64Type()),
-                               batchAxes));
-    axis.setAfterAttr(node.getAfterAttr());
-    rewriteNode(node, "GatherV2",
-                {value, node.getOperand(1), axis.getResult(0)},
-                {{"Tparams", typeOf(value)},
-                 {"Tindices", typeOf(node.getOperand(1))},
-                 {"Taxis", typeOf(axis.getResult(0))},
-                 {"batch_dims", batchAxes}});
-  } else if (isAnyOf(node, {"VarIsInitializedOp", "IsVariableInitialized"})) {
-    rewriteAsConst(node,
-                   DenseElementsAttr::get(
-                       RankedTensorType::get({}, builder.getI1Type()), true));
-  }
-}
-
-void Specializer::bindOperands(Operation *op) {
-  auto node = dyn_cast<NodeOp>(op);
-  Value first =
-      op->getNumOperands() ? values.lookup(op->getOperand(0)) : Value();
-  if (first && (isSwitch(node) || isEnter(node)))
-    return forwardVariable(node, first);
-  if (first && node && node.getNumResults() == 1)
-    readResource(node, first);
-  for (OpOperand &operand : op->getOpOperands()) {
-    Value value = values.lookup(operand.get());
-    unsigned position = operand.getOperandNumber();
-    if (!value || (position == 0 && updatesVariable(node)))
-      continue;
-    if (!isa<ResourceType>(getElementTypeOrSelf(operand.get())) &&
-        !isAnyOf(node, {"RefIdentity"}))
-      operand.set(value);
-    else if (isAnyOf(node, {"Identity", "IdentityN", "RefIdentity"}) &&
-             position < op->getNumResults())
-      values[op->getResult(position)] = value;
-  }
-}
-
-//===----------------------------------------------------------------------===//
 // The sweep
 //===----------------------------------------------------------------------===//
 
@@ -313,14 +144,21 @@ FailureOr<bool> Specializer::visit(Operation *op) {
     if (failed(inlined) || *inlined)
       return inlined;
   }
+  if (isAnyOf(node, {"While", "StatelessWhile"})) {
+    FailureOr<bool> unrolled = unrollWhile(node);
+    if (failed(unrolled) || *unrolled)
+      return unrolled;
+  }
+  if (node)
+    followList(node);
   keepGuards(op);
   return false;
 }
 
-LogicalResult Specializer::run(ArrayRef<Value> outputs) {
-  SmallVector<Operation *> stack,
-      roots = llvm::map_to_vector(
-          outputs, [](Value output) { return output.getDefiningOp(); });
+LogicalResult Specializer::sweep(ArrayRef<Value> tensors) {
+  SmallVector<Operation *> stack, roots;
+  for (Value tensor : tensors)
+    roots.push_back(tensor.getDefiningOp());
   auto enqueue = [&](Operation *node) {
     if (!finished.contains(node))
       (closesLoop(node) ? roots : stack).push_back(node);
@@ -331,6 +169,9 @@ LogicalResult Specializer::run(ArrayRef<Value> outputs) {
     Operation *node = stack.back();
     auto [state, fresh] = finished.try_emplace(node, false);
     if (fresh) {
+      if (auto exit = dyn_cast<NodeOp>(node);
+          isAnyOf(exit, {"Exit"}) && failed(unrollFrame(exit)))
+        return failure();
       for (Value operand : node->getOperands())
         enqueue(operand.getDefiningOp());
       llvm::for_each(getControlInputs(node), enqueue);
@@ -342,7 +183,12 @@ LogicalResult Specializer::run(ArrayRef<Value> outputs) {
       finished.erase(node);
     }
   }
+  return success();
+}
 
+LogicalResult Specializer::run(ArrayRef<Value> outputs) {
+  if (failed(sweep(outputs)))
+    return failure();
   for (Value output : outputs) {
     if (deadPorts.contains(output))
       return emitError(output.getLoc(), "output '")

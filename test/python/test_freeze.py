@@ -1,0 +1,168 @@
+"""Freezing keeps what a graph computes, for qat and for TensorFlow."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from graph_runner import Model, run_tool
+
+v1 = tf.compat.v1
+
+
+@pytest.fixture(params=[1, 2], ids=["v1", "v2"])
+def control_flow(request):
+    (v1.disable_control_flow_v2 if request.param == 1 else v1.enable_control_flow_v2)()
+    yield
+    v1.enable_control_flow_v2()
+
+
+def freeze(model, path, *options):
+    frozen = path.parent / "frozen.pb"
+    outputs = [f"--output={name}" for name in model.outputs]
+    run_tool("qat", "freeze", path, "-o", frozen, *outputs, *options)
+    return frozen
+
+
+def run_frozen(model, path):
+    """TensorFlow's results for a frozen file, and the file's ops."""
+    graph_def = v1.GraphDef.FromString(path.read_bytes())
+    with tf.Graph().as_default(), v1.Session() as session:
+        tf.import_graph_def(graph_def, name="")
+        names = {node.name + ":0" for node in graph_def.node}
+        feeds = {name: value for name, value in model.feeds.items() if name in names}
+        return session.run(model.outputs, feeds), {node.op for node in graph_def.node}
+
+
+def save_with_checkpoint(model, folder, extra_feeds=None):
+    """The MetaGraph's path, and TensorFlow's results."""
+    with model.graph.as_default(), v1.Session() as session:
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver().save(session, str(folder / "model"))
+        return folder / "model.meta", session.run(model.outputs, model.feeds | (extra_feeds or {}))
+
+
+def check_everywhere(model, frozen, expected):
+    results, ops = run_frozen(model, frozen)
+    model.check(results, expected)
+    model.check(model.run_qat(frozen, "--interpret"), expected)
+    return ops
+
+
+@pytest.mark.parametrize("flag", [False, True])
+def test_decided_conditionals(control_flow, flag, tmp_path):
+    def build(m):
+        x, training = m.floats(2, 3), v1.placeholder(tf.bool, [], "training")
+        w = v1.get_variable("w", initializer=m.weights(3), use_resource=True)
+        steps = v1.get_variable("steps", initializer=7, use_resource=True)
+
+        def inner():
+            return tf.cond(steps > 5, lambda: x * w, lambda: x - w)
+
+        yield tf.cond(training, inner, lambda: tf.constant(2.0) + 1.0 + x)
+        yield tf.cond(training, lambda: tf.constant(1.0), lambda: tf.constant(2.0))
+        yield tf.switch_case(steps - 6, [lambda: x, lambda: -x, lambda: x * x])
+        yield tf.cond(tf.shape(x)[1] > 2, lambda: x + 1, lambda: x - 1)
+
+    model = Model().build(build)
+    path, expected = save_with_checkpoint(model, tmp_path, {"training:0": flag})
+    ops = check_everywhere(model, freeze(model, path, f"--const=training={flag}"), expected)
+    assert ops <= {"Placeholder", "Const", "Identity", "IdentityN", "Mul", "AddV2", "Neg"}
+
+
+@pytest.mark.parametrize("resource", [False, True])
+def test_open_control_flow_stays_valid(resource, tmp_path):
+    def build(m):
+        x = m.floats(2, 3)
+        w = v1.get_variable("w", initializer=m.weights(3), use_resource=resource)
+        for sign in [1.0, -1.0]:
+            chosen = x[0, 0] * sign > 0
+            yield tf.cond(chosen, lambda: x * w, lambda: tf.ones([2, 3]) + 1)
+            yield tf.cond(chosen, lambda: tf.constant(1.0) + 1, lambda: tf.constant(3.0) * 2)
+        yield tf.while_loop(lambda y: tf.reduce_sum(y) < 50, lambda y: y + w * w + 1, [x])
+
+    v1.disable_control_flow_v2()
+    try:
+        model = Model().build(build)
+    finally:
+        v1.enable_control_flow_v2()
+    path, expected = save_with_checkpoint(model, tmp_path)
+    results, ops = run_frozen(model, freeze(model, path))
+    model.check(results, expected)
+    assert {"Switch", "Merge", "LoopCond"} <= ops
+
+
+def test_loops_of_known_length(control_flow, tmp_path):
+    def build(m):
+        x = m.floats(2, 5, 3)
+        w = v1.get_variable("w", initializer=m.weights(3, 3), use_resource=True)
+        steps = tf.transpose(x, [1, 0, 2])
+        yield tf.scan(lambda state, step: tf.tanh(state @ w + step), steps)
+
+        def outer(i, y):
+            _, y = tf.while_loop(lambda j, _: j < i, lambda j, z: (j + 1, z * 0.5 + 1), (0, y))
+            return i + 1, tf.cond(i % 2 > 0, lambda: y, lambda: -y)
+
+        yield tf.while_loop(lambda i, _: i < 4, outer, (0, x))
+        yield tf.while_loop(lambda i, _: i < 0, outer, (0, x))
+
+    model = Model().build(build)
+    path, expected = save_with_checkpoint(model, tmp_path)
+    check_everywhere(model, freeze(model, path), expected)
+
+
+def test_variables_and_calls(tmp_path):
+    def build(m):
+        x = m.floats(2, 3)
+        old = v1.get_variable("old", initializer=m.weights(3), use_resource=False)
+        table = v1.get_variable("table", initializer=m.weights(4, 3), use_resource=True)
+
+        @tf.function
+        def inner(y):
+            return y + tf.gather(table, [3, 1]), tf.random.uniform([]), tf.shape(table)
+
+        @tf.function
+        def outer(y):
+            tf.debugging.assert_all_finite(y, "y")
+            return inner(inner(y)[0])
+
+        first, _, shape = outer(x * old)
+        yield first, shape, table.gather_nd([[1, 2]]), old.op.outputs[0]
+
+    model = Model().build(build)
+    path, expected = save_with_checkpoint(model, tmp_path)
+    ops = check_everywhere(model, freeze(model, path), expected)
+    assert not any("Variable" in op or "Call" in op or "Random" in op for op in ops)
+
+
+def test_dropout_is_removed(tmp_path):
+    def build(m):
+        x = m.floats(2, 3)
+        keep = v1.placeholder(tf.float32, [], "keep")
+        noise = tf.random.uniform(tf.shape(x), 0.0, 1.0)
+        yield tf.nn.dropout(x, 0.25), tf.nn.dropout(x, 1 - keep)
+        yield tf.nn.experimental.stateless_dropout(x, 0.5, [1, 2])
+        yield x / keep * tf.floor(keep + noise), x * 2.0 * tf.cast(noise >= 0.5, tf.float32)
+
+    model = Model().build(build)
+    (x,) = model.feeds.values()
+    check_everywhere(model, freeze(model, model.save(tmp_path)), [x] * len(model.outputs))
+
+
+def test_other_noise_stays(tmp_path):
+    model = Model().build(lambda m: [m.floats(2) * tf.floor(0.5 + tf.random.uniform([2]))])
+    assert "RandomUniform" in run_frozen(model, freeze(model, model.save(tmp_path)))[1]
+
+
+def test_cut_at_one_port(tmp_path):
+    def build(m):
+        left, right = tf.split(m.floats(2, 4) * 2, 2, axis=1, name="halves")
+        yield left - right
+
+    model = Model().build(build)
+    model.feeds["halves:1"] = np.ones((2, 2), np.float32)
+    expected = model.run_tensorflow()
+    model.check(model.run_qat(model.save(tmp_path), "--interpret"), expected)
+    frozen = freeze(model, model.save(tmp_path), "--input=halves:1")
+    model.check(model.run_qat(frozen, "--interpret"), expected)
+    with tf.Graph().as_default(), v1.Session() as session:
+        tf.import_graph_def(v1.GraphDef.FromString(frozen.read_bytes()), name="")
+        model.check(session.run(model.outputs, model.feeds), expected)
