@@ -1,5 +1,6 @@
 add_subdirectory(Analysis)
 add_subdirectory(Calibration)
+add_subdirectory(Codegen)
 add_subdirectory(Conversion)
 add_subdirectory(Dialect)
 add_subdirectory(Formats)
@@ -9,6 +10,7 @@ add_subdirectory(Placement)
 add_subdirectory(Pipelines)
 add_subdirectory(Statistics)
 add_subdirectory(Support)
+add_subdirectory(Target)
 add_subdirectory(Transforms)
 
 # The driver links to all of the above.

@@ -1,5 +1,6 @@
 #include "qat/InitAll.h"
 
+#include "qat/Codegen/Passes.h"
 #include "qat/Conversion/Passes.h"
 #include "qat/Dialect/Dialect.h"
 #include "qat/Interpreter/Interpreter.h"
@@ -15,9 +16,11 @@ void mlir::qat::registerAllDialects(DialectRegistry &registry) {
   registerConstantFolding(registry);
   registerQatRoles(registry);
   registerUpstreamRoles(registry);
+  registerLowerToLLVMInterfaces(registry);
 }
 
 void mlir::qat::registerAllPasses() {
   registerTransformPasses();
   registerConversionPasses();
+  registerCodegenPasses();
 }

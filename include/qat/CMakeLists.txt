@@ -1,3 +1,4 @@
+add_subdirectory(Codegen)
 add_subdirectory(Dialect)
 add_subdirectory(Placement)
 add_subdirectory(Transforms)

@@ -3,8 +3,8 @@
 #include "Emit/Arithmetic.h"
 #include "Kernels/Kernels.h"
 #include "Plan/Legalize.h"
+#include "qat/Codegen/EntryPoint.h"
 #include "qat/Codegen/Passes.h"
-#include "qat/Codegen/Signature.h"
 #include "qat/Dialect/TensorOps.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -14,6 +14,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Iterators.h"
 
 namespace mlir::qat {
 #define GEN_PASS_DEF_LOWERTOAFFINEPASS
@@ -23,7 +24,8 @@ namespace mlir::qat {
 using namespace mlir;
 using namespace mlir::qat;
 
-/// With fewer input elements than this, waking threads costs more than it saves.
+/// With fewer input elements than this, waking threads costs more than it
+/// saves.
 static constexpr int64_t kLeastSharedElements = 1 << 16;
 
 namespace {
@@ -32,7 +34,7 @@ class FunctionLowering {
 public:
   FunctionLowering(func::FuncOp source, const TargetInfo &target)
       : source(source), e(source.getLoc(), target),
-        signature(Signature::fromTensorFunction(source)) {}
+        entryPoint(EntryPoint::fromTensorFunction(source)) {}
 
   LogicalResult run();
 
@@ -45,22 +47,24 @@ private:
 
   func::FuncOp source;
   Emitter e;
-  Signature signature;
+  EntryPoint entryPoint;
 };
 } // namespace
 
 func::FuncOp FunctionLowering::createFunction(const Twine &suffix,
                                               FunctionType type) {
   e.setInsertionPoint(source);
-  auto function = func::FuncOp::create(e, (source.getName() + suffix).str(), type);
+  auto function =
+      func::FuncOp::create(e, (source.getName() + suffix).str(), type);
   e.setInsertionPointToEnd(function.addEntryBlock());
   return function;
 }
 
 func::FuncOp FunctionLowering::createEntry(const Twine &suffix) {
   return createFunction(
-      suffix, EntryArguments::getType(e.getContext(), source.getNumArguments() +
-                                                          source.getNumResults()));
+      suffix,
+      EntryArguments::getType(e.getContext(), source.getNumArguments() +
+                                                  source.getNumResults()));
 }
 
 /// Calls `perSample` for each sample. With enough samples each thread takes its
@@ -83,7 +87,8 @@ void FunctionLowering::emitSampleLoop(func::FuncOp entry,
 
   SmallVector<Value> tensors(source.getArguments());
   llvm::append_range(tensors, source.front().getTerminator()->getOperands());
-  auto ports = llvm::to_vector(llvm::concat<Port>(signature.inputs, signature.outputs));
+  auto ports = llvm::to_vector(
+      llvm::concat<Port>(entryPoint.inputs, entryPoint.outputs));
   Value ok = e.getInt(e.getI32Type(), 0);
   auto status = e.loop(begin, end, 1, ok, [&](Index sample, ValueRange worst) {
     SmallVector<Value> operands = common;
@@ -105,8 +110,8 @@ void FunctionLowering::emitSampleLoop(func::FuncOp entry,
 void FunctionLowering::emitMeasure(const Arena &arena, SizeResolver &resolver,
                                    bool bySample, bool hasLargeKernel) {
   auto list = MemRefType::get(ShapedType::kDynamic, e.getIndexType());
-  func::FuncOp measure =
-      createFunction(".measure", e.getFunctionType({list, list}, e.getI1Type()));
+  func::FuncOp measure = createFunction(
+      ".measure", e.getFunctionType({list, list}, e.getI1Type()));
   Value dims = measure.getArgument(0);
   Sizes sizes(e, source, resolver, dims);
   Value consistent = sizes.emitAreConsistent();
@@ -122,7 +127,7 @@ void FunctionLowering::emitMeasure(const Arena &arena, SizeResolver &resolver,
     };
     batch = getDim(0);
     require(arith::CmpIPredicate::sge, batch, 0);
-    int64_t count = llvm::count_if(signature.inputs, [](const Port &port) {
+    int64_t count = llvm::count_if(entryPoint.inputs, [](const Port &port) {
       return !port.type.hasStaticShape();
     });
     for (int64_t position = 1; position < count; ++position)
@@ -132,9 +137,9 @@ void FunctionLowering::emitMeasure(const Arena &arena, SizeResolver &resolver,
   Index elements = hasLargeKernel ? kLeastSharedElements : 0;
   for (Value input : source.getArguments())
     elements = elements + sizes.getCount(input) * batch;
-  SmallVector<Index> answers = {
-      emitSlotOffsets(arena, sizes).back() + Buffer::kPadding,
-      elements / kLeastSharedElements};
+  SmallVector<Index> answers = {emitSlotOffsets(arena, sizes).back() +
+                                    Buffer::kPadding,
+                                elements / kLeastSharedElements};
   for (Value output : source.front().getTerminator()->getOperands())
     for (auto [axis, size] : llvm::enumerate(sizes.get(output)))
       answers.push_back(axis == 0 ? size * batch : size);
@@ -157,7 +162,8 @@ LogicalResult FunctionLowering::run() {
   for (OpOperand &result : source.front().getTerminator()->getOpOperands()) {
     unsigned index = result.getOperandNumber();
     if (arena.outputs.lookup_or(schedule.getOwner(result.get()), -1U) != index)
-      emitCopy(program, result.getOwner(), result.get(), program.getOutput(index));
+      emitCopy(program, result.getOwner(), result.get(),
+               program.getOutput(index));
   }
   program.finish();
 
@@ -166,16 +172,17 @@ LogicalResult FunctionLowering::run() {
     perSample.setPrivate();
     entry = createEntry("");
     emitSampleLoop(entry, perSample);
-    signature.ownArenaBytes = arena.staticBytes + Buffer::kPadding;
+    entryPoint.ownArenaBytes = arena.staticBytes + Buffer::kPadding;
   }
   emitMeasure(arena, resolver, bySample, program.hasLargeKernel());
 
-  signature.messages = llvm::to_vector(program.getMessages());
-  signature.triple = e.target.triple.str();
-  signature.cpu = e.target.cpu;
-  signature.arenaBytes = arena.staticBytes;
-  signature.liveBytes = arena.mostLiveBytes;
-  signature.writeTo(entry);
+  entryPoint.messages = llvm::to_vector(program.getMessages());
+  entryPoint.triple = e.target.triple.str();
+  entryPoint.cpu = e.target.cpu;
+  entryPoint.features = e.target.getFeatureString();
+  entryPoint.arenaBytes = arena.staticBytes;
+  entryPoint.liveBytes = arena.mostLiveBytes;
+  entryPoint.writeTo(entry);
   entry.setVisibility(source.getVisibility());
   return success();
 }
@@ -199,8 +206,7 @@ static void tidy(func::FuncOp function) {
 }
 
 namespace {
-struct LowerToAffinePass
-    : qat::impl::LowerToAffinePassBase<LowerToAffinePass> {
+struct LowerToAffinePass : qat::impl::LowerToAffinePassBase<LowerToAffinePass> {
   using Base::Base;
 
   void runOnOperation() override {

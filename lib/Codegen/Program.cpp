@@ -1,6 +1,6 @@
 #include "Program.h"
 
-#include "qat/Codegen/Signature.h"
+#include "qat/Codegen/EntryPoint.h"
 #include "qat/Dialect/TensorOps.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -32,7 +32,8 @@ View View::broadcastTo(ArrayRef<Index> shape) const {
 FunctionType EntryArguments::getType(MLIRContext *context, size_t tensors) {
   Builder builder(context);
   SmallVector<Type> inputs(3, builder.getIndexType());
-  inputs.push_back(MemRefType::get(ShapedType::kDynamic, builder.getIndexType()));
+  inputs.push_back(
+      MemRefType::get(ShapedType::kDynamic, builder.getIndexType()));
   inputs.append(2 + tensors,
                 MemRefType::get(ShapedType::kDynamic, builder.getI8Type()));
   return builder.getFunctionType(inputs, builder.getI32Type());
@@ -59,14 +60,15 @@ SmallVector<Index> qat::emitSlotOffsets(const Arena &arena, Sizes &sizes) {
   return offsets;
 }
 
-Program::Program(func::FuncOp entry, func::FuncOp source, SizeResolver &resolver,
-                 const Schedule &schedule, const Arena &arena,
-                 const TargetInfo &target)
+Program::Program(func::FuncOp entry, func::FuncOp source,
+                 SizeResolver &resolver, const Schedule &schedule,
+                 const Arena &arena, const TargetInfo &target)
     : e(source.getLoc(), target), schedule(schedule), entry(entry),
       source(source), arguments(entry, source.getNumArguments()), arena(arena) {
   e.setInsertionPointToEnd(&entry.front());
   sizes.emplace(e, source, resolver, arguments.dims);
-  for (auto [slot, offset] : llvm::zip(arena.slots, emitSlotOffsets(arena, *sizes)))
+  for (auto [slot, offset] :
+       llvm::zip(arena.slots, emitSlotOffsets(arena, *sizes)))
     for (Value tensor : slot)
       slotOffsets[tensor] = offset;
   status = e.getInt(e.getI32Type(), 0);
@@ -141,8 +143,9 @@ View Program::makeView(Value tensor) {
   };
   Buffer buffer;
   if (!op)
-    buffer = within(arguments.inputs[cast<BlockArgument>(tensor).getArgNumber()],
-                    0, /*padded=*/false);
+    buffer =
+        within(arguments.inputs[cast<BlockArgument>(tensor).getArgNumber()], 0,
+               /*padded=*/false);
   else if (isa<ReshapeOp>(op))
     buffer = views.at(op->getOperand(0)).buffer;
   else if (auto constant = dyn_cast<ConstantOp>(op))
@@ -184,7 +187,8 @@ void Program::synchronize(bool parallel) {
   lastWasParallel = parallel;
 }
 
-/// Calls `kernel`, first turning the entry's values that it uses into arguments.
+/// Calls `kernel`, first turning the entry's values that it uses into
+/// arguments.
 void Program::call(func::FuncOp kernel, ValueRange range) {
   SetVector<Value> captured;
   kernel.walk([&](Operation *op) {
@@ -214,8 +218,8 @@ void Program::launch(Operation *op, const Index &tasks, const Index &work,
   if (tasks == 0)
     return;
   e.setLoc(op->getLoc());
-  bool parallel = tasks != 1 &&
-                  (!work.isStatic() || work.getStatic() >= kLeastSharedWork);
+  bool parallel =
+      tasks != 1 && (!work.isStatic() || work.getStatic() >= kLeastSharedWork);
   largeKernel |= parallel && work.isStatic();
 
   func::FuncOp kernel;
@@ -223,11 +227,12 @@ void Program::launch(Operation *op, const Index &tasks, const Index &work,
     OpBuilder::InsertionGuard guard(e);
     e.setInsertionPoint(entry);
     Type index = e.getIndexType();
-    kernel = func::FuncOp::create(
-        e,
-        (source.getName() + "." + op->getName().stripDialect() + Twine(symbols++))
-            .str(),
-        e.getFunctionType({index, index}, {}));
+    kernel =
+        func::FuncOp::create(e,
+                             (source.getName() + "." +
+                              op->getName().stripDialect() + Twine(symbols++))
+                                 .str(),
+                             e.getFunctionType({index, index}, {}));
     kernel.setPrivate();
     kernel.setNoInline(true);
     e.setInsertionPointToEnd(kernel.addEntryBlock());

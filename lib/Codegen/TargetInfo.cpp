@@ -9,7 +9,8 @@
 using namespace mlir;
 using namespace mlir::qat;
 
-// The words are ECX of CPUID leaf 1, EBX and ECX of leaf 7, and EAX of leaf 7.1.
+// The words are ECX of CPUID leaf 1, EBX and ECX of leaf 7, and EAX of
+// leaf 7.1.
 static constexpr CpuFeature kX86Features[] = {
     {"sse3", 0, 0},      {"ssse3", 0, 9},      {"fma", 0, 12},
     {"sse4.1", 0, 19},   {"sse4.2", 0, 20},    {"avx", 0, 28},
@@ -21,7 +22,8 @@ static constexpr CpuFeature kX86Features[] = {
 // The word is AT_HWCAP.
 static constexpr CpuFeature kAArch64Features[] = {{"dotprod", 0, 20}};
 
-static FailureOr<llvm::StringMap<bool>> lookupFeatures(const TargetInfo &target) {
+static FailureOr<llvm::StringMap<bool>>
+lookupFeatures(const TargetInfo &target) {
   llvm::StringMap<bool> features;
   if (target.isX86()) {
     if (llvm::X86::parseArchX86(target.cpu, /*Only64Bit=*/true) ==
@@ -44,7 +46,9 @@ static FailureOr<llvm::StringMap<bool>> lookupFeatures(const TargetInfo &target)
   return features;
 }
 
-llvm::Expected<TargetInfo> TargetInfo::get(StringRef triple, StringRef cpu) {
+llvm::Expected<TargetInfo>
+TargetInfo::get(StringRef triple, StringRef cpu,
+                std::optional<StringRef> featureString) {
   llvm::Triple host(llvm::sys::getProcessTriple());
   TargetInfo target;
   target.triple =
@@ -61,7 +65,12 @@ llvm::Expected<TargetInfo> TargetInfo::get(StringRef triple, StringRef cpu) {
 
   FailureOr<llvm::StringMap<bool>> present;
   bool unnamed = cpu.empty() || cpu == "native";
-  if (unnamed && target.triple.getArch() == host.getArch()) {
+  if (featureString) {
+    target.cpu = cpu;
+    present = llvm::StringMap<bool>();
+    for (StringRef feature : llvm::split(*featureString, ','))
+      (*present)[feature.ltrim('+')] = true;
+  } else if (unnamed && target.triple.getArch() == host.getArch()) {
     target.cpu = llvm::sys::getHostCPUName();
     present = llvm::sys::getHostCPUFeatures();
   } else {
@@ -74,9 +83,8 @@ llvm::Expected<TargetInfo> TargetInfo::get(StringRef triple, StringRef cpu) {
 
   bool hasAvx512 = present->lookup("avx512bw") && present->lookup("avx512vl") &&
                    present->lookup("avx512dq");
-  for (const CpuFeature &feature : target.isX86()
-                                       ? ArrayRef<CpuFeature>(kX86Features)
-                                       : kAArch64Features)
+  for (const CpuFeature &feature :
+       target.isX86() ? ArrayRef<CpuFeature>(kX86Features) : kAArch64Features)
     if (present->lookup(feature.name) &&
         (hasAvx512 || !feature.name.starts_with("avx512")))
       target.features.push_back(feature);

@@ -57,6 +57,7 @@ public:
     flags.add("cpu", "NAME",
               "The CPU; by default the host's, or the baseline of --target",
               codegen.cpu);
+    flags.addSwitch("no-vectorize", "Emit scalar loops", scalar);
   }
 
   llvm::Error checkUsage(const Flags &flags) override {
@@ -79,6 +80,7 @@ public:
     if (failed(prepareFunction(*model->module, model->options)))
       return failure();
     releaser.release();
+    codegen.vectorize = !scalar;
     FailureOr<Artifact> artifact =
         compileFunction(*model->module, codegen, *getArtifactKind(path));
     return failed(artifact) ? failure() : console.report(write(*artifact));
@@ -100,6 +102,7 @@ private:
   ModelFlags modelFlags;
   CodegenOptions codegen;
   std::string path;
+  bool scalar = false;
 };
 } // namespace
 

@@ -19,6 +19,7 @@ static Commands createCommands() {
   commands.push_back(createInspectCommand());
   commands.push_back(createFreezeCommand());
   commands.push_back(createRunCommand());
+  commands.push_back(createCompileCommand());
   return commands;
 }
 

@@ -129,6 +129,10 @@ FailureOr<SmallVector<Tensor>> RunCommand::execute(OpenedModel &model,
   if (failed(feeds))
     return failure();
   SmallVector<std::string> names = getTensorNames(function, Side::Output);
+  FailureOr<NativeModel> native;
+  if (!useInterpreter &&
+      failed(native = NativeModel::compile(*model.module, {}, threads)))
+    return failure();
 
   SmallVector<Tensor> outputs(names.size());
   Progress progress(console, "batch");
@@ -136,7 +140,8 @@ FailureOr<SmallVector<Tensor>> RunCommand::execute(OpenedModel &model,
     progress.update(batch, batches.size());
     auto inputs = llvm::map_to_vector(
         *feeds, [&](const Feed *feed) { return batches.slice(*feed, batch); });
-    FailureOr<SmallVector<Tensor>> results = interpret(function, inputs);
+    FailureOr<SmallVector<Tensor>> results =
+        useInterpreter ? interpret(function, inputs) : native->run(inputs);
     if (failed(results))
       return failure();
     for (auto [name, result, output] : llvm::zip(names, *results, outputs))

@@ -55,7 +55,11 @@ FailureOr<func::FuncOp> qat::convertModel(ModuleOp module,
 
 LogicalResult qat::chooseArithmetic(ModuleOp module,
                                     const InferenceOptions &options) {
-  return success();
+  if (options.arithmetic == Arithmetic::Float)
+    return success();
+  PassManager passes(module.getContext());
+  passes.addPass(createConvertToIntegerPass({.integerIO = options.integerIO}));
+  return passes.run(module);
 }
 
 FailureOr<func::FuncOp> qat::prepareFunction(ModuleOp module,

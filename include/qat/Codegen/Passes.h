@@ -13,6 +13,12 @@ namespace mlir::qat {
 
 void registerCodegenPasses();
 
+/// Whether exported symbols can start with `prefix`.
+bool isValidPrefix(StringRef prefix);
+
+/// Adds the conversions that the pipeline below takes from upstream's dialects.
+void registerLowerToLLVMInterfaces(DialectRegistry &registry);
+
 /// From loops, with or without the C API, to the LLVM dialect.
 void buildLowerToLLVMPipeline(OpPassManager &manager);
 

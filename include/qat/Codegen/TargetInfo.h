@@ -22,8 +22,11 @@ struct CpuFeature {
 
 struct TargetInfo {
   /// An empty triple is the host's. An empty CPU, or `native`, is the host's
-  /// CPU, or the baseline of another architecture.
-  static llvm::Expected<TargetInfo> get(StringRef triple, StringRef cpu);
+  /// CPU, or the baseline of another architecture. A `featureString` replaces
+  /// the CPU's own features.
+  static llvm::Expected<TargetInfo>
+  get(StringRef triple, StringRef cpu,
+      std::optional<StringRef> featureString = std::nullopt);
 
   llvm::Triple triple;
   std::string cpu;

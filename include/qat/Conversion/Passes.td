@@ -22,4 +22,23 @@ def ConvertToFuncPass : Pass<"qat-convert-to-func", "::mlir::ModuleOp"> {
   let dependentDialects = ["::mlir::func::FuncDialect"];
 }
 
+def ConvertToIntegerPass : Pass<"qat-convert-to-integer", "::mlir::ModuleOp"> {
+  let summary = "Rewrites quantized regions to integer ops";
+  let description = [{
+    A layer whose input and weights come from quantizers of constant range
+    multiplies their levels, exactly. Its bias, scale and bounded activation
+    join the `qat.requantize` that follows, as do sums of quantized tensors.
+    Data movement, pools and means work on levels; any other op stands between
+    a `qat.dequantize` and a `qat.quantize`.
+
+    A quantizer that is connected to no integer layer stays as it is. A remark
+    names each layer that stays in float, and the reason.
+  }];
+  let options = [
+    Option<"integerIO", "integer-io", "bool", "false",
+           "Take and give levels where the function would convert them">
+  ];
+  let dependentDialects = ["::mlir::qat::QatDialect"];
+}
+
 #endif // QAT_CONVERSION_PASSES_TD

@@ -3,6 +3,8 @@
 #ifndef QAT_TARGET_COMPILE_H
 #define QAT_TARGET_COMPILE_H
 
+#include "qat/Codegen/EntryPoint.h"
+
 #include "mlir/IR/BuiltinOps.h"
 
 #include <string>
@@ -24,6 +26,7 @@ enum class ArtifactKind { Object, SharedLibrary, Assembly };
 struct Artifact {
   std::string code;
   std::string header;
+  EntryPoint entryPoint;
 };
 
 /// Compiles the only public function of `module`, which is consumed. Integer

@@ -38,18 +38,6 @@ Index Index::operator*(const Index &other) const {
   product.emitter = isStatic() ? other.emitter : emitter;
   product.factors = factors;
   product.factors.append(other.factors);
-  // A stable order lets equal products compare equal, and builds reproduce.
-  auto position = [](Value value) {
-    auto result = dyn_cast<OpResult>(value);
-    return result ? -1 : int(cast<BlockArgument>(value).getArgNumber());
-  };
-  llvm::stable_sort(product.factors, [&](Value lhs, Value rhs) {
-    Operation *first = lhs.getDefiningOp(), *second = rhs.getDefiningOp();
-    if (first && second)
-      return first->getBlock() == second->getBlock() &&
-             first->isBeforeInBlock(second);
-    return position(lhs) < position(rhs);
-  });
   return product;
 }
 
@@ -110,8 +98,8 @@ Value Emitter::isWithin(const Index &index, const Index &size) {
 Index Emitter::select(Value condition, const Index &onTrue,
                       const Index &onFalse) {
   Value first = materialize(onTrue);
-  return {*this,
-          createOrFold<arith::SelectOp>(condition, first, materialize(onFalse))};
+  return {*this, createOrFold<arith::SelectOp>(condition, first,
+                                               materialize(onFalse))};
 }
 
 SmallVector<Index> Emitter::delinearize(Index position, ArrayRef<Index> sizes) {
@@ -138,8 +126,8 @@ getAffineBound(Emitter &e, const Index &bound) {
   return std::nullopt;
 }
 
-Emitter::Values Emitter::loop(const Index &begin, const Index &end, int64_t step,
-                              ValueRange initial,
+Emitter::Values Emitter::loop(const Index &begin, const Index &end,
+                              int64_t step, ValueRange initial,
                               function_ref<Values(Index, ValueRange)> body) {
   if (begin.isStatic() && end.isStatic() &&
       end.getStatic() - begin.getStatic() <= step)
@@ -186,11 +174,10 @@ Emitter::vectorLoop(const Index &begin, const Index &count, int64_t width,
                     function_ref<Values(Index, Lanes, ValueRange)> body) {
   Index rest = count % width;
   Index tail = begin + (count - rest);
-  Values carried =
-      loop(begin, tail, width, initial,
-           [&](const Index &position, ValueRange values) {
-             return body(position, width, values);
-           });
+  Values carried = loop(begin, tail, width, initial,
+                        [&](const Index &position, ValueRange values) {
+                          return body(position, width, values);
+                        });
   if (rest.isStatic())
     return rest == 0 ? carried : body(tail, {width, rest}, carried);
   // A loop of at most one trip skips an empty tail.
@@ -220,7 +207,8 @@ void Emitter::branch(Value condition, function_ref<void()> onTrue,
       taken();
     return;
   }
-  auto op = scf::IfOp::create(*this, condition, /*withElseRegion=*/bool(onFalse));
+  auto op =
+      scf::IfOp::create(*this, condition, /*withElseRegion=*/bool(onFalse));
   InsertionGuard guard(*this);
   setInsertionPoint(op.thenYield());
   onTrue();

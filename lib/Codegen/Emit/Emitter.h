@@ -29,7 +29,8 @@ public:
   }
   /// True only if the two are known to be equal.
   bool operator==(const Index &other) const {
-    return coefficient == other.coefficient && factors == other.factors;
+    return coefficient == other.coefficient &&
+           std::ranges::is_permutation(factors, other.factors);
   }
 
   Index operator+(const Index &other) const;
@@ -38,7 +39,9 @@ public:
   /// Division and remainder are for non-negative values.
   Index operator/(const Index &other) const;
   Index operator%(const Index &other) const;
-  Index ceilDiv(const Index &other) const { return (*this + other - 1) / other; }
+  Index ceilDiv(const Index &other) const {
+    return (*this + other - 1) / other;
+  }
   Index min(const Index &other) const;
   Index max(const Index &other) const;
 
@@ -57,7 +60,8 @@ Index getProduct(ArrayRef<Index> factors);
 /// The width of a vector, and how many of its leading lanes hold data.
 struct Lanes {
   Lanes(int64_t width) : width(width), active(width) {}
-  Lanes(int64_t width, Index active) : width(width), active(std::move(active)) {}
+  Lanes(int64_t width, Index active)
+      : width(width), active(std::move(active)) {}
 
   bool isFull() const { return active == width; }
 

@@ -108,10 +108,19 @@ Value Emitter::bitcast(Value vector, Type element) {
 
 Value Emitter::getMask(const Lanes &lanes) {
   auto type = VectorType::get(lanes.width, getI1Type());
-  if (lanes.active.isStatic())
-    return emit<vector::ConstantMaskOp>(
-        type, ArrayRef<int64_t>(lanes.active.getStatic()));
-  return emit<vector::CreateMaskOp>(type, materialize(lanes.active));
+  if (lanes.active.isStatic()) {
+    SmallVector<bool> flags(lanes.active.getStatic(), true);
+    flags.resize(lanes.width, false);
+    return emit<arith::ConstantOp>(DenseElementsAttr::get(type, flags));
+  }
+  // Bytes number the lanes, so that one comparison covers them all.
+  auto numbers = llvm::to_vector_of<uint8_t>(llvm::seq<int64_t>(lanes.width));
+  Value positions = emit<arith::ConstantOp>(
+      DenseElementsAttr::get(type.clone(getI8Type()), ArrayRef(numbers)));
+  Value limit =
+      emit<arith::IndexCastOp>(getI8Type(), materialize(lanes.active));
+  return emit<arith::CmpIOp>(arith::CmpIPredicate::slt, positions,
+                             splat(limit, lanes.width));
 }
 
 Value Emitter::resize(Value integers, unsigned bits, bool isUnsigned) {
@@ -127,8 +136,9 @@ Value Emitter::resize(Value integers, unsigned bits, bool isUnsigned) {
 
 /// The offsets of lanes that lie `stride` apart.
 static Value getLaneOffsets(Emitter &e, int64_t width, const Index &stride) {
-  Value steps =
-      e.emit<vector::StepOp>(VectorType::get(width, e.getIndexType()));
+  Value steps = e.emit<arith::ConstantOp>(DenseElementsAttr::get(
+      VectorType::get(width, e.getIndexType()),
+      ArrayRef(llvm::to_vector(llvm::seq<int64_t>(width)))));
   return e.emit<arith::MulIOp>(steps, e.splat(e.materialize(stride), width));
 }
 

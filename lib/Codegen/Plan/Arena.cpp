@@ -43,8 +43,8 @@ static SmallVector<Lifetime> findLifetimes(func::FuncOp function,
 /// of its life.
 static void assignOffsets(MutableArrayRef<Lifetime> lifetimes, size_t steps,
                           Arena &arena) {
-  llvm::stable_sort(lifetimes, [](const Lifetime &lhs, const Lifetime &rhs) {
-    return lhs.bytes > rhs.bytes;
+  llvm::sort(lifetimes, [](const Lifetime &lhs, const Lifetime &rhs) {
+    return std::pair(-lhs.bytes, lhs.first) < std::pair(-rhs.bytes, rhs.first);
   });
   std::vector<SmallVector<const Lifetime *>> placed(steps + 1);
   std::vector<int64_t> liveBytes(steps + 1);
@@ -81,7 +81,8 @@ Arena::Arena(func::FuncOp function, const Schedule &schedule) {
   SmallVector<size_t> slotEnds;
   for (Lifetime &lifetime : lifetimes) {
     RankedTensorType type = getRankedType(lifetime.tensor);
-    if (auto output = returned.find(lifetime.tensor); output != returned.end()) {
+    if (auto output = returned.find(lifetime.tensor);
+        output != returned.end()) {
       outputs.insert(*output);
     } else if (type.hasStaticShape()) {
       lifetime.bytes = llvm::alignTo(
@@ -89,9 +90,10 @@ Arena::Arena(func::FuncOp function, const Schedule &schedule) {
           Tensor::kAlignment);
       sized.push_back(lifetime);
     } else {
-      size_t slot = llvm::find_if(slotEnds, [&](size_t end) {
-                      return end < lifetime.first;
-                    }) - slotEnds.begin();
+      size_t slot =
+          llvm::find_if(slotEnds,
+                        [&](size_t end) { return end < lifetime.first; }) -
+          slotEnds.begin();
       slotEnds.resize(std::max(slotEnds.size(), slot + 1));
       slots.resize(slotEnds.size());
       slotEnds[slot] = lifetime.last;

@@ -1,8 +1,8 @@
 #include "Plan/Legalize.h"
 
 #include "Emit/Pointwise.h"
-#include "qat/Conversion/ExpandQuantizers.h"
 #include "qat/Dialect/TensorOps.h"
+#include "qat/Transforms/Quantizers.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Dominance.h"
@@ -86,8 +86,8 @@ static Value createWithBatch(PatternRewriter &rewriter, Value input,
   SmallVector<Value> batch;
   if (ShapedType::isDynamic(shape.front()))
     batch.push_back(tensor::DimOp::create(rewriter, input.getLoc(), input, 0));
-  return OpT::create(rewriter, input.getLoc(), getRankedType(input).clone(shape),
-                     input, batch);
+  return OpT::create(rewriter, input.getLoc(),
+                     getRankedType(input).clone(shape), input, batch);
 }
 
 /// Repeats each input channel, so that the depth multiplier becomes 1.
@@ -101,7 +101,8 @@ static LogicalResult expandDepthMultiplier(DepthwiseConv2DOp op,
   int64_t n = image[0], h = image[1], w = image[2], c = image[3];
   Value input =
       createWithBatch<ReshapeOp>(rewriter, op.getInput(), {n, h, w, c, 1});
-  input = createWithBatch<BroadcastOp>(rewriter, input, {n, h, w, c, filter[3]});
+  input =
+      createWithBatch<BroadcastOp>(rewriter, input, {n, h, w, c, filter[3]});
   input = createWithBatch<ReshapeOp>(rewriter, input, {n, h, w, c * filter[3]});
 
   // Kernels read a filter as [H, W, output channel]; the rest is its type.
@@ -177,7 +178,8 @@ static LogicalResult gatherReducedAxes(ReduceOp op, PatternRewriter &rewriter) {
       order.push_back(axis);
   auto last = llvm::to_vector(llvm::seq<int64_t>(order.size(), rank));
   llvm::append_range(order, axes);
-  Value moved = TransposeOp::create(rewriter, op.getLoc(), op.getInput(), order);
+  Value moved =
+      TransposeOp::create(rewriter, op.getLoc(), op.getInput(), order);
   rewriter.replaceOpWithNewOp<ReduceOp>(op, op.getKind(), moved, last);
   return success();
 }

@@ -121,17 +121,17 @@ LogicalResult SampleAnalysis::run() {
 bool qat::specializeToOneSample(func::FuncOp function) {
   Block &body = function.front();
   // Without a layer, whole tensors make better loops than samples do.
-  if (llvm::none_of(body, llvm::IsaPred<Conv2DOp, DepthwiseConv2DOp, MatMulOp,
-                                        Pool2DOp>))
+  if (llvm::none_of(
+          body, llvm::IsaPred<Conv2DOp, DepthwiseConv2DOp, MatMulOp, Pool2DOp>))
     return false;
   SampleAnalysis analysis(body);
   if (failed(analysis.run()))
     return false;
 
   for (auto [tensor, rows] : analysis.rows) {
-    RankedTensorType type = getRankedType(tensor);
-    tensor.setType(RankedTensorType(
-        RankedTensorType::Builder(type).setDim(0, rows)));
+    SmallVector<int64_t> shape(getShape(tensor));
+    shape.front() = rows;
+    tensor.setType(getRankedType(tensor).clone(shape));
     Operation *op = tensor.getDefiningOp();
     if (isa_and_present<ReshapeOp, BroadcastOp>(op))
       op->eraseOperand(1);

@@ -1,7 +1,7 @@
 // What a lowered function looks like from outside.
 
-#ifndef QAT_CODEGEN_SIGNATURE_H
-#define QAT_CODEGEN_SIGNATURE_H
+#ifndef QAT_CODEGEN_ENTRYPOINT_H
+#define QAT_CODEGEN_ENTRYPOINT_H
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -12,6 +12,9 @@ namespace mlir::qat {
 /// The function that lowered code waits in; the runtime defines it.
 constexpr StringLiteral kBarrierName = "qat.barrier";
 
+/// The name that `qat-emit-c-api` gives to the entry function.
+constexpr StringLiteral kEntryName = "qat.model";
+
 /// Statuses below this one are the runtime's own.
 constexpr int kFirstCheckStatus = 16;
 
@@ -21,13 +24,13 @@ struct Port {
 };
 
 /// Lowering leaves this on the entry function, for the passes that wrap it.
-struct Signature {
+struct EntryPoint {
   /// The ports of a function on tensors.
-  static Signature fromTensorFunction(func::FuncOp function);
+  static EntryPoint fromTensorFunction(func::FuncOp function);
 
   /// The only lowered entry function of `module`; anything else is reported.
   static FailureOr<func::FuncOp> findEntry(ModuleOp module);
-  static Signature readFrom(func::FuncOp entry);
+  static EntryPoint readFrom(func::FuncOp entry);
   void writeTo(func::FuncOp entry) const;
 
   /// The JSON that the generated `describe` function returns.
@@ -39,6 +42,7 @@ struct Signature {
   SmallVector<std::string> messages;
   std::string triple;
   std::string cpu;
+  std::string features;
   /// The bytes that a thread needs to work on samples of its own.
   int64_t ownArenaBytes = 0;
   /// The static part of the arena, and the least that any plan could need.
@@ -48,4 +52,4 @@ struct Signature {
 
 } // namespace mlir::qat
 
-#endif // QAT_CODEGEN_SIGNATURE_H
+#endif // QAT_CODEGEN_ENTRYPOINT_H

@@ -1,4 +1,4 @@
-#include "qat/Codegen/Signature.h"
+#include "qat/Codegen/EntryPoint.h"
 
 #include "qat/Dialect/Dialect.h"
 
@@ -8,7 +8,7 @@
 using namespace mlir;
 using namespace mlir::qat;
 
-static constexpr StringLiteral kSignatureAttr = "qat.signature";
+static constexpr StringLiteral kEntryPointAttr = "qat.entry_point";
 static constexpr int kDescriptionVersion = 1;
 
 static SmallVector<Port> makePorts(TypeRange types, ArrayAttr attrs,
@@ -25,17 +25,17 @@ static SmallVector<Port> makePorts(TypeRange types, ArrayAttr attrs,
   return ports;
 }
 
-Signature Signature::fromTensorFunction(func::FuncOp function) {
-  return {
-      makePorts(function.getArgumentTypes(), function.getAllArgAttrs(), "input"),
-      makePorts(function.getResultTypes(), function.getAllResultAttrs(),
-                "output")};
+EntryPoint EntryPoint::fromTensorFunction(func::FuncOp function) {
+  return {makePorts(function.getArgumentTypes(), function.getAllArgAttrs(),
+                    "input"),
+          makePorts(function.getResultTypes(), function.getAllResultAttrs(),
+                    "output")};
 }
 
-FailureOr<func::FuncOp> Signature::findEntry(ModuleOp module) {
+FailureOr<func::FuncOp> EntryPoint::findEntry(ModuleOp module) {
   auto entries = llvm::filter_to_vector(
       module.getOps<func::FuncOp>(), [](func::FuncOp function) {
-        return function->hasAttrOfType<DictionaryAttr>(kSignatureAttr);
+        return function->hasAttrOfType<DictionaryAttr>(kEntryPointAttr);
       });
   if (entries.size() != 1)
     return emitError(module.getLoc(), "expected one lowered function, found ")
@@ -43,7 +43,7 @@ FailureOr<func::FuncOp> Signature::findEntry(ModuleOp module) {
   return entries.front();
 }
 
-void Signature::writeTo(func::FuncOp entry) const {
+void EntryPoint::writeTo(func::FuncOp entry) const {
   Builder builder(entry.getContext());
   auto encode = [&](ArrayRef<Port> ports) {
     SmallVector<Attribute> pairs;
@@ -53,7 +53,7 @@ void Signature::writeTo(func::FuncOp entry) const {
     return builder.getArrayAttr(pairs);
   };
   entry->setAttr(
-      kSignatureAttr,
+      kEntryPointAttr,
       builder.getDictionaryAttr(
           {{"inputs", encode(inputs)},
            {"outputs", encode(outputs)},
@@ -61,13 +61,14 @@ void Signature::writeTo(func::FuncOp entry) const {
                             messages.begin(), messages.end()))},
            {"triple", builder.getStringAttr(triple)},
            {"cpu", builder.getStringAttr(cpu)},
+           {"features", builder.getStringAttr(features)},
            {"own_arena_bytes", builder.getI64IntegerAttr(ownArenaBytes)},
            {"arena_bytes", builder.getI64IntegerAttr(arenaBytes)},
            {"live_bytes", builder.getI64IntegerAttr(liveBytes)}}));
 }
 
-Signature Signature::readFrom(func::FuncOp entry) {
-  auto attr = entry->getAttrOfType<DictionaryAttr>(kSignatureAttr);
+EntryPoint EntryPoint::readFrom(func::FuncOp entry) {
+  auto attr = entry->getAttrOfType<DictionaryAttr>(kEntryPointAttr);
   auto decode = [&](StringRef key) {
     SmallVector<Port> ports;
     for (auto pair : attr.getAs<ArrayAttr>(key).getAsRange<ArrayAttr>())
@@ -76,15 +77,18 @@ Signature Signature::readFrom(func::FuncOp entry) {
            cast<RankedTensorType>(cast<TypeAttr>(pair[1]).getValue())});
     return ports;
   };
-  Signature signature{decode("inputs"), decode("outputs")};
-  for (auto message : attr.getAs<ArrayAttr>("messages").getAsRange<StringAttr>())
-    signature.messages.push_back(message.str());
-  signature.triple = attr.getAs<StringAttr>("triple").str();
-  signature.cpu = attr.getAs<StringAttr>("cpu").str();
-  signature.ownArenaBytes = attr.getAs<IntegerAttr>("own_arena_bytes").getInt();
-  signature.arenaBytes = attr.getAs<IntegerAttr>("arena_bytes").getInt();
-  signature.liveBytes = attr.getAs<IntegerAttr>("live_bytes").getInt();
-  return signature;
+  EntryPoint entryPoint{decode("inputs"), decode("outputs")};
+  for (auto message :
+       attr.getAs<ArrayAttr>("messages").getAsRange<StringAttr>())
+    entryPoint.messages.push_back(message.str());
+  entryPoint.triple = attr.getAs<StringAttr>("triple").str();
+  entryPoint.cpu = attr.getAs<StringAttr>("cpu").str();
+  entryPoint.features = attr.getAs<StringAttr>("features").str();
+  entryPoint.ownArenaBytes =
+      attr.getAs<IntegerAttr>("own_arena_bytes").getInt();
+  entryPoint.arenaBytes = attr.getAs<IntegerAttr>("arena_bytes").getInt();
+  entryPoint.liveBytes = attr.getAs<IntegerAttr>("live_bytes").getInt();
+  return entryPoint;
 }
 
 static llvm::json::Array describePorts(ArrayRef<Port> ports) {
@@ -94,11 +98,11 @@ static llvm::json::Array describePorts(ArrayRef<Port> ports) {
     for (int64_t size : port.type.getShape())
       shape.push_back(ShapedType::isDynamic(size) ? -1 : size);
     Type element = port.type.getElementType();
-    llvm::json::Object entry{
-        {"name", llvm::json::isUTF8(port.name) ? port.name
-                                               : llvm::json::fixUTF8(port.name)},
-        {"type", getName(*getScalarType(element))},
-        {"shape", std::move(shape)}};
+    llvm::json::Object entry{{"name", llvm::json::isUTF8(port.name)
+                                          ? port.name
+                                          : llvm::json::fixUTF8(port.name)},
+                             {"type", getName(*getScalarType(element))},
+                             {"shape", std::move(shape)}};
     if (auto levels = dyn_cast<quant::UniformQuantizedType>(element)) {
       entry["scale"] = levels.getScale();
       entry["zero_point"] = levels.getZeroPoint();
@@ -110,13 +114,14 @@ static llvm::json::Array describePorts(ArrayRef<Port> ports) {
   return list;
 }
 
-std::string Signature::describe() const {
+std::string EntryPoint::describe() const {
   return llvm::formatv("{0}", llvm::json::Value(llvm::json::Object{
                                   {"version", kDescriptionVersion},
                                   {"inputs", describePorts(inputs)},
                                   {"outputs", describePorts(outputs)},
                                   {"target", triple},
                                   {"cpu", cpu},
+                                  {"features", features},
                                   {"arena_bytes", arenaBytes},
                                   {"live_bytes", liveBytes}}));
 }

@@ -1,0 +1,47 @@
+# The runtime's source is compiled into the library as strings.
+set(runtime "")
+foreach(part Pool Api X86 AArch64)
+  file(READ Runtime/${part}.mlir text)
+  string(APPEND runtime
+    "static constexpr const char *k${part}Source = R\"mlir(${text})mlir\";\n")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
+    Runtime/${part}.mlir)
+endforeach()
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/include/qat/Codegen/Runtime.inc
+  CONTENT "@runtime@" @ONLY)
+
+qat_add_library(Codegen
+  Emit/Arithmetic.cpp
+  Emit/Control.cpp
+  Emit/Conversions.cpp
+  Emit/MathFunctions.cpp
+  Emit/Pointwise.cpp
+  Emit/Vectors.cpp
+  EmitCApi.cpp
+  EntryPoint.cpp
+  Kernels/Depthwise.cpp
+  Kernels/DotProduct.cpp
+  Kernels/Gemm.cpp
+  Kernels/GemmPlan.cpp
+  Kernels/Kernels.cpp
+  Kernels/Map.cpp
+  Kernels/Patches.cpp
+  Kernels/Reduce.cpp
+  Kernels/Window.cpp
+  LowerToAffine.cpp
+  Passes.cpp
+  Plan/Arena.cpp
+  Plan/Contract.cpp
+  Plan/Legalize.cpp
+  Plan/Samples.cpp
+  Plan/Schedule.cpp
+  Plan/Sizes.cpp
+  Program.cpp
+  TargetInfo.cpp
+
+  LINK
+  QatAnalysis
+  QatDialect
+  QatTransforms
+)
+target_include_directories(QatCodegen PRIVATE .)

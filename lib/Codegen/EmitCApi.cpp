@@ -1,0 +1,294 @@
+// Joins a lowered function to the runtime, whose source is in Runtime/.
+
+#include "Emit/Emitter.h"
+#include "qat/Codegen/EntryPoint.h"
+#include "qat/Codegen/Passes.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Parser/Parser.h"
+
+namespace mlir::qat {
+#define GEN_PASS_DEF_EMITCAPIPASS
+#include "qat/Codegen/Passes.h.inc"
+} // namespace mlir::qat
+
+using namespace mlir;
+using namespace mlir::qat;
+
+#include "qat/Codegen/Runtime.inc"
+
+/// The messages of the statuses that `api.run` returns by itself.
+static constexpr StringLiteral kRuntimeMessages[] = {
+    "no error", "this CPU lacks instructions that the model was compiled for",
+    "the dynamic sizes do not fit the model", "the workspace is null"};
+static constexpr int kBadDimsStatus = 2;
+
+/// What `measure` writes before the sizes of the outputs.
+static constexpr int64_t kLeadingAnswers = 2;
+
+namespace {
+/// Emits the parts of the API that differ by model.
+class ApiEmitter {
+public:
+  ApiEmitter(ModuleOp module, func::FuncOp entry, func::FuncOp measure,
+             const EntryPoint &entryPoint, const TargetInfo &target)
+      : e(module.getLoc(), target), module(module), entry(entry),
+        measure(measure), entryPoint(entryPoint),
+        pointer(LLVM::LLVMPointerType::get(e.getContext())) {}
+
+  void emitAll() {
+    emitEnter();
+    emitMeasure();
+    emitOutputShape();
+    emitHasFeatures();
+    emitConstants();
+  }
+
+private:
+  ValueRange begin(StringRef name, TypeRange inputs, TypeRange results);
+  Value toMemref(Value address, Type element);
+  Value getElement(Value array, Type element, int64_t position);
+  Value getString(const Twine &name, StringRef text);
+  /// Gives whether `dims` is valid, and the answers.
+  std::pair<Value, Buffer> callMeasure(Value dims);
+
+  void emitEnter();
+  void emitMeasure();
+  void emitOutputShape();
+  void emitHasFeatures();
+  void emitConstants();
+
+  Emitter e;
+  ModuleOp module;
+  func::FuncOp entry, measure;
+  const EntryPoint &entryPoint;
+  Type pointer;
+};
+} // namespace
+
+ValueRange ApiEmitter::begin(StringRef name, TypeRange inputs,
+                             TypeRange results) {
+  e.setInsertionPointToEnd(module.getBody());
+  auto function =
+      func::FuncOp::create(e, name, e.getFunctionType(inputs, results));
+  e.setInsertionPointToEnd(function.addEntryBlock());
+  return function.getArguments();
+}
+
+/// Lowered code never asks these memrefs for their size.
+Value ApiEmitter::toMemref(Value address, Type element) {
+  Type i64 = e.getI64Type();
+  Type list = LLVM::LLVMArrayType::get(i64, 1);
+  Value descriptor = e.emit<LLVM::ZeroOp>(LLVM::LLVMStructType::getLiteral(
+      e.getContext(), {pointer, pointer, i64, list, list}));
+  for (int64_t field : {0, 1})
+    descriptor = e.emit<LLVM::InsertValueOp>(descriptor, address, field);
+  return e.emit<UnrealizedConversionCastOp>(
+      MemRefType::get(ShapedType::kDynamic, element), descriptor);
+}
+
+Value ApiEmitter::getElement(Value array, Type element, int64_t position) {
+  return e.emit<LLVM::GEPOp>(pointer, element, array,
+                             ArrayRef<LLVM::GEPArg>{int32_t(position)});
+}
+
+Value ApiEmitter::getString(const Twine &name, StringRef text) {
+  std::string symbol = ("qat." + name).str();
+  if (!module.lookupSymbol(symbol)) {
+    OpBuilder::InsertionGuard guard(e);
+    e.setInsertionPointToStart(module.getBody());
+    LLVM::GlobalOp::create(
+        e, LLVM::LLVMArrayType::get(e.getI8Type(), text.size() + 1),
+        /*isConstant=*/true, LLVM::Linkage::Private, symbol,
+        e.getStringAttr(text.str() + '\0'), /*alignment=*/8);
+  }
+  return e.emit<LLVM::AddressOfOp>(pointer, symbol);
+}
+
+void ApiEmitter::emitEnter() {
+  Type i64 = e.getI64Type(), index = e.getIndexType(), i8 = e.getI8Type();
+  ValueRange in =
+      begin("qat.enter",
+            {pointer, i64, i64, pointer, pointer, pointer, pointer, pointer},
+            e.getI32Type());
+  SmallVector<Value> operands;
+  for (Value number : {e.emit<LLVM::PtrToIntOp>(i64, in[0]), in[1], in[2]})
+    operands.push_back(e.emit<arith::IndexCastOp>(index, number));
+  operands.append(
+      {toMemref(in[3], index), toMemref(in[4], i8), toMemref(in[5], i8)});
+  for (auto [array, count] : {std::pair(in[6], entryPoint.inputs.size()),
+                              std::pair(in[7], entryPoint.outputs.size())})
+    for (size_t position = 0; position < count; ++position)
+      operands.push_back(toMemref(
+          e.emit<LLVM::LoadOp>(pointer, getElement(array, pointer, position)),
+          i8));
+  func::ReturnOp::create(e, e.emit<func::CallOp>(entry, operands));
+  // Float arithmetic must not move across the change of the denormal mode.
+  entry.setNoInline(true);
+}
+
+std::pair<Value, Buffer> ApiEmitter::callMeasure(Value dims) {
+  int64_t count = kLeadingAnswers;
+  for (const Port &port : entryPoint.outputs)
+    count += port.type.getRank();
+  int64_t dimCount = 0;
+  for (const Port &port : entryPoint.inputs)
+    dimCount += port.type.getNumDynamicDims();
+
+  // Null `dims` are valid only for a static model; they read as -1.
+  Value missing = e.emit<func::CallOp>("qat.is_null", e.getI1Type(), dims);
+  Value minusOnes = getString("no_dims", std::string(8 * dimCount, '\xff'));
+  Value safeDims = e.emit<arith::SelectOp>(missing, minusOnes, dims);
+
+  Type index = e.getIndexType();
+  Value answers = e.emit<memref::AllocaOp>(MemRefType::get(count, index));
+  Value list =
+      e.emit<memref::CastOp>(measure.getArgumentTypes().back(), answers);
+  return {e.emit<func::CallOp>(measure,
+                               ValueRange{toMemref(safeDims, index), list}),
+          Buffer{answers}};
+}
+
+void ApiEmitter::emitMeasure() {
+  ValueRange in = begin("qat.measure", pointer,
+                        {e.getI1Type(), e.getI64Type(), e.getI1Type()});
+  auto [valid, answers] = callMeasure(in[0]);
+  Value bytes =
+      e.emit<arith::IndexCastOp>(e.getI64Type(), e.load(answers, 0, 1));
+  Value shared =
+      e.compare(arith::CmpIPredicate::sgt, {e, e.load(answers, 1, 1)}, 0);
+  func::ReturnOp::create(e, ValueRange{valid, bytes, shared});
+}
+
+void ApiEmitter::emitOutputShape() {
+  Type i32 = e.getI32Type(), i64 = e.getI64Type();
+  ValueRange in = begin("api.output_shape", {pointer, i32, pointer}, i32);
+  auto [valid, answers] = callMeasure(in[0]);
+  Index wanted(e, e.emit<arith::IndexCastOp>(e.getIndexType(), in[1]));
+  int64_t position = kLeadingAnswers;
+  for (auto [number, port] : llvm::enumerate(entryPoint.outputs)) {
+    e.branch(e.compare(arith::CmpIPredicate::eq, wanted, number), [&] {
+      for (int64_t axis = 0; axis < port.type.getRank(); ++axis) {
+        Value size =
+            e.emit<arith::IndexCastOp>(i64, e.load(answers, position++, 1));
+        LLVM::StoreOp::create(e, size, getElement(in[2], i64, axis));
+      }
+    });
+  }
+  valid = e.emit<arith::AndIOp>(valid,
+                                e.isWithin(wanted, entryPoint.outputs.size()));
+  Value ok = e.getInt(i32, 0), refusal = e.getInt(i32, kBadDimsStatus);
+  func::ReturnOp::create(e, e.emit<arith::SelectOp>(valid, ok, refusal));
+}
+
+void ApiEmitter::emitHasFeatures() {
+  Type i32 = e.getI32Type();
+  ValueRange words =
+      begin("qat.has_features", {i32, i32, i32, i32}, e.getI1Type());
+  Value fits = e.getInt(e.getI1Type(), 1);
+  for (auto [number, word] : llvm::enumerate(words)) {
+    uint32_t bits = 0;
+    for (const CpuFeature &feature : e.target.features)
+      bits |= uint32_t(feature.word == number) << feature.bit;
+    Value needed = e.getInt(i32, bits);
+    Value present = e.emit<arith::AndIOp>(word, needed);
+    fits = e.emit<arith::AndIOp>(
+        fits, e.emit<arith::CmpIOp>(arith::CmpIPredicate::eq, present, needed));
+  }
+  func::ReturnOp::create(e, fits);
+}
+
+void ApiEmitter::emitConstants() {
+  begin("qat.own_arena_bytes", {}, e.getI64Type());
+  func::ReturnOp::create(e, e.getInt(e.getI64Type(), entryPoint.ownArenaBytes));
+
+  begin("api.describe", {}, pointer);
+  func::ReturnOp::create(e, getString("description", entryPoint.describe()));
+
+  Value status = begin("api.error", e.getI32Type(), pointer).front();
+  Value text = getString("unknown_status", "unknown status");
+  auto addMessage = [&](int64_t code, StringRef message) {
+    Value matches = e.emit<arith::CmpIOp>(arith::CmpIPredicate::eq, status,
+                                          e.getInt(status.getType(), code));
+    text = e.emit<arith::SelectOp>(
+        matches, getString("message" + Twine(code), message), text);
+  };
+  for (auto [code, message] : llvm::enumerate(kRuntimeMessages))
+    addMessage(code, message);
+  for (auto [number, message] : llvm::enumerate(entryPoint.messages))
+    addMessage(kFirstCheckStatus + number, message);
+  func::ReturnOp::create(e, text);
+}
+
+bool qat::isValidPrefix(StringRef prefix) {
+  return !prefix.empty() && !llvm::isDigit(prefix.front()) &&
+         llvm::all_of(prefix,
+                      [](char c) { return llvm::isAlnum(c) || c == '_'; });
+}
+
+/// Exports the `api.` functions under `prefix`, and hides every other.
+static LogicalResult exportApi(ModuleOp module, StringRef prefix) {
+  auto internal =
+      LLVM::LinkageAttr::get(module.getContext(), LLVM::Linkage::Internal);
+  for (auto function : module.getOps<func::FuncOp>()) {
+    StringRef name = function.getName();
+    if (name.consume_front("api.")) {
+      std::string exported = (prefix + "_" + name).str();
+      if (module.lookupSymbol(exported))
+        return emitError(module.getLoc(), "the prefix '")
+               << prefix << "' clashes with the symbol '" << exported << "'";
+      function.setName(exported);
+    } else if (!function.isExternal()) {
+      function.setPrivate();
+      function->setAttr("llvm.linkage", internal);
+    }
+  }
+  return success();
+}
+
+namespace {
+struct EmitCApiPass : qat::impl::EmitCApiPassBase<EmitCApiPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (failed(emitApi(getOperation())))
+      signalPassFailure();
+  }
+
+  LogicalResult emitApi(ModuleOp module);
+};
+} // namespace
+
+LogicalResult EmitCApiPass::emitApi(ModuleOp module) {
+  if (!isValidPrefix(prefix))
+    return emitError(module.getLoc(), "the prefix '")
+           << prefix << "' is not a C identifier";
+  FailureOr<func::FuncOp> entry = EntryPoint::findEntry(module);
+  if (failed(entry))
+    return failure();
+  auto measure =
+      module.lookupSymbol<func::FuncOp>((entry->getName() + ".measure").str());
+  auto barrier = module.lookupSymbol<func::FuncOp>(kBarrierName);
+  if (!measure || !barrier || !barrier.isExternal())
+    return emitError(module.getLoc(),
+                     "expected what qat-lower-to-affine gives");
+  EntryPoint entryPoint = EntryPoint::readFrom(*entry);
+  llvm::Expected<TargetInfo> target =
+      TargetInfo::get(entryPoint.triple, entryPoint.cpu, entryPoint.features);
+  if (!target)
+    return emitError(module.getLoc(), llvm::toString(target.takeError()));
+
+  barrier.erase();
+  // The name of the model's function must not be one of libc's.
+  entry->setName(kEntryName);
+  std::string runtime = (Twine(kPoolSource) + kApiSource +
+                         (target->isX86() ? kX86Source : kAArch64Source))
+                            .str();
+  ParserConfig config(&getContext(), /*verifyAfterParse=*/false);
+  if (failed(parseSourceString(runtime, module.getBody(), config, "runtime")))
+    return failure();
+  ApiEmitter(module, *entry, measure, entryPoint, *target).emitAll();
+  return exportApi(module, prefix);
+}

@@ -1,0 +1,81 @@
+// The C API, apart from the pool. qat-emit-c-api gives each `api.` function the
+// model's prefix, and adds the functions and constants that differ by model.
+// This code is compiled for the baseline CPU, so that it can refuse to go on.
+
+// 0 before the first test, then 1 for a CPU that fits and -1 for any other.
+llvm.mlir.global private @qat.cpu_verdict(0 : i32) : i32
+
+func.func private @qat.cpu_fits() -> i1 {
+  %c0 = arith.constant 0 : i32
+  %cache = llvm.mlir.addressof @qat.cpu_verdict : !llvm.ptr
+  %cached = llvm.load %cache atomic monotonic {alignment = 4} : !llvm.ptr -> i32
+  %untested = arith.cmpi eq, %cached, %c0 : i32
+  %verdict = scf.if %untested -> i32 {
+    %yes = arith.constant 1 : i32
+    %no = arith.constant -1 : i32
+    %words:4 = func.call @qat.read_cpu() : () -> (i32, i32, i32, i32)
+    %fits = func.call @qat.has_features(%words#0, %words#1, %words#2, %words#3)
+        : (i32, i32, i32, i32) -> i1
+    %found = arith.select %fits, %yes, %no : i32
+    llvm.store %found, %cache atomic monotonic {alignment = 4} : i32, !llvm.ptr
+    scf.yield %found : i32
+  } else {
+    scf.yield %cached : i32
+  }
+  %result = arith.cmpi sgt, %verdict, %c0 : i32
+  return %result : i1
+}
+
+func.func @api.workspace_size(%dims: !llvm.ptr) -> i64 {
+  %c0 = arith.constant 0 : i64
+  %slack = arith.constant 64 : i64
+  %valid, %bytes, %shared = call @qat.measure(%dims) : (!llvm.ptr) -> (i1, i64, i1)
+  %padded = arith.addi %bytes, %slack : i64
+  %size = arith.select %valid, %padded, %c0 : i64
+  return %size : i64
+}
+
+func.func @api.run(%team: !llvm.ptr, %dims: !llvm.ptr, %inputs: !llvm.ptr,
+    %outputs: !llvm.ptr, %workspace: !llvm.ptr) -> i32 {
+  %c0 = arith.constant 0 : i64
+  %c1 = arith.constant 1 : i64
+  %true = arith.constant true
+  %false = arith.constant false
+  %ok = arith.constant 0 : i32
+  %wrong_cpu = arith.constant 1 : i32
+  %bad_dims = arith.constant 2 : i32
+  %no_workspace = arith.constant 3 : i32
+  %fits = call @qat.cpu_fits() : () -> i1
+  %valid, %bytes, %shared = call @qat.measure(%dims) : (!llvm.ptr) -> (i1, i64, i1)
+  %missing = call @qat.is_null(%workspace) : (!llvm.ptr) -> i1
+  %with_dims = arith.select %missing, %no_workspace, %ok : i32
+  %with_cpu = arith.select %valid, %with_dims, %bad_dims : i32
+  %refusal = arith.select %fits, %with_cpu, %wrong_cpu : i32
+  %can_run = arith.cmpi eq, %refusal, %ok : i32
+
+  %status = scf.if %can_run -> i32 {
+    %arena = func.call @qat.align(%workspace) : (!llvm.ptr) -> !llvm.ptr
+    %absent = func.call @qat.is_null(%team) : (!llvm.ptr) -> i1
+    %present = arith.xori %absent, %true : i1
+    %wanted = arith.andi %present, %shared : i1
+    %claimed = scf.if %wanted -> i1 {
+      %taken = func.call @qat.claim(%team) : (!llvm.ptr) -> i1
+      scf.yield %taken : i1
+    } else {
+      scf.yield %false : i1
+    }
+    %result = scf.if %claimed -> i32 {
+      %together = func.call @qat.lead(%team, %dims, %inputs, %outputs, %arena)
+          : (!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32
+      scf.yield %together : i32
+    } else {
+      %alone = func.call @qat.take_part(%team, %c0, %c1, %dims, %inputs, %outputs, %arena, %arena)
+          : (!llvm.ptr, i64, i64, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32
+      scf.yield %alone : i32
+    }
+    scf.yield %result : i32
+  } else {
+    scf.yield %refusal : i32
+  }
+  return %status : i32
+}

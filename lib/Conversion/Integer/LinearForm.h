@@ -1,0 +1,55 @@
+// A float tensor as an affine function of integer tensors.
+
+#ifndef QAT_LIB_CONVERSION_INTEGER_LINEARFORM_H
+#define QAT_LIB_CONVERSION_INTEGER_LINEARFORM_H
+
+#include "qat/Dialect/IntegerOps.h"
+#include "qat/Dialect/TensorOps.h"
+
+#include <cmath>
+
+namespace mlir::qat {
+
+/// One number, or one for each channel of the last axis.
+using Coefficients = SmallVector<double, 1>;
+
+/// The coefficients of a constant that varies along the last axis at most.
+std::optional<Coefficients> getCoefficients(const Tensor &constant);
+
+/// `clamp(sum(input * multiplier) + offset, lowest, highest)`. Coefficients are
+/// kept in double, and rounded once when the form is emitted.
+struct LinearForm {
+  struct Term {
+    /// An accumulator or a quantized tensor.
+    Value input;
+    Coefficients multiplier;
+  };
+
+  /// The real values of a quantized tensor.
+  static LinearForm ofLevels(Value levels);
+
+  /// The form of `lhs kind rhs`, if there is one.
+  static std::optional<LinearForm> combine(BinaryKind kind, LinearForm lhs,
+                                           const LinearForm &rhs);
+
+  bool isConstant() const { return terms.empty(); }
+  bool isClamped() const { return lowest != -INFINITY || highest != INFINITY; }
+  bool isPerChannel() const;
+  /// Whether every coefficient is a finite float.
+  bool isFinite() const;
+
+  /// Rounds the form to the levels of `type`.
+  Value emitLevels(ImplicitLocOpBuilder &builder, RankedTensorType type) const;
+
+  SmallVector<Term, 2> terms;
+  Coefficients offset = {0};
+  double lowest = -INFINITY;
+  double highest = INFINITY;
+};
+
+Value emitCoefficients(ImplicitLocOpBuilder &builder,
+                       const Coefficients &values);
+
+} // namespace mlir::qat
+
+#endif // QAT_LIB_CONVERSION_INTEGER_LINEARFORM_H

@@ -1,0 +1,237 @@
+#include "Weights.h"
+
+#include "qat/Dialect/QuantizerOps.h"
+#include "qat/Interpreter/Interpreter.h"
+#include "qat/Numerics/Quantizers.h"
+
+using namespace mlir;
+using namespace mlir::qat;
+
+namespace {
+/// A constant, perhaps a quantizer on it, and then data movement.
+struct ConstantChain {
+  static std::optional<ConstantChain> match(Value tensor);
+
+  FailureOr<Tensor> move(Tensor data) const;
+
+  Tensor source;
+  FakeQuantOp quantizer;
+  SmallVector<Operation *> moves;
+};
+} // namespace
+
+static std::optional<Tensor> readConstant(Value tensor) {
+  auto constant = tensor.getDefiningOp<ConstantOp>();
+  if (!constant)
+    return std::nullopt;
+  return Tensor::fromAttr(constant.getValue());
+}
+
+std::optional<ConstantChain> ConstantChain::match(Value tensor) {
+  ConstantChain chain;
+  Operation *op = tensor.getDefiningOp();
+  auto isConstant = [](Value operand) {
+    return bool(operand.getDefiningOp<ConstantOp>());
+  };
+  // A longer chain is not a way to store weights.
+  constexpr size_t kMostMoves = 16;
+  while (op && op->hasTrait<Movement>() && chain.moves.size() < kMostMoves &&
+         !isa<ConcatOp>(op) &&
+         llvm::all_of(op->getOperands().drop_front(), isConstant)) {
+    chain.moves.insert(chain.moves.begin(), op);
+    op = op->getOperand(0).getDefiningOp();
+  }
+  if (!op)
+    return std::nullopt;
+  chain.quantizer = dyn_cast<FakeQuantOp>(op);
+  if (chain.quantizer && !llvm::all_of(op->getOperands(), isConstant))
+    return std::nullopt;
+  std::optional<Tensor> source =
+      readConstant(chain.quantizer ? op->getOperand(0) : op->getResult(0));
+  if (!source)
+    return std::nullopt;
+  chain.source = *source;
+  return chain;
+}
+
+FailureOr<Tensor> ConstantChain::move(Tensor data) const {
+  for (Operation *op : moves) {
+    SmallVector<Tensor> operands = {data};
+    for (Value operand : op->getOperands().drop_front())
+      operands.push_back(readConstant(operand).value_or(Tensor()));
+    if (llvm::any_of(operands, [](const Tensor &operand) { return !operand; }))
+      return failure();
+    FailureOr<SmallVector<Tensor>> results = evaluate(op, operands);
+    if (failed(results))
+      return failure();
+    data = results->front();
+  }
+  return data;
+}
+
+static FailureOr<Tensor> evaluateQuantizer(const ConstantChain &chain) {
+  if (!chain.quantizer)
+    return chain.source;
+  SmallVector<Tensor> operands;
+  for (Value operand : chain.quantizer->getOperands()) {
+    std::optional<Tensor> constant = readConstant(operand);
+    if (!constant)
+      return failure();
+    operands.push_back(*constant);
+  }
+  FailureOr<SmallVector<Tensor>> results = evaluate(chain.quantizer, operands);
+  if (failed(results))
+    return failure();
+  return results->front();
+}
+
+std::optional<Tensor> qat::evaluateConstant(Value tensor) {
+  std::optional<ConstantChain> chain = ConstantChain::match(tensor);
+  if (!chain)
+    return std::nullopt;
+  FailureOr<Tensor> data = evaluateQuantizer(*chain);
+  return succeeded(data) ? chain->move(*data) : data;
+}
+
+/// The quantizer's grids; one that measures its range does so on the constant.
+static SmallVector<std::optional<Grid>>
+getWeightGrids(const ConstantChain &chain) {
+  FakeQuantOp op = chain.quantizer;
+  if (op.getMin() || op.getStaticMin())
+    return getGrids(op);
+  FakeQuantSpec spec = op.getSpec();
+  MinMax range = measureRange(chain.source, spec.axis);
+  SmallVector<std::optional<Grid>> grids;
+  for (int64_t channel = 0; channel < range.min.size(); ++channel)
+    grids.push_back(getGrid(spec, float(range.min.getFloat(channel)),
+                            float(range.max.getFloat(channel))));
+  return grids;
+}
+
+/// For each element of the quantizer's input, the scale of its grid, or 0.
+static Tensor spreadScales(const ConstantChain &chain,
+                           ArrayRef<std::optional<Grid>> grids) {
+  ArrayRef<int64_t> shape = chain.source.getShape();
+  int64_t axis = FakeQuantOp(chain.quantizer).getAxis().value_or(-1);
+  int64_t run = grids.size() == 1
+                    ? chain.source.size()
+                    : llvm::product_of(shape.drop_front(
+                          (axis < 0 ? axis + shape.size() : axis) + 1));
+  Tensor scales(ScalarType::F32, shape);
+  MutableArrayRef<float> all = scales.getMutableValues<float>();
+  for (float *next = all.begin(), *end = all.end(); next != end;)
+    for (const std::optional<Grid> &grid : grids)
+      next = std::fill_n(next, run, grid ? grid->scale : 0);
+  return scales;
+}
+
+/// Divides each weight by the scale of its column. Zeros lie on every grid; it
+/// fails if the other weights of a column lie on different ones.
+static LogicalResult divideColumns(const Tensor &weights, const Tensor &scales,
+                                   MutableArrayRef<float> columnScales,
+                                   Tensor &levels) {
+  const float *weight = weights.getValues<float>().data();
+  const float *scale = scales.getValues<float>().data();
+  int32_t *level = levels.getMutableValues<int32_t>().data();
+  for (int64_t row = weights.size() / int64_t(columnScales.size()); row > 0;
+       --row)
+    for (float &columnScale : columnScales) {
+      if (*weight != 0) {
+        if (columnScale == 0)
+          columnScale = *scale;
+        if (*scale == 0 || *scale != columnScale || *weight != *weight)
+          return failure();
+        *level = int32_t(std::lrint(double(*weight) / *scale));
+      }
+      ++weight, ++scale, ++level;
+    }
+  return success();
+}
+
+template <typename T>
+static Tensor narrow(const Tensor &levels, ScalarType type) {
+  Tensor stored(type, levels.getShape());
+  T *out = stored.getMutableValues<T>().data();
+  for (int32_t level : levels.getValues<int32_t>())
+    *out++ = T(level);
+  return stored;
+}
+
+static Value emitLevelConstant(ImplicitLocOpBuilder &builder,
+                               const Tensor &levels, const Coefficients &scales,
+                               int32_t axis, int64_t lowest, int64_t highest) {
+  auto fit = [&](unsigned bits) {
+    return llvm::isIntN(bits, lowest) && llvm::isIntN(bits, highest);
+  };
+  Tensor stored = fit(8)    ? narrow<int8_t>(levels, ScalarType::I8)
+                  : fit(16) ? narrow<int16_t>(levels, ScalarType::I16)
+                            : levels;
+  ElementsAttr value = stored.toAttr(builder.getContext());
+  constexpr unsigned kSigned = quant::QuantizationFlags::Signed;
+  Type storage = value.getElementType(), real = builder.getF32Type(), element;
+  if (scales.size() == 1)
+    element = quant::UniformQuantizedType::get(
+        kSigned, storage, real, scales.front(), 0, lowest, highest);
+  else
+    element = quant::UniformQuantizedPerAxisType::get(
+        kSigned, storage, real, scales, SmallVector<int64_t>(scales.size()),
+        axis, lowest, highest);
+  return ConstantOp::create(builder, value.getShapedType().clone(element),
+                            value);
+}
+
+std::optional<IntegerWeights>
+qat::emitIntegerWeights(ImplicitLocOpBuilder &builder, Operation *layer,
+                        StringRef &reason) {
+  reason = "its weights are not a quantized constant";
+  std::optional<ConstantChain> chain =
+      ConstantChain::match(layer->getOperand(1));
+  if (!chain || !chain->quantizer ||
+      chain->source.getType() != ScalarType::F32 || chain->source.size() == 0)
+    return std::nullopt;
+  reason = "the range of its weights is empty, or has more than 16 bits";
+  SmallVector<std::optional<Grid>> grids = getWeightGrids(*chain);
+  int64_t lowest = 0, highest = 0;
+  for (const std::optional<Grid> &grid : grids) {
+    lowest = std::min(lowest, grid ? grid->lowest - grid->zeroPoint : 0);
+    highest = std::max(highest, grid ? grid->highest - grid->zeroPoint : 0);
+  }
+  if (lowest == highest || !llvm::isInt<17>(lowest) ||
+      !llvm::isInt<17>(highest))
+    return std::nullopt;
+
+  reason = "its weights are not on one grid per output channel";
+  FailureOr<Tensor> weights = evaluateQuantizer(*chain);
+  if (succeeded(weights))
+    weights = chain->move(*weights);
+  FailureOr<Tensor> scales = chain->move(spreadScales(*chain, grids));
+  if (failed(weights) || failed(scales) || weights->size() == 0)
+    return std::nullopt;
+  SmallVector<int64_t> shape(weights->getShape());
+  int32_t axis = int32_t(shape.size()) - 1;
+  // A depth multiplier joins the channels, which keeps the order of outputs.
+  if (isa<DepthwiseConv2DOp>(layer)) {
+    shape[2] *= std::exchange(shape[3], 1);
+    axis = 2;
+  }
+  SmallVector<float> columnScales(shape[axis]);
+  Tensor levels(ScalarType::I32, shape);
+  if (failed(divideColumns(*weights, *scales, columnScales, levels)))
+    return std::nullopt;
+  // A measured range does not clamp.
+  for (int32_t level : levels.getValues<int32_t>()) {
+    lowest = level < lowest ? level : lowest;
+    highest = level > highest ? level : highest;
+  }
+
+  // Any scale suits a column of zeros.
+  float largest = *llvm::max_element(columnScales);
+  llvm::replace(columnScales, 0.0F, largest > 0 ? largest : 1.0F);
+  IntegerWeights result;
+  result.scales.assign(columnScales.begin(), llvm::all_equal(columnScales)
+                                                 ? columnScales.begin() + 1
+                                                 : columnScales.end());
+  result.levels =
+      emitLevelConstant(builder, levels, result.scales, axis, lowest, highest);
+  return result;
+}

@@ -1,0 +1,120 @@
+#include "Stages.h"
+
+#include "llvm/IR/InstIterator.h"
+#include "llvm/IR/Instructions.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/Target/TargetMachine.h"
+
+#include <mutex>
+
+using namespace mlir;
+using namespace mlir::qat;
+
+/// The code arrives vectorized and blocked, so it needs cleaning more than
+/// optimizing; the default pipelines take longer and reorder the kernels.
+static constexpr StringLiteral kOptimizations =
+    "function(sroa,early-cse,simplifycfg),cgscc(inline),"
+    "function(sroa,instcombine<no-verify-fixpoint>,simplifycfg),ipsccp,"
+    "deadargelim,globaldce,"
+    "function(early-cse<memssa>,loop-mssa(loop-rotate,licm),"
+    "loop(indvars,loop-deletion,loop-unroll-full),"
+    "instcombine<no-verify-fixpoint>,early-cse<memssa>,simplifycfg,adce)";
+
+static void initializeBackEnds() {
+  LLVMInitializeX86TargetInfo();
+  LLVMInitializeX86Target();
+  LLVMInitializeX86TargetMC();
+  LLVMInitializeX86AsmPrinter();
+  LLVMInitializeX86AsmParser();
+  LLVMInitializeAArch64TargetInfo();
+  LLVMInitializeAArch64Target();
+  LLVMInitializeAArch64TargetMC();
+  LLVMInitializeAArch64AsmPrinter();
+  LLVMInitializeAArch64AsmParser();
+}
+
+/// Only the model's own functions may use the CPU's extensions: the API has to
+/// run anywhere, in order to refuse.
+static void describeTarget(llvm::Module &module, const TargetInfo &target) {
+  llvm::Function *entry = module.getFunction(kEntryName);
+  SmallVector<llvm::Function *> pending = {entry};
+  DenseSet<llvm::Function *> seen = {entry, module.getFunction(kBarrierName)};
+  while (!pending.empty()) {
+    llvm::Function *function = pending.pop_back_val();
+    function->addFnAttr("tune-cpu", target.cpu);
+    function->addFnAttr("target-features", target.getFeatureString());
+    function->addFnAttr("denormal-fp-math", "preserve-sign,preserve-sign");
+    if (target.isX86())
+      function->addFnAttr("prefer-vector-width", "512");
+    for (llvm::Instruction &instruction : llvm::instructions(*function))
+      if (auto *call = dyn_cast<llvm::CallInst>(&instruction))
+        if (llvm::Function *callee = call->getCalledFunction();
+            callee && !callee->isDeclaration() && seen.insert(callee).second)
+          pending.push_back(callee);
+    if (function == entry ||
+        !function->hasFnAttribute(llvm::Attribute::NoInline))
+      continue;
+    // No kernel writes to a buffer that it also reads through another.
+    for (llvm::Argument &argument : function->args())
+      if (argument.getType()->isPointerTy())
+        argument.addAttr(llvm::Attribute::NoAlias);
+  }
+  for (llvm::Function &function : module) {
+    function.setDoesNotThrow();
+    if (target.isX86() && !function.isDeclaration())
+      function.addFnAttr("probe-stack", "inline-asm");
+  }
+}
+
+static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager calls;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder(&machine);
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(calls);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, calls, modules);
+  llvm::ModulePassManager passes;
+  llvm::cantFail(builder.parsePassPipeline(passes, kOptimizations));
+  passes.run(module, modules);
+}
+
+llvm::Expected<std::string> qat::emitMachineCode(llvm::Module &module,
+                                                 const TargetInfo &target,
+                                                 bool assembly) {
+  static std::once_flag initialized;
+  std::call_once(initialized, initializeBackEnds);
+  std::string error;
+  const llvm::Target *backEnd =
+      llvm::TargetRegistry::lookupTarget(target.triple, error);
+  if (!backEnd)
+    return llvm::createStringError(error);
+
+  llvm::TargetOptions options;
+  options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
+  options.MCOptions.AsmVerbose = false;
+  std::unique_ptr<llvm::TargetMachine> machine(backEnd->createTargetMachine(
+      target.triple, target.getBaselineCpu(), "", options, llvm::Reloc::PIC_));
+  module.setTargetTriple(target.triple);
+  module.setDataLayout(machine->createDataLayout());
+  describeTarget(module, target);
+  optimize(module, *machine);
+
+  SmallString<0> code;
+  llvm::raw_svector_ostream stream(code);
+  llvm::legacy::PassManager passes;
+  if (machine->addPassesToEmitFile(passes, stream, nullptr,
+                                   assembly
+                                       ? llvm::CodeGenFileType::AssemblyFile
+                                       : llvm::CodeGenFileType::ObjectFile))
+    return llvm::createStringError("LLVM cannot write code for " +
+                                   target.triple.str());
+  passes.run(module);
+  return std::string(code);
+}

@@ -1,0 +1,144 @@
+"""Runs a function on each kind of CPU, and holds it against the interpreter."""
+
+import functools
+import os
+import platform
+import shutil
+import subprocess
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ARM_ROOT = Path("/usr/aarch64-linux-gnu")
+
+
+@dataclass(frozen=True)
+class Cpu:
+    architecture: str
+    name: str
+    # Host flags that let the code run without an emulator.
+    needs: tuple = ()
+    emulated_as: str = ""
+
+
+CPUS = {
+    "host": Cpu(platform.machine(), "native"),
+    "avx512-vnni": Cpu("x86_64", "cascadelake", ("avx512_vnni",)),
+    "avx512": Cpu("x86_64", "skylake-avx512", ("avx512bw",)),
+    "avx-vnni": Cpu("x86_64", "alderlake", ("avx_vnni",)),
+    "avx2": Cpu("x86_64", "haswell", ("avx2",), "max"),
+    "ssse3": Cpu("x86_64", "core2", ("ssse3",), "core2duo"),
+    "sse2": Cpu("x86_64", "x86-64", ("emulate",), "qemu64"),
+    "sdot": Cpu("aarch64", "neoverse-n1", ("asimddp",), "max"),
+    "neon": Cpu("aarch64", "cortex-a53", ("asimd",), "cortex-a53"),
+}
+
+
+def call(*command):
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{command[0]} exited {done.returncode}: {done.stderr[:2000]}")
+    return done.stdout
+
+
+@functools.cache
+def build_runner(architecture, folder):
+    runner = folder / f"runner-{architecture}"
+    compiler = [shutil.which("clang-22") or "cc"]
+    if architecture != platform.machine():
+        compiler += [f"--target={architecture}-linux-gnu", "-fuse-ld=lld"]
+    call(*compiler, Path(__file__).with_name("runner.c"), "-o", runner, "-ldl")
+    return runner
+
+
+def find_emulator(cpu):
+    """The command that runs a program for `cpu`; skips the test if there is none."""
+    flags = Path("/proc/cpuinfo").read_text().split()
+    if cpu.architecture == platform.machine() and all(flag in flags for flag in cpu.needs):
+        return []
+    foreign = cpu.architecture != platform.machine()
+    qemu = shutil.which(f"qemu-{cpu.architecture}")
+    if not cpu.emulated_as or not qemu or (foreign and not ARM_ROOT.exists()):
+        pytest.skip(f"this machine can neither run nor emulate {cpu.name}")
+    return [qemu, "-cpu", cpu.emulated_as, *(["-L", ARM_ROOT] if foreign else [])]
+
+
+class Harness:
+    def __init__(self, folder, shared):
+        self.folder, self.shared = folder, shared
+
+    def write(self, function):
+        path = self.folder / "model.mlir"
+        path.write_text(str(function))
+        return path
+
+    def interpret(self, function):
+        flags = []
+        for index, data in enumerate(function.data):
+            np.save(self.folder / f"x{index}.npy", data)
+            flags.append(f"--input=x{index}={self.folder}/x{index}.npy")
+        paths = [self.folder / f"y{index}.npy" for index in range(len(function.results))]
+        flags += [f"--output={path.stem}={path}" for path in paths]
+        call("qat", "run", self.write(function), "--interpret", *flags)
+        return [np.load(path) for path in paths]
+
+    def compile(self, function, cpu="host", *flags):
+        library, target = self.folder / "model.so", CPUS[cpu]
+        call(
+            *("qat", "compile", self.write(function), "-o", library, *flags),
+            *(f"--target={target.architecture}-linux-gnu", f"--cpu={target.name}"),
+        )
+        return library
+
+    def execute(self, function, like, cpu="host", threads=1, dims=None):
+        """Runs the compiled library; `like` gives the types and shapes of its outputs."""
+        if dims is None:
+            dims = [a.shape[axis] for a in function.arguments for axis in sorted(a.dynamic)]
+        arrays = [np.array(dims, np.int64), *function.data, *map(np.zeros_like, like)]
+        paths = [self.folder / f"tensor{index}" for index in range(len(arrays))]
+        for array, path in zip(arrays, paths, strict=True):
+            path.write_bytes(array.tobytes())
+        emulator = find_emulator(CPUS[cpu])
+        runner = build_runner(CPUS[cpu].architecture, self.shared)
+        library = self.folder / "model.so"
+        call(*emulator, runner, library, threads, paths[0], len(function.data), *paths[1:])
+        return [
+            np.frombuffer(path.read_bytes(), array.dtype).reshape(array.shape)
+            for array, path in zip(like, paths[len(paths) - len(like) :], strict=True)
+        ]
+
+    def check(self, function, cpu="host", *flags):
+        """Compiled code gives what the interpreter does, and the same bits on any threads."""
+        find_emulator(CPUS[cpu])
+        expected = self.interpret(function)
+        self.compile(function, cpu, *flags)
+        alone, together = (self.execute(function, expected, cpu, threads) for threads in (1, 3))
+        for (value, tolerance), want, got, again in zip(
+            function.results, expected, alone, together, strict=True
+        ):
+            message = f"{value.name} of {self.folder / 'model.mlir'}"
+            if tolerance:
+                bound = tolerance * np.abs(want[np.isfinite(want)]).max(initial=0)
+                np.testing.assert_allclose(got, want, rtol=0, atol=bound, err_msg=message)
+            else:
+                np.testing.assert_array_equal(got, want, err_msg=message, strict=True)
+            assert got.tobytes() == again.tobytes(), message
+
+
+@pytest.fixture
+def harness(tmp_path, tmp_path_factory):
+    return Harness(tmp_path, tmp_path_factory.getbasetemp())
+
+
+@pytest.fixture(params=[name for name in CPUS if name != "host"])
+def cpu(request):
+    return request.param
+
+
+@pytest.fixture
+def seed(request):
+    """Differs by test. QAT_TEST_SEED draws other cases."""
+    return [int(os.environ.get("QAT_TEST_SEED", 0)), zlib.crc32(request.node.name.encode())]
