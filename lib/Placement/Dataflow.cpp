@@ -1,6 +1,7 @@
 #include "qat/Placement/Dataflow.h"
 
 #include "qat/Analysis/GraphOrder.h"
+#include "qat/Analysis/TrainingNodes.h"
 #include "qat/Dialect/Constants.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -21,22 +22,6 @@ StringRef qat::getDisplayName(Operation *op) {
   if (auto named = op->getLoc()->findInstanceOf<NameLoc>())
     return named.getName();
   return op->getName().getStringRef();
-}
-
-bool qat::isInGradientScope(Operation *op) {
-  if (!isa<NodeOp>(op))
-    return false;
-  StringRef name = getNodeName(op);
-  for (; name.contains('/'); name = name.split('/').second) {
-    StringRef scope = name.split('/').first;
-    if (!scope.consume_front("gradients") &&
-        !scope.consume_front("gradient_tape"))
-      continue;
-    if (scope.empty() ||
-        (scope.consume_front("_") && llvm::all_of(scope, llvm::isDigit)))
-      return true;
-  }
-  return false;
 }
 
 /// Whether `op` sums over the batch, as moments and losses do.
@@ -80,7 +65,10 @@ LogicalResult Dataflow::findBoundary(Block &body) {
   inputs.insert_range(*fed);
   outputs = std::move(*fetched);
   ops = std::move(*sorted);
-  llvm::erase_if(ops, isInGradientScope);
+  backward = findBackwardNodes(graph);
+  superseded = findSupersededLayers(graph);
+  inLoops = findLoopNodes(graph);
+  llvm::erase_if(ops, [&](Operation *op) { return isBackward(op); });
   return success();
 }
 
@@ -90,22 +78,9 @@ FailureOr<Dataflow> Dataflow::analyze(Block &body, bool training) {
     return failure();
   flow.activations.insert_range(flow.inputs);
   flow.outputSet.insert_range(flow.outputs);
-  for (Operation *op : flow.ops) {
-    flow.trackLoops(op);
+  for (Operation *op : flow.ops)
     flow.visit(op, training);
-  }
   return flow;
-}
-
-void Dataflow::trackLoops(Operation *op) {
-  int depth = 0;
-  for (Value operand : op->getOperands())
-    if (Operation *producer = operand.getDefiningOp())
-      depth = std::max(depth, loopDepths.lookup(producer));
-  depth += isNode(op, {"Enter", "RefEnter"});
-  depth -= isNode(op, {"Exit", "RefExit"});
-  if (depth > 0)
-    loopDepths[op] = depth;
 }
 
 /// Makes a movement of an op that masks an activation at random, and of the op
@@ -128,7 +103,7 @@ bool Dataflow::markDropout(Operation *op) {
 void Dataflow::visit(Operation *op, bool training) {
   auto isActive = [&](Value operand) { return isActivation(operand); };
   PlacementRole role = getPlacementRole(op);
-  if (training && reducesBatch(op))
+  if (superseded.contains(op) || (training && reducesBatch(op)))
     role.kind = Kind::Parameter;
   if (role.divisor && isActivation(op->getOperand(*role.divisor)))
     role.kind = Kind::Steep;

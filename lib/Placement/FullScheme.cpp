@@ -329,7 +329,7 @@ void FullPlanner::planActivation(Value tensor) {
 
   PlannedQuantizer quantizer{tensor};
   for (OpOperand &use : tensor.getUses())
-    if (!isInGradientScope(use.getOwner()))
+    if (!flow.isBackward(use.getOwner()))
       quantizer.edges.push_back(&use);
   Operation *producer = tensor.getDefiningOp();
   quantizer.name = getScope(tensor) + "/act_quant";

@@ -7,6 +7,7 @@
 #include "qat/Formats/GraphDef.h"
 #include "qat/Placement/CompatibleSchemes.h"
 #include "qat/Placement/FullScheme.h"
+#include "qat/Transforms/Folding.h"
 #include "qat/Transforms/Freeze.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -265,7 +266,7 @@ LogicalResult qat::insertTrainingQuantizers(GraphOp graph,
       return emitError(node.getLoc(), "Training op found in graph; rewrite it "
                                       "before building the optimizer");
   if (options.scheme == Scheme::Full && !options.inPlace &&
-      failed(inlineCalls(graph)))
+      (failed(inlineCalls(graph)) || failed(foldBatchNorms(graph))))
     return failure();
   if (options.scheme != Scheme::Inputs &&
       failed(foldNormsForTraining(graph, options)))

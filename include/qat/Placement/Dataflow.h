@@ -34,7 +34,9 @@ public:
   bool isInput(Value tensor) const { return inputs.contains(tensor); }
   bool isOutput(Value tensor) const { return outputSet.contains(tensor); }
   /// Whether the op runs in a frame of a TensorFlow 1 loop.
-  bool isInLoop(Operation *op) const { return loopDepths.lookup(op) > 0; }
+  bool isInLoop(Operation *op) const { return inLoops.contains(op); }
+  /// Whether the op computes gradients or applies them.
+  bool isBackward(Operation *op) const { return backward.contains(op); }
 
   /// The data operands of `op` that are activations.
   SmallVector<Value, 2> getActivationOperands(Operation *op) const;
@@ -55,21 +57,20 @@ public:
 private:
   LogicalResult findBoundary(Block &body);
   void visit(Operation *op, bool training);
-  void trackLoops(Operation *op);
+
   bool markDropout(Operation *op);
 
   SmallVector<Operation *> ops;
   SmallVector<Value> outputs;
   DenseMap<Operation *, PlacementRole> roles;
-  DenseMap<Operation *, int> loopDepths;
+  DenseSet<Operation *> backward, inLoops;
+  /// Float layers that remain beside their folded copies, for their statistics.
+  DenseSet<Operation *> superseded;
   SetVector<Value> inputs;
   DenseSet<Value> activations, outputSet;
   /// Tensors computed from random numbers since the last layer or dropout.
   DenseSet<Value> noise;
 };
-
-/// Whether a node lies in a scope where TensorFlow puts gradients.
-bool isInGradientScope(Operation *op);
 
 /// A node's name. In a function: the name in the op's location, or else the
 /// op's own name.
