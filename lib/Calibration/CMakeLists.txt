@@ -14,5 +14,6 @@ qat_add_library(Calibration
   QatConversion
   QatPlacement
   QatStatistics
+  QatTarget
   QatTransforms
 )

@@ -18,8 +18,10 @@ static Commands createCommands() {
   Commands commands;
   commands.push_back(createInspectCommand());
   commands.push_back(createFreezeCommand());
+  commands.push_back(createQuantizeCommand());
   commands.push_back(createRunCommand());
   commands.push_back(createCompileCommand());
+  commands.push_back(createReportCommand());
   return commands;
 }
 

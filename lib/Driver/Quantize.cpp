@@ -4,6 +4,7 @@
 
 #include "qat/Calibration/Layers.h"
 #include "qat/Calibration/Quantize.h"
+#include "qat/Calibration/Sensitivity.h"
 #include "qat/Placement/Plan.h"
 #include "qat/Support/Files.h"
 #include "qat/Transforms/Training.h"
@@ -28,6 +29,7 @@ struct Summary {
 
   const QuantizeOptions &options;
   const QuantizeResult &result;
+  GraphOp graph;
   const Dataflow &flow;
   SmallVector<QuantizedLayer> layers;
   int64_t samples;
@@ -110,6 +112,7 @@ json::Value Summary::toJson() const {
         {"weight_bits", layer.getWeightBits()},
         {"weights", layer.numWeights},
         {"weight_quantizer", getJsonName(layer.weights)},
+        {"result_quantizer", getJsonName(layer.result)},
         {"biases", json::Array(llvm::map_range(layer.biases, getJsonName))}});
   for (Operation *op : flow.getOps())
     if (auto quantizer = dyn_cast<FakeQuantOp>(op))
@@ -129,6 +132,7 @@ json::Value Summary::toJson() const {
       {"version", 1},
       {"inputs", getNames(flow.getInputs())},
       {"outputs", getNames(flow.getOutputs())},
+      {"scores", getNames(*getScoredTensors(graph))},
       {"samples", samples},
       {"method", getName(options.ranges.method)},
       {"correction", kCorrectionNames[size_t(result.correction)]},
@@ -302,8 +306,9 @@ LogicalResult QuantizeCommand::run(const Console &console) {
   std::string text;
   llvm::raw_string_ostream textStream(text);
   Dataflow flow = *Dataflow::analyze(*graph->getBody());
-  Summary summary{options, *result, flow, findLayers(*graph, flow),
-                  statistics.samples};
+  Summary summary{
+      options,           *result, *graph, flow, findLayers(*graph, flow),
+      statistics.samples};
   if (printsJson)
     textStream << summary.toJson() << '\n';
   else

@@ -281,13 +281,18 @@ void FullPlanner::sweepBackward(Operation *op) {
              flow.getRole(op).portwise ? own : std::max(own, Need::Wanted),
              false);
   }
-  if (need == Need::None || state.kind == Kind::Movement ||
-      state.kind == Kind::Steep)
+  if (need == Need::None || state.kind == Kind::Movement)
     return;
-  // Before a float op, only what layers have computed is worth rounding.
-  for (Value operand : flow.getActivationOperands(op))
-    if (state.kind != Kind::Opaque || tensors[operand].followsLayer)
+  for (Value operand : flow.getActivationOperands(op)) {
+    const TensorState &source = tensors[operand];
+    // Before a float op, only what layers have computed is worth rounding. A
+    // steep op passes the need on only to what stays in float regardless.
+    bool passes = state.kind == Kind::Steep
+                      ? source.isFloat
+                      : state.kind != Kind::Opaque || source.followsLayer;
+    if (passes)
       demand(operand, Need::Wanted, false);
+  }
 }
 
 //===----------------------------------------------------------------------===//
@@ -307,7 +312,8 @@ ObservedRange FullPlanner::getRange(UpdateRule trainingRule) const {
   return {.rule = trainingRule,
           .readOnly = !trains,
           .resource = options.resource,
-          .delay = trains ? options.delay : std::nullopt};
+          .delay = trains ? options.delay : std::nullopt,
+          .decay = options.decay};
 }
 
 std::string FullPlanner::getScope(Value tensor) const {
@@ -403,6 +409,8 @@ void FullPlanner::planWeights(Operation *layer) {
   quantizer.numBits = getBits(ops[layer].widths.weightBits,
                               options.widths.weightBits, isFirst || isLast);
   ObservedRange range = getRange(UpdateRule::Last);
+  if (options.measuresWeights)
+    range = {UpdateRule::Current};
   range.symmetric = true;
   quantizer.range = range;
 

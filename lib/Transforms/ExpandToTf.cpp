@@ -69,7 +69,8 @@ struct ExpandToTf : qat::impl::ExpandToTfPassBase<ExpandToTf> {
   void runOnOperation() override {
     FailureOr<GraphOp> graph = getOnlyGraph(getOperation());
     if (failed(graph) ||
-        failed(expandToTensorFlow(*graph, {.extendSavers = savers})))
+        failed(expandToTensorFlow(*graph, {.extendSavers = savers,
+                                           .hasCollections = !selfInitialize})))
       signalPassFailure();
   }
 };

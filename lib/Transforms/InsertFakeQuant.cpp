@@ -75,12 +75,13 @@ llvm::Expected<RewriteOptions> InsertFakeQuantPass::getOptions() {
 LogicalResult InsertFakeQuantPass::insert(Operation *model,
                                           const RewriteOptions &options) {
   auto graph = dyn_cast<GraphOp>(model);
-  if (graph && mode != "calibrate")
+  if (graph && mode != "calibrate" && !live)
     return insertTrainingQuantizers(graph, options);
   if (graph && failed(inlineCalls(graph)))
     return failure();
   if (options.scheme != Scheme::Full)
-    return emitError(model->getLoc(), "only scheme 'full' serves functions");
+    return emitError(model->getLoc(),
+                     "only scheme 'full' serves functions and live models");
   if (!model->getRegion(0).hasOneBlock())
     return emitError(model->getLoc(), "expected a function of one block");
 
@@ -89,6 +90,10 @@ LogicalResult InsertFakeQuantPass::insert(Operation *model,
     full.mode = options.training ? RangeMode::Train : RangeMode::Eval;
   if (options.delay > 0)
     full.delay = options.delay;
+  if (live) {
+    full.resource = full.measuresWeights = true;
+    full.decay = 0.99;
+  }
   Block &body = model->getRegion(0).front();
   FailureOr<PlacementPlan> plan = planFullScheme(body, full);
   if (failed(plan))

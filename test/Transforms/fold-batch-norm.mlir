@@ -32,7 +32,7 @@ qat.graph version 1 {
 // CHECK-NEXT: "dense/folded_weights" {{.*}}[-5.000000e-01, -1.000000e+00], [-7.500000e-01, -1.000000e+00]
 // CHECK-NEXT: "dense" "MatMul"
 // CHECK-NEXT: "y/folded_bias" {{.*}}[4.000000e+00, 2.000000e+00]
-// CHECK-NEXT: "y" "BiasAdd"
+// CHECK-NEXT: "y" "BiasAdd"{{.*$}}
 // CHECK-NEXT: }
 !t = tensor<*xf32>
 qat.graph version 1 {

@@ -10,17 +10,17 @@
 // the range of the whole.
 // RUN: qat-opt %t/observed.mlir --qat-fold-min-max="stats=%t/one.json,%t/two.json" \
 // RUN:   | FileCheck %s --check-prefix=STATS --implicit-check-not=qat.observe
-// STATS: "x/act_quant" {{.*}} static_max = dense<4.0{{.*}} static_min = dense<0.0
-// STATS: qat.fake_quant "a" {{.*}} static_max = dense<9.0{{.*}} static_min = dense<-2.0
-// STATS: qat.fake_quant "tanh" {{.*}} static_max = dense<9.0{{.*}} static_min = dense<-2.0
-// STATS: qat.fake_quant "y" {{.*}} static_max = dense<9.0{{.*}} static_min = dense<-2.0
+// STATS: "x/act_quant" {{.*}}static_max = dense<4.0{{.*}} static_min = dense<0.0
+// STATS: qat.fake_quant "a" {{.*}}static_max = dense<9.0{{.*}} static_min = dense<-2.0
+// STATS: qat.fake_quant "tanh" {{.*}}static_max = dense<9.0{{.*}} static_min = dense<-2.0
+// STATS: qat.fake_quant "y" {{.*}}static_max = dense<9.0{{.*}} static_min = dense<-2.0
 
 // The histogram has 989 values in [0, 1), 10 in [1, 2) and one in [99, 100).
 // RUN: qat-opt %t/observed.mlir --qat-fold-min-max="stats=%t/full.json method=minmax" | FileCheck %s -DMAX=9.95 --check-prefix=METHOD
 // RUN: qat-opt %t/observed.mlir --qat-fold-min-max="stats=%t/full.json method=average" | FileCheck %s -DMAX=7.0 --check-prefix=METHOD
 // RUN: qat-opt %t/observed.mlir --qat-fold-min-max="stats=%t/full.json method=percentile percentile=99.5" \
 // RUN:   | FileCheck %s -DMAX=2.0 --check-prefix=METHOD
-// METHOD: "x/act_quant" {{.*}} static_max = dense<[[MAX]]
+// METHOD: "x/act_quant" {{.*}}static_max = dense<[[MAX]]
 
 // RUN: qat-opt %t/computed.mlir --qat-fold-min-max | FileCheck %s --check-prefix=COMPUTED
 // COMPUTED-NOT: "Max"

@@ -27,6 +27,10 @@ struct FullSchemeOptions {
   /// Whether the quantizers behind the last layers take the names of their
   /// tensors. A graph that is edited in place cannot rename its nodes.
   bool takeNames = true;
+  /// Of the moving average of each activation's range, if not the observer's.
+  std::optional<double> decay;
+  /// Whether each run takes the ranges of weights anew, and stores none.
+  bool measuresWeights = false;
 };
 
 /// Plans for `body`, the block of a graph or a function. Weights are symmetric,

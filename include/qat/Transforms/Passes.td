@@ -78,6 +78,9 @@ def InsertFakeQuantPass : Pass<"qat-insert-fake-quant", "::mlir::ModuleOp"> {
                "PATTERN=WIDTH, with a width like 4, w4a8 or float">,
     Option<"widthsFile", "widths", "std::string", "",
            "A JSON file of such rules">,
+    Option<"live", "live", "bool", "false",
+           "For a model whose caller holds the variables: fold no norms, store "
+           "no ranges of weights, and keep the others in resource variables">,
     Option<"quantOp", "quant-op", "std::string", "",
            "For scheme inputs, the TensorFlow op to quantize with">,
     Option<"symmetric", "symmetric", "bool", "false",
@@ -136,7 +139,9 @@ def ExpandToTfPass : Pass<"qat-expand-to-tf", "::mlir::ModuleOp"> {
   }];
   let options = [
     Option<"savers", "extend-savers", "bool", "true",
-           "Add the new variables to the graph's Savers">
+           "Add the new variables to the graph's Savers">,
+    Option<"selfInitialize", "self-initialize", "bool", "true",
+           "Without an op that initializes them, variables do so on first use">
   ];
 }
 
