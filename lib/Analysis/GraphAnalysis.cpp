@@ -111,6 +111,12 @@ void GraphAnalysis::Impl::analyze(Operation *op) {
       assume(node.getResult(0), declared);
     return;
   }
+  // One unknown port must not hide the others.
+  if (node && node.is("IdentityN")) {
+    for (auto [port, operand] : llvm::zip(op->getResults(), op->getOperands()))
+      translator.alias(port, operand);
+    return;
+  }
   Value first = op->getNumOperands() ? op->getOperand(0) : Value();
   bool unknown = first && !translator.lookup(first);
   if (GraphTranslator::canTranslate(op)) {
@@ -163,6 +169,9 @@ void GraphAnalysis::assumeType(Value tensor, RankedTensorType type) {
 TensorType GraphAnalysis::getType(Value tensor) {
   if (Value typed = impl->resolve(tensor))
     return cast<TensorType>(typed.getType());
+  // No typed value has a dtype such as string, or a shape over the limit.
+  if (isPlaceholder(tensor.getDefiningOp()))
+    return getDeclaredType(tensor.getDefiningOp<NodeOp>());
   return UnrankedTensorType::get(getElementValueType(tensor));
 }
 

@@ -107,6 +107,11 @@ Value GraphTranslator::lookup(Value tensor) const {
   return builder->lookup(tensor);
 }
 
+void GraphTranslator::alias(Value tensor, Value source) {
+  if (Value value = lookup(source))
+    builder->values.try_emplace(tensor, value);
+}
+
 void GraphTranslator::forget(Value tensor) { builder->values.erase(tensor); }
 
 bool GraphTranslator::isConstant(Value value) const {

@@ -279,6 +279,20 @@ size_t FunctionLibrary::getNumNodes(StringRef function) const {
   return state->functions.at(function)->node_def_size();
 }
 
+SmallVector<StringRef> FunctionLibrary::getCallees(StringRef function) const {
+  SmallVector<StringRef> callees;
+  for (const proto::Node &node : state->functions.at(function)->node_def()) {
+    StringRef callee = node.op();
+    if (callee == "PartitionedCall" || callee == "StatefulPartitionedCall")
+      for (const proto::AttrEntry &entry : node.attr())
+        if (entry.key() == "f")
+          callee = entry.value().func().name();
+    if (contains(callee))
+      callees.push_back(callee);
+  }
+  return callees;
+}
+
 SmallVector<StringRef> FunctionLibrary::getOpNames() const {
   SmallVector<StringRef> names;
   for (const proto::Function &function : state->rest.library().function())

@@ -166,3 +166,71 @@ def test_cut_at_one_port(tmp_path):
     with tf.Graph().as_default(), v1.Session() as session:
         tf.import_graph_def(v1.GraphDef.FromString(frozen.read_bytes()), name="")
         model.check(session.run(model.outputs, model.feeds), expected)
+
+
+def call_chain(length, fanout, last_calls=None):
+    """Function `f0` calls `f1` `fanout` times, and so on."""
+    graph = v1.GraphDef()
+    graph.node.add(name="x", op="Placeholder").attr["dtype"].type = tf.float32.as_datatype_enum
+    graph.node.add(name="y", op="f0", input=["x"])
+    for depth in range(length):
+        function = graph.library.function.add()
+        function.signature.name = f"f{depth}"
+        function.signature.input_arg.add(name="x", type=tf.float32.as_datatype_enum)
+        function.signature.output_arg.add(name="y", type=tf.float32.as_datatype_enum)
+        callee = f"f{depth + 1}" if depth + 1 < length else last_calls or "Neg"
+        source = "x"
+        for index in range(fanout):
+            function.node_def.add(name=f"n{index}", op=callee, input=[source])
+            source = f"n{index}:y:0"
+        function.ret["y"] = source
+    return graph
+
+
+@pytest.mark.parametrize(
+    "graph, message",
+    [
+        (call_chain(3, 1, "f1"), "function 'f1' is recursive"),
+        (call_chain(200, 1), "nested deeper than the limit of 100"),
+        (call_chain(40, 2), "inlining adds more than the limit"),
+    ],
+    ids=["recursion", "depth", "growth"],
+)
+def test_inlining_limits(graph, message, tmp_path):
+    (tmp_path / "graph.pb").write_bytes(graph.SerializeToString())
+    with pytest.raises(AssertionError, match=message):
+        run_tool("qat", "freeze", tmp_path / "graph.pb", "-o", tmp_path / "frozen.pb")
+    assert not (tmp_path / "frozen.pb").exists()
+
+
+def test_long_chain(tmp_path):
+    """Nothing recurses over the graph: a small stack is enough."""
+    model = Model().build(lambda m: [tf.negative(m.floats(2))])
+    graph = model.graph.as_graph_def()
+    for index in range(4000):
+        node = graph.node.add(name=f"n{index}", op="Neg", input=[graph.node[-1].name])
+        node.attr["T"].type = tf.float32.as_datatype_enum
+    imported = run_tool("qat-translate", "--import-graphdef", stdin=graph.SerializeToString())
+    command = "ulimit -s 256 && exec qat-opt --qat-freeze --qat-convert-to-func"
+    assert run_tool("sh", "-c", command, stdin=imported).count(b"qat.unary neg") == 4001
+
+
+def test_endless_loop_is_refused(control_flow, tmp_path):
+    def build(m):
+        yield tf.while_loop(lambda i, _: i > -1, lambda i, y: (i, -y), (0, m.floats(2)))[1]
+
+    model = Model().build(build)
+    with pytest.raises(AssertionError, match="cannot compile .* unrolls a loop only if"):
+        model.run_qat(model.save(tmp_path), "--interpret")
+
+
+def test_missing_value_and_state(tmp_path):
+    def build(m):
+        v = v1.get_variable("v", initializer=1.0, use_resource=False)
+        yield v1.assign_add(v, 1.0) * m.floats(2)
+
+    model = Model().build(build)
+    with pytest.raises(AssertionError, match="'v': the variable has no value"):
+        freeze(model, model.save(tmp_path))
+    with pytest.raises(AssertionError, match="since 'AssignAdd' updates it"):
+        freeze(model, save_with_checkpoint(model, tmp_path)[0])

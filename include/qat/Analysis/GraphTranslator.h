@@ -33,6 +33,8 @@ public:
 
   /// The typed value of a tensor of the graph, or null.
   Value lookup(Value tensor) const;
+  /// Gives `tensor` the value of `source`, unless it has one or `source` none.
+  void alias(Value tensor, Value source);
   void forget(Value tensor);
 
   // These take typed values; see `GraphAnalysis` for what counts as constant.

@@ -29,6 +29,8 @@ public:
   bool contains(StringRef function) const;
   /// The number of nodes in the body of a function that the library contains.
   size_t getNumNodes(StringRef function) const;
+  /// The functions that such a body calls unconditionally, once for each call.
+  SmallVector<StringRef> getCallees(StringRef function) const;
   /// The op of every node of every function.
   SmallVector<StringRef> getOpNames() const;
 

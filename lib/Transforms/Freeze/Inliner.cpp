@@ -60,14 +60,31 @@ static int64_t countOwnBytes(NodeOp node) {
   return bytes;
 }
 
+/// The size of a function with its calls inlined, so that a refusal need not
+/// wait for the growth. Recursion and nesting are left to `checkNesting`.
+int64_t Inliner::countNodes(StringRef function, unsigned depth) {
+  if (depth > kMaxCallDepth || !library.contains(function) ||
+      !nodeCounts.try_emplace(function, 0).second)
+    return nodeCounts.lookup(function);
+  int64_t count = library.getNumNodes(function);
+  for (StringRef callee : library.getCallees(function))
+    count =
+        std::min(count + countNodes(callee, depth + 1), kMaxInlinedNodes + 1);
+  return nodeCounts[function] = count;
+}
+
+static LogicalResult reportGrowth(NodeOp site) {
+  return emitError(site.getLoc(), "inlining adds more than the limit of ")
+         << kMaxInlinedNodes << " nodes or " << kMaxInlinedBytes << " bytes";
+}
+
 LogicalResult Inliner::checkGrowth(NodeOp site, ArrayRef<NodeOp> added) {
   addedNodes += added.size();
   for (NodeOp node : added)
     addedBytes += countOwnBytes(node);
   if (addedNodes <= kMaxInlinedNodes && addedBytes <= kMaxInlinedBytes)
     return success();
-  return emitError(site.getLoc(), "inlining adds more than the limit of ")
-         << kMaxInlinedNodes << " nodes or " << kMaxInlinedBytes << " bytes";
+  return reportGrowth(site);
 }
 
 static void addControlInputs(NodeOp node, ArrayRef<Attribute> names) {
@@ -114,10 +131,10 @@ Inliner::expand(NodeOp site, FuncAttr function, ValueRange arguments) {
   if (failed(checkNesting(site, name)))
     return failure();
   // Every name of the body repeats the prefix.
-  if (library.contains(name) &&
-      int64_t(site.getNodeName().size() * library.getNumNodes(name)) >
-          kMaxInlinedBytes / 8)
-    return emitError(site.getLoc(), "the name is too long to inline under");
+  int64_t count = countNodes(name);
+  if (addedNodes + count > kMaxInlinedNodes ||
+      int64_t(site.getNodeName().size()) * count > kMaxInlinedBytes / 4)
+    return reportGrowth(site);
   OpBuilder builder(site);
   FailureOr<FunctionInstance> instance =
       library.instantiate(builder, site.getLoc(), index, name,

@@ -53,6 +53,7 @@ private:
   FailureOr<SmallVector<Operation *>> expand(NodeOp site, FuncAttr function,
                                              ValueRange arguments);
   LogicalResult checkNesting(NodeOp site, StringAttr function) const;
+  int64_t countNodes(StringRef function, unsigned depth = 0);
   LogicalResult checkGrowth(NodeOp site, ArrayRef<NodeOp> added);
   void inheritControl(NodeOp site, ValueRange arguments,
                       const FunctionInstance &instance);
@@ -62,6 +63,7 @@ private:
   bool hasFrames;
   llvm::BumpPtrAllocator frameStorage;
   DenseMap<Operation *, const Frame *> frames;
+  llvm::StringMap<int64_t> nodeCounts;
   int64_t addedNodes = 0, addedBytes = 0;
 };
 

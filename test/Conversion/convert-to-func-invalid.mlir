@@ -1,0 +1,189 @@
+// RUN: qat-opt %s --split-input-file --qat-convert-to-func --verify-diagnostics
+
+// expected-error @+1 {{cannot compile Spectrum ('s' and 1 more), Mfcc ('m'); to start after them, use --input m:0}}
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<8>} : () -> tensor<*xf32>
+  %s = qat.node "s" "Spectrum"(%x) : (tensor<*xf32>) -> tensor<*xf32>
+  %t = qat.node "t" "Spectrum"(%s) : (tensor<*xf32>) -> tensor<*xf32>
+  %m = qat.node "m" "Mfcc"(%t) : (tensor<*xf32>) -> tensor<*xf32>
+  %y = qat.node "y" "Relu"(%m) : (tensor<*xf32>) -> tensor<*xf32>
+}
+
+// -----
+
+// expected-error @+1 {{cannot compile Decode ('y'); to stop before them, use --output logits:0}}
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<8>} : () -> tensor<*xf32>
+  %logits = qat.node "logits" "Relu"(%x) : (tensor<*xf32>) -> tensor<*xf32>
+  %y = qat.node "y" "Decode"(%logits) : (tensor<*xf32>) -> tensor<*xf32>
+}
+
+// -----
+
+// expected-error @+1 {{variables need their values, from --checkpoint; quantizers need qat-raise-quantizers first}}
+qat.graph version 1 {
+  %v = qat.node "v" "VariableV2"() : () -> tensor<*xf32>
+  %q = qat.node "q" "FakeQuantWithMinMaxArgs"(%v) : (tensor<*xf32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  // expected-error @+1 {{the graph does not state the shape of input 'x:0'}}
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<>} : () -> tensor<*xf32>
+  %y = qat.node "y" "Relu"(%x) : (tensor<*xf32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  // expected-error @+1 {{input 'x:0': the shape [1, 4294967296, 4294967296] is over the limit}}
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<?x4294967296x4294967296>} : () -> tensor<*xf32>
+  %y = qat.node "y" "Relu"(%x) : (tensor<*xf32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<1x4x4x2>} : () -> tensor<*xf32>
+  // expected-error @+1 {{Conv2D: expected 2 inputs, but got 1}}
+  %y = qat.node "y" "Conv2D"(%x) : (tensor<*xf32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<1x4x4x2>} : () -> tensor<*xf32>
+  // expected-error @+1 {{ConcatV2: expected at least 2 inputs, but got 1}}
+  %y = qat.node "y" "ConcatV2"(%x) : (tensor<*xf32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<1x4x4x2>} : () -> tensor<*xf32>
+  // expected-error @+1 {{Conv2D: attribute 'strides' must be a list of integers}}
+  %y = qat.node "y" "Conv2D"(%x, %x) {strides = "1", padding = "SAME"} : (tensor<*xf32>, tensor<*xf32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<1x4x4x2>} : () -> tensor<*xf32>
+  // expected-error @+1 {{Conv2D: attribute 'padding' is missing}}
+  %y = qat.node "y" "Conv2D"(%x, %x) {strides = [1, 1, 1, 1]} : (tensor<*xf32>, tensor<*xf32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<1x4x4x2>} : () -> tensor<*xf32>
+  // expected-error @+1 {{MaxPool: 'strides' of [1, 0, 1, 1] is not supported}}
+  %y = qat.node "y" "MaxPool"(%x) {ksize = [1, 2, 2, 1], strides = [1, 0, 1, 1], padding = "SAME"} : (tensor<*xf32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<1x4x4x2>} : () -> tensor<*xf32>
+  // expected-error @+1 {{MatMul: input 0 must have rank 2, but is tensor<1x4x4x2xf32>}}
+  %y = qat.node "y" "MatMul"(%x, %x) : (tensor<*xf32>, tensor<*xf32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<2x3>} : () -> tensor<*xf32>
+  // expected-error @+1 {{MatMul: cannot multiply the matrices}}
+  %y = qat.node "y" "MatMul"(%x, %x) : (tensor<*xf32>, tensor<*xf32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<1x4x4x2>} : () -> tensor<*xf32>
+  // expected-error @+1 {{Relu: computes float32, but declares int32}}
+  %y = qat.node "y" "Relu"(%x) : (tensor<*xf32>) -> tensor<*xi32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<1x4x4x2>} : () -> tensor<*xf32>
+  %shape = qat.node "shape" "Const"() {value = dense<[3, -1]> : tensor<2xi32>} : () -> tensor<*xi32>
+  // expected-error @+1 {{Reshape: cannot reshape tensor<1x4x4x2xf32> to tensor<3x10xf32>}}
+  %y = qat.node "y" "Reshape"(%x, %shape) : (tensor<*xf32>, tensor<*xi32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<1x4x4x2>} : () -> tensor<*xf32>
+  %shape = qat.node "shape" "Const"() {value = dense<[-1, -1]> : tensor<2xi32>} : () -> tensor<*xi32>
+  // expected-error @+1 {{Reshape: the shape [1, -1] has a negative size}}
+  %y = qat.node "y" "Reshape"(%x, %shape) : (tensor<*xf32>, tensor<*xi32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<1x4x4x2>} : () -> tensor<*xf32>
+  %counts = qat.node "counts" "Const"() {value = dense<2147483647> : tensor<4xi32>} : () -> tensor<*xi32>
+  // expected-error @+1 {{is over the limit of 68719476736 elements}}
+  %y = qat.node "y" "Tile"(%x, %counts) : (tensor<*xf32>, tensor<*xi32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %shape = qat.node "shape" "Const"() {value = dense<100000> : tensor<2xi32>} : () -> tensor<*xi32>
+  %one = qat.node "one" "Const"() {value = dense<1.0> : tensor<f32>} : () -> tensor<*xf32>
+  // expected-error @+1 {{Fill: a constant of type tensor<100000x100000xf32> is over the limit}}
+  %y = qat.node "y" "Fill"(%shape, %one) : (tensor<*xi32>, tensor<*xf32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %start = qat.node "start" "Const"() {value = dense<0> : tensor<i32>} : () -> tensor<*xi32>
+  %limit = qat.node "limit" "Const"() {value = dense<2000000000> : tensor<i32>} : () -> tensor<*xi32>
+  %step = qat.node "step" "Const"() {value = dense<1> : tensor<i32>} : () -> tensor<*xi32>
+  // expected-error @+1 {{Range: a table of 2000000000 elements}}
+  %y = qat.node "y" "Range"(%start, %limit, %step) : (tensor<*xi32>, tensor<*xi32>, tensor<*xi32>) -> tensor<*xi32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<1x4x4x2>} : () -> tensor<*xf32>
+  %axes = qat.node "axes" "Placeholder"() {shape = #qat.shape<1>} : () -> tensor<*xi32>
+  // expected-error @+1 {{Sum: the axes (input 1) must be known at compile time}}
+  %y = qat.node "y" "Sum"(%x, %axes) : (tensor<*xf32>, tensor<*xi32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<1x4x4x2>} : () -> tensor<*xf32>
+  %axes = qat.node "axes" "Const"() {value = dense<4> : tensor<i32>} : () -> tensor<*xi32>
+  // expected-error @+1 {{Sum: axis 4 is out of range for rank 4}}
+  %y = qat.node "y" "Sum"(%x, %axes) : (tensor<*xf32>, tensor<*xi32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<1x4x4x2>} : () -> tensor<*xf32>
+  %at = qat.node "at" "Const"() {value = dense<[0, 1]> : tensor<2xi32>} : () -> tensor<*xi32>
+  // expected-error @+1 {{Gather: an index is out of range}}
+  %y = qat.node "y" "Gather"(%x, %at) : (tensor<*xf32>, tensor<*xi32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<1x?x4x2>} : () -> tensor<*xf32>
+  %size = qat.node "size" "Const"() {value = dense<8> : tensor<2xi32>} : () -> tensor<*xi32>
+  // expected-error @+1 {{must have a static size; give the shapes of the inputs in full}}
+  %y = qat.node "y" "ResizeBilinear"(%x, %size) : (tensor<*xf32>, tensor<*xi32>) -> tensor<*xf32>
+}
