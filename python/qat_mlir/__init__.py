@@ -12,10 +12,19 @@ from qat_mlir._tools import QatError as QatError
 from qat_mlir._tools import ToolError as ToolError
 
 # Public names, and the submodules that define them. List each for type checkers too.
-_EXPORTS: dict[str, str] = {}
+_EXPORTS: dict[str, str] = {
+    "CompiledModel": "_compile",
+    "RunError": "_native",
+    "TensorInfo": "_native",
+    "compile": "_compile",
+}
 
 if TYPE_CHECKING:
-    pass
+    from qat_mlir import ops as ops
+    from qat_mlir._compile import CompiledModel as CompiledModel
+    from qat_mlir._compile import compile as compile
+    from qat_mlir._native import RunError as RunError
+    from qat_mlir._native import TensorInfo as TensorInfo
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,180 @@
+"""`compile`: from a model file to a callable on NumPy arrays."""
+
+import contextlib
+import json
+import os
+import re
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qat_mlir._cache import load_library
+from qat_mlir._native import Array, NativeFunction, Shape, TensorInfo, check_threads
+from qat_mlir._tools import ToolError, model_file, run_tool
+
+OpenShape = Sequence[int | None]
+
+# The compiler gives this advice whenever a size that it needs is open.
+_ADVICE_TO_GIVE_SHAPES = re.compile(r"give the shapes|as in --input")
+
+
+def _tensor_name(name: str) -> str:
+    return name if ":" in name else f"{name}:0"
+
+
+def _input_flags(shapes: Mapping[str, OpenShape | None]) -> list[str]:
+    def spell(shape: OpenShape) -> str:
+        sizes = ("?" if size is None or size == -1 else str(size) for size in shape)
+        return "x".join(sizes) or "scalar"
+
+    return [
+        f"--input={name}" if shape is None else f"--input={name}={spell(shape)}"
+        for name, shape in shapes.items()
+    ]
+
+
+class CompiledModel:
+    """Native code for a model; calling it gives a list of arrays, one for each output.
+
+    Inputs go by position or by name. `out` lists arrays that receive the outputs.
+    """
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        find: Callable[[list[Any]], NativeFunction],
+        function: NativeFunction | None = None,
+    ) -> None:
+        self.input_names = list(names)
+        self._find = find
+        self._function = function
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        """For a model that is compiled per shape, those of the last call."""
+        return self._function.inputs if self._function else []
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        """For a model that is compiled per shape, those of the last call."""
+        return self._function.outputs if self._function else []
+
+    def __call__(
+        self,
+        /,
+        *values: ArrayLike | Mapping[str, ArrayLike],
+        out: Sequence[Array] | None = None,
+        **named: ArrayLike,
+    ) -> list[Array]:
+        ordered: list[Any] = list(values)
+        if ordered and isinstance(ordered[-1], Mapping):
+            named = {**ordered.pop(), **named}
+        if named or len(ordered) != len(self.input_names):
+            ordered = self._order(ordered, named)
+        if isinstance(out, np.ndarray):
+            out = [out]
+        self._function = function = self._find(ordered)
+        return function(ordered, out)
+
+    def bind(self, *arrays: Array, out: Sequence[Array] | None = None) -> Callable[[], list[Array]]:
+        """Checks the arrays once, and gives a function that runs on what they hold when called.
+
+        That function is for one thread of this process, and always returns the same arrays.
+        """
+        ordered = self._order(list(arrays), {})
+        self._function = function = self._find(ordered)
+        return function.bind(ordered, out)
+
+    def _order(self, ordered: list[Any], named: Mapping[str, ArrayLike]) -> list[Any]:
+        by_tensor = {_tensor_name(name): value for name, value in named.items()}
+        missing = [_tensor_name(name) for name in self.input_names[len(ordered) :]]
+        if len(ordered) + len(named) != len(self.input_names) or set(missing) != set(by_tensor):
+            raise TypeError(
+                f"the model takes the inputs {self.input_names}, "
+                f"got {len(ordered)} by position and {list(named)} by name"
+            )
+        return ordered + [by_tensor[name] for name in missing]
+
+
+def _compile_per_shape(
+    shapes: Mapping[str, OpenShape | None],
+    build: Callable[[Mapping[str, OpenShape | None]], NativeFunction],
+) -> CompiledModel:
+    functions: dict[tuple[Shape, ...], NativeFunction] = {}
+
+    def find(values: list[Any]) -> NativeFunction:
+        key = tuple(np.shape(value) for value in values)
+        if key not in functions:
+            function = build(dict(zip(shapes, key, strict=True)))
+            if len(function.inputs) != len(shapes):
+                needed = [info.name for info in function.inputs]
+                raise TypeError(f"the model needs the inputs {needed}; list them all in `inputs`")
+            functions[key] = function
+        return functions[key]
+
+    return CompiledModel(list(shapes), find)
+
+
+def _as_list(names: str | Sequence[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def compile(
+    path_or_graph: Any,
+    inputs: Mapping[str, OpenShape | None] | Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    threads: int = 1,
+    *,
+    consts: Mapping[str, bool | float] | None = None,
+    arithmetic: str = "integer",
+    integer_io: bool = False,
+    fused_multiply_add: bool = False,
+    checkpoint: str | os.PathLike[str] | None = None,
+    signature: str | None = None,
+    tags: Sequence[str] | None = None,
+) -> CompiledModel:
+    """Compiles a model for this machine, or loads it from the cache.
+
+    `inputs` names the tensors to feed, perhaps with shapes in which None leaves a size open.
+    Where the code needs a size that is open, such as the side of an image, the model is compiled
+    on the first call with each shape. The other options are those of `qat compile`.
+    """
+    check_threads(threads)
+    shapes = dict(inputs) if isinstance(inputs, Mapping) else dict.fromkeys(_as_list(inputs))
+    boundary = [f"--output={name}" for name in _as_list(outputs)]
+    boundary += [f"--const={name}={str(value).lower()}" for name, value in (consts or {}).items()]
+    boundary += [f"--signature={signature}"] if signature else []
+    boundary += [f"--tags={','.join(_as_list(tags))}"] if tags else []
+    flags = [*boundary, f"--arithmetic={arithmetic}"]
+    flags += ["--integer-io"] * integer_io + ["--fused-multiply-add"] * fused_multiply_add
+    variables = None if checkpoint is None else Path(checkpoint).absolute()
+
+    with contextlib.ExitStack() as files:
+        path = files.enter_context(model_file(path_or_graph))
+
+        def build(chosen: Mapping[str, OpenShape | None]) -> NativeFunction:
+            library = load_library(path, _input_flags(chosen) + flags, variables)
+            return NativeFunction(library, threads)
+
+        try:
+            function = build(shapes)
+        except ToolError as error:
+            if error.status != 1 or not _ADVICE_TO_GIVE_SHAPES.search(error.message):
+                raise
+            if not shapes:
+                report = json.loads(run_tool("qat", "inspect", path, "--json", *boundary).stdout)
+                bound = {_tensor_name(name) for name in consts or ()}
+                shapes = dict.fromkeys(
+                    entry["name"] for entry in report["inputs"] if entry["name"] not in bound
+                )
+            model = _compile_per_shape(shapes, build)
+            weakref.finalize(model, files.pop_all().close)
+            return model
+
+    # The caller's names may be keys of a signature.
+    names = [*shapes, *(info.name for info in function.inputs[len(shapes) :])]
+    return CompiledModel(names, lambda _: function, function)
