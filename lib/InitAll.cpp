@@ -4,6 +4,7 @@
 #include "qat/Conversion/Passes.h"
 #include "qat/Dialect/Dialect.h"
 #include "qat/Interpreter/Interpreter.h"
+#include "qat/Pipelines/Compile.h"
 #include "qat/Placement/Roles.h"
 #include "qat/Transforms/Passes.h"
 
@@ -23,4 +24,5 @@ void mlir::qat::registerAllPasses() {
   registerTransformPasses();
   registerConversionPasses();
   registerCodegenPasses();
+  registerPipelines();
 }

@@ -8,7 +8,9 @@ build_packages=(
   cmake ninja-build clang-22 lld-22 liblld-22-dev llvm-22-dev llvm-22-tools libmlir-22-dev
   mlir-22-tools libprotobuf-dev protobuf-compiler libzstd-dev zlib1g-dev
 )
-test_packages=(gcc python3 python3-venv qemu-user)
+test_packages=(
+  gcc python3 python3-venv qemu-user libc6-dev-arm64-cross libgcc-12-dev-arm64-cross
+)
 lint_packages=(clang-format-22 clang-tidy-22)
 
 # The folder of LLVM's own tools, beside the MLIR that the build uses.

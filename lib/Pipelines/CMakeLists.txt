@@ -1,5 +1,6 @@
 qat_add_library(Pipelines
+  Compile.cpp
   Inference.cpp
 
-  LINK QatConversion QatFormats QatTransforms
+  LINK QatCodegen QatConversion QatFormats QatTransforms
 )

@@ -1,0 +1,23 @@
+// Each CPU gets its own dot product, whatever the host can run.
+
+// RUN: qat compile %s -o %t.s --target=x86_64 --cpu=icelake-server && FileCheck %s --check-prefix=AVX512 < %t.s
+// RUN: qat compile %s -o %t.s --target=x86_64 --cpu=alderlake && FileCheck %s --check-prefix=VNNI --implicit-check-not=zmm < %t.s
+// RUN: qat compile %s -o %t.s --target=x86_64 --cpu=znver3 && FileCheck %s --check-prefix=AVX2 --implicit-check-not=vpdp < %t.s
+// RUN: qat compile %s -o %t.s --target=x86_64 --cpu=x86-64 && FileCheck %s --check-prefix=SSE2 --implicit-check-not=ymm < %t.s
+// RUN: qat compile %s -o %t.s --target=aarch64 --cpu=neoverse-n1 && FileCheck %s --check-prefix=SDOT < %t.s
+// RUN: qat compile %s -o %t.s --target=aarch64 --cpu=cortex-a53 && FileCheck %s --check-prefix=NEON --implicit-check-not=sdot < %t.s
+
+// AVX512: vpdpbusd {{.*}}%zmm
+// VNNI: {vex} vpdpbusd {{.*}}%ymm
+// AVX2: vpmaddwd {{.*}}%ymm
+// SSE2: pmaddwd
+// SDOT: sdot v{{[0-9]+}}.4s
+// NEON: smlal
+
+!x = !quant.uniform<u8:f32, 0.5:3>
+!w = !quant.uniform<i8:f32, 0.5>
+func.func @main(%x: tensor<12x64x!x>) -> tensor<12x32xi32> {
+  %w = qat.constant dense<100> : tensor<64x32xi8> as tensor<64x32x!w>
+  %0 = qat.matmul %x, %w : (tensor<12x64x!x>, tensor<64x32x!w>) -> tensor<12x32xi32>
+  return %0 : tensor<12x32xi32>
+}
