@@ -67,6 +67,22 @@ function(qat_always_optimize)
     COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 
+# qat_add_protos(<target> <file.proto>...) compiles private protobuf classes in.
+function(qat_add_protos target)
+  list(TRANSFORM ARGN REPLACE "proto$" pb.cc OUTPUT_VARIABLE sources)
+  list(TRANSFORM ARGN REPLACE "proto$" pb.h OUTPUT_VARIABLE headers)
+  add_custom_command(OUTPUT ${sources} ${headers}
+    COMMAND protobuf::protoc -I${CMAKE_CURRENT_SOURCE_DIR}
+            --cpp_out=${CMAKE_CURRENT_BINARY_DIR} ${ARGN}
+    DEPENDS ${ARGN}
+    COMMENT "Generating the protobuf classes of ${target}")
+  target_sources(${target} PRIVATE ${sources} ${headers})
+  target_include_directories(${target} SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(${target} PRIVATE protobuf::libprotobuf)
+  set_source_files_properties(${sources} PROPERTIES
+    COMPILE_OPTIONS -w SKIP_PRECOMPILE_HEADERS ON)
+endfunction()
+
 # qat_add_tool(<name> <sources>...) links an executable to every library.
 function(qat_add_tool name)
   add_executable(${name} ${ARGN})

@@ -4,6 +4,7 @@ qat_add_library(Driver
   Boundary.cpp
   Compile.cpp
   Driver.cpp
+  Export.cpp
   Flags.cpp
   Freeze.cpp
   Inspect.cpp

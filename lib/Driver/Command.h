@@ -22,6 +22,10 @@ struct Console {
   InFlightDiagnostic emitError() const {
     return mlir::emitError(UnknownLoc::get(context));
   }
+  /// Writes a file that appears only if `write` succeeds.
+  LogicalResult
+  writeFile(StringRef path,
+            function_ref<LogicalResult(raw_ostream &)> write) const;
 
   MLIRContext *context;
   raw_ostream &out;
@@ -68,6 +72,7 @@ public:
 };
 
 std::unique_ptr<Command> createCompileCommand();
+std::unique_ptr<Command> createExportCommand();
 std::unique_ptr<Command> createFreezeCommand();
 std::unique_ptr<Command> createInspectCommand();
 std::unique_ptr<Command> createQuantizeCommand();

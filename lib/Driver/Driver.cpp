@@ -2,6 +2,8 @@
 
 #include "Command.h"
 
+#include "qat/Support/Files.h"
+
 #include "llvm/Config/llvm-config.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -22,7 +24,18 @@ static Commands createCommands() {
   commands.push_back(createRunCommand());
   commands.push_back(createCompileCommand());
   commands.push_back(createReportCommand());
+  commands.push_back(createExportCommand());
   return commands;
+}
+
+LogicalResult
+Console::writeFile(StringRef path,
+                   function_ref<LogicalResult(raw_ostream &)> write) const {
+  OutputFiles files;
+  llvm::Expected<raw_ostream &> os = files.open(path);
+  if (!os)
+    return report(os.takeError());
+  return failed(write(*os)) ? failure() : report(files.commit());
 }
 
 Progress::Progress(const Console &console, StringRef label)

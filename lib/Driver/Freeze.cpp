@@ -3,7 +3,6 @@
 #include "ModelFlags.h"
 
 #include "qat/Dialect/Graph.h"
-#include "qat/Support/Files.h"
 #include "qat/Transforms/Training.h"
 
 using namespace mlir;
@@ -36,14 +35,9 @@ public:
     if (failed(graph) || failed(freezeModel(*model->module, model->options)) ||
         failed(expandToTensorFlow(*graph)))
       return failure();
-
-    OutputFiles files;
-    llvm::Expected<raw_ostream &> os = files.open(path);
-    if (!os)
-      return console.report(os.takeError());
-    if (failed(exportGraphDef(*graph, *os, getProtoFormat(path))))
-      return failure();
-    return console.report(files.commit());
+    return console.writeFile(path, [&](raw_ostream &os) {
+      return exportGraphDef(*graph, os, getProtoFormat(path));
+    });
   }
 
 private:

@@ -1,0 +1,51 @@
+// `qat export`.
+
+#include "ModelFlags.h"
+
+#include "qat/Onnx/Export.h"
+
+using namespace mlir;
+using namespace mlir::qat;
+
+namespace {
+class ExportCommand : public Command {
+public:
+  ExportCommand()
+      : Command({"export", "write an ONNX model with QDQ nodes",
+                 "qat export quantized.pb -o model.onnx"}) {}
+
+  void addFlags(Flags &flags) override {
+    modelFlags.addModel(flags);
+    flags.add("o", "FILE", "The ONNX model", path).required = true;
+    modelFlags.addBoundary(flags);
+  }
+
+  llvm::Error checkUsage(const Flags &flags) override {
+    if (StringRef(path).ends_with(".tflite"))
+      return llvm::createStringError(
+          "qat export writes ONNX; docs/other-runtimes.md shows the way to "
+          "TFLite");
+    return llvm::Error::success();
+  }
+
+  LogicalResult run(const Console &console) override {
+    FailureOr<OpenedModel> model = modelFlags.open(console);
+    if (failed(model) || failed(freezeModel(*model->module, model->options)))
+      return failure();
+    FailureOr<func::FuncOp> function =
+        convertModel(*model->module, model->options);
+    if (failed(function))
+      return failure();
+    return console.writeFile(
+        path, [&](raw_ostream &os) { return exportOnnx(*function, os); });
+  }
+
+private:
+  ModelFlags modelFlags;
+  std::string path;
+};
+} // namespace
+
+std::unique_ptr<Command> qat::createExportCommand() {
+  return std::make_unique<ExportCommand>();
+}

@@ -1,0 +1,136 @@
+// Sizes and data movement. Codes are moved as they are, so that the next layer
+// still finds its input quantized.
+
+#include "Exporter.h"
+
+using namespace mlir;
+using namespace mlir::qat;
+using Ints = SmallVector<int64_t>;
+
+OnnxWriter::Name OnnxExporter::joinSizes(ArrayRef<int64_t> shape,
+                                         ValueRange dynamicSizes) {
+  if (dynamicSizes.empty())
+    return writer.addInts(shape);
+  auto next = dynamicSizes.begin();
+  auto sizes = llvm::map_to_vector(shape, [&](int64_t size) {
+    if (ShapedType::isStatic(size))
+      return writer.addInts(size);
+    return writer.add("Unsqueeze", {values.get(*next++), writer.addInts(0)});
+  });
+  return writer.add("Concat", sizes, {{"axis", 0}});
+}
+
+OnnxExporter::Result OnnxExporter::emit(tensor::DimOp op) {
+  Name shape =
+      writer.add("Shape", values.getStored(op.getSource(), Layout::Plain).name);
+  return OnnxTensor{writer.add("Gather", {shape, values.get(op.getIndex())})};
+}
+
+OnnxExporter::Result OnnxExporter::emit(SizesOp op) {
+  Name sizes =
+      joinSizes(Ints(op.getNumOperands(), ShapedType::kDynamic), op.getSizes());
+  sizes = writer.add("Reshape", {sizes, writer.addInts(getShape(op))});
+  return OnnxTensor{writer.add(
+      "Cast", sizes, {{"to", OnnxWriter::getTypeCode(getScalarTypeOf(op))}})};
+}
+
+OnnxExporter::Result OnnxExporter::emit(ReshapeOp op) {
+  OnnxTensor tensor = values.getStored(op.getInput(), Layout::Plain);
+  tensor.name = writer.add(
+      "Reshape", {tensor.name, joinSizes(getShape(op), op.getDynamicSizes())},
+      {{"allowzero", 1}});
+  return tensor;
+}
+
+OnnxExporter::Result OnnxExporter::emit(BroadcastOp op) {
+  OnnxTensor tensor = values.getStored(op.getInput(), Layout::Plain);
+  tensor.name = writer.add(
+      "Expand", {tensor.name, joinSizes(getShape(op), op.getDynamicSizes())});
+  return tensor;
+}
+
+OnnxExporter::Result OnnxExporter::emit(TransposeOp op) {
+  OnnxTensor tensor = values.getStored(op.getInput(), Layout::Plain);
+  if (!op.getPermutation().empty())
+    tensor.name = writer.add("Transpose", tensor.name,
+                             {{"perm", Ints(op.getPermutation())}});
+  return tensor;
+}
+
+OnnxExporter::Result OnnxExporter::emit(SliceOp op) {
+  OnnxTensor tensor =
+      values.getStored(op.getInput(), values.getLayout(op.getInput()));
+  Ints starts, ends, axes, steps;
+  for (auto [axis, begin, size, stride] :
+       llvm::enumerate(op.getBegin(), op.getSizes(), op.getStrides())) {
+    if (size < 0)
+      continue;
+    // A negative end would count from the back.
+    int64_t end = begin + size * stride;
+    starts.push_back(begin);
+    ends.push_back(end < 0 ? INT64_MIN : end);
+    axes.push_back(mapAxis(int64_t(axis), tensor.layout));
+    steps.push_back(stride);
+  }
+  if (!axes.empty())
+    tensor.name = writer.add(
+        "Slice", {tensor.name, writer.addInts(starts), writer.addInts(ends),
+                  writer.addInts(axes), writer.addInts(steps)});
+  return tensor;
+}
+
+OnnxExporter::Result OnnxExporter::emit(ConcatOp op) {
+  Layout layout = chooseLayout(op);
+  auto inputs = llvm::map_to_vector(
+      op.getInputs(), [&](Value input) { return values.get(input, layout); });
+  return OnnxTensor{
+      writer.add("Concat", inputs, {{"axis", mapAxis(op.getAxis(), layout)}}),
+      layout};
+}
+
+/// Puts `gap` fills after each element of a static axis.
+static OnnxWriter::Name spread(OnnxWriter &writer, OnnxWriter::Name input,
+                               const OnnxWriter::Name &fill, int64_t axis,
+                               int64_t size, int64_t gap) {
+  // Pad at the end, and pick either an element or the fill for each position.
+  input = writer.add(
+      "Pad", {input, writer.addInts({0, 1}), fill, writer.addInts(axis)});
+  Ints picks;
+  for (int64_t position = 0; position <= (size - 1) * (gap + 1); ++position)
+    picks.push_back(position % (gap + 1) ? size : position / (gap + 1));
+  return writer.add("Gather", {input, writer.addInts(picks)}, {{"axis", axis}});
+}
+
+OnnxExporter::Result OnnxExporter::emit(PadOp op) {
+  Layout layout = values.getLayout(op.getInput());
+  std::optional<Grid> grid = values.getGrid(op.getInput());
+  const KnownTensor *value = values.getKnown(op.getValue());
+  bool padsCodes = grid && value && value->values.getFloat(0) == 0;
+  OnnxTensor tensor =
+      padsCodes ? values.getStored(op.getInput(), layout)
+                : OnnxTensor{values.get(op.getInput(), layout), layout};
+  Name fill = padsCodes
+                  ? writer.addScalar(double(grid->zeroPoint), ScalarType::U8)
+                  : values.get(op.getValue());
+
+  ArrayRef<int64_t> shape = getShape(op.getInput());
+  Ints pads(2 * shape.size());
+  for (auto [axis, size, gap] : llvm::enumerate(shape, op.getInterior())) {
+    int64_t target = mapAxis(int64_t(axis), layout);
+    pads[target] = op.getLow()[axis];
+    pads[target + shape.size()] = op.getHigh()[axis];
+    if (gap != 0 && ShapedType::isDynamic(size))
+      return refuse(op) << "padding between the elements of a dynamic axis";
+    if (gap != 0)
+      tensor.name = spread(writer, tensor.name, fill, target, size, gap);
+  }
+  tensor.name = writer.add("Pad", {tensor.name, writer.addInts(pads), fill});
+  return tensor;
+}
+
+OnnxExporter::Result OnnxExporter::emit(GatherOp op) {
+  OnnxTensor tensor = values.getStored(op.getInput(), Layout::Plain);
+  tensor.name = writer.add("Gather", {tensor.name, values.get(op.getIndices())},
+                           {{"axis", int64_t(op.getAxis())}});
+  return tensor;
+}

@@ -1,0 +1,136 @@
+"""ONNX Runtime and LiteRT run what qat hands them, with integer kernels."""
+
+import runpy
+from collections import Counter
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+from command_line import EXAMPLES, qat, refusal, save
+
+IMAGES = np.load(EXAMPLES / "test-pixels.npy") / np.float32(255)
+
+
+@pytest.fixture(scope="module")
+def quantized(tmp_path_factory):
+    path = tmp_path_factory.mktemp("quantized") / "int8.pb"
+    flags = ["--input", EXAMPLES / "calibration.npy", "-o", path]
+    assert qat("quantize", EXAMPLES / "fashion-mobile.pb", *flags).returncode == 0
+    return path
+
+
+def agreement(model, logits, folder):
+    """The share of the images for which qat's code picks the same class."""
+    flags = ["--input", save(folder, IMAGES), "--output", folder / "y.npy"]
+    assert qat("run", model, *flags).returncode == 0
+    return np.mean(np.load(folder / "y.npy").argmax(1) == logits.argmax(1))
+
+
+def run_onnx(model, x, folder):
+    """The first output, and the ops that ONNX Runtime ran."""
+    done = qat("export", model, "-o", folder / "model.onnx")
+    assert done.returncode == 0, done.stderr
+    onnx.checker.check_model(folder / "model.onnx", full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(folder / "optimized.onnx")
+    # Without VNNI, its products of bytes would otherwise saturate.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    session = onnxruntime.InferenceSession(folder / "model.onnx", options)
+    result = session.run(None, {session.get_inputs()[0].name: x})[0]
+    return result, Counter(node.op_type for node in onnx.load(folder / "optimized.onnx").graph.node)
+
+
+def test_onnx_runs_the_example_in_integers(quantized, tmp_path):
+    logits, ops = run_onnx(quantized, IMAGES, tmp_path)
+    assert (ops["QLinearConv"], ops["QLinearAdd"], ops["QGemm"]) == (17, 3, 1)
+    assert agreement(quantized, logits, tmp_path) >= 0.99
+
+
+def test_onnx_keeps_four_bits(tmp_path):
+    model = EXAMPLES / "fashion-mobile-w4a4.pb"
+    assert agreement(model, run_onnx(model, IMAGES, tmp_path)[0], tmp_path) >= 0.99
+    types = {tensor.data_type for tensor in onnx.load(tmp_path / "model.onnx").graph.initializer}
+    assert {onnx.TensorProto.INT4, onnx.TensorProto.UINT4} <= types
+
+
+def test_litert_runs_the_example_in_integers(quantized, tmp_path):
+    convert = runpy.run_path(str(EXAMPLES / "to_tflite.py"))["convert"]
+    interpreter = Interpreter(model_content=convert(quantized))
+    assert {tensor["dtype"] for tensor in interpreter.get_tensor_details()} == {np.int8, np.int32}
+    (source,), (sink,) = interpreter.get_input_details(), interpreter.get_output_details()
+    interpreter.resize_tensor_input(source["index"], IMAGES.shape)
+    interpreter.allocate_tensors()
+    scale, zero_point = source["quantization"]
+    interpreter.set_tensor(source["index"], (np.rint(IMAGES / scale) + zero_point).astype(np.int8))
+    interpreter.invoke()
+    assert agreement(quantized, interpreter.get_tensor(sink["index"]), tmp_path) >= 0.99
+    with pytest.raises(SystemExit, match=r"needs quantizers of 8 bits, not of \[4, 8\]"):
+        convert(EXAMPLES / "fashion-mobile-w4a4.pb")
+
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal(size=(3, 7, 6, 4)).astype(np.float32)
+FILTER = RANDOM.normal(size=(3, 2, 4, 4)).astype(np.float32)
+fake_quant = tf.quantization.fake_quant_with_min_max_vars
+per_channel = tf.quantization.fake_quant_with_min_max_vars_per_channel
+
+
+def conv(x):
+    """A tensor that the export holds with channels first."""
+    return tf.nn.conv2d(x, FILTER, 1, "SAME")
+
+
+BODIES = {
+    "strides": lambda x: tf.nn.relu(tf.nn.conv2d(x, FILTER, 2, "SAME") + FILTER[0, 0, 0]),
+    "dilations": lambda x: tf.nn.conv2d(x, FILTER, 1, "SAME", dilations=2),
+    "groups": lambda x: tf.nn.conv2d(x, FILTER[:, :, :2], 1, "VALID"),
+    "depthwise": lambda x: tf.nn.depthwise_conv2d(x, FILTER, [1, 2, 2, 1], "SAME"),
+    "transposed": lambda x: tf.nn.conv2d_transpose(x, FILTER, [tf.shape(x)[0], 14, 12, 4], 2),
+    "pools": lambda x: tf.nn.avg_pool2d(tf.nn.max_pool2d(x, 3, 2, "SAME"), 2, 1, "SAME"),
+    "broadcasts": lambda x: tf.sigmoid(conv(x)) * x[0] - tf.nn.relu6(x) / (X[0, :, :1] ** 2 + 1),
+    "movement": lambda x: tf.pad(tf.concat([conv(x), x], 1), [[0, 0], [1, 0], [0, 2], [3, 1]]),
+    "slices": lambda x: tf.gather(tf.transpose(conv(x)[:, ::-2, 1:], [0, 2, 3, 1]), [2, 0], axis=1),
+    "dense": lambda x: tf.nn.softmax(tf.reshape(x, [tf.shape(x)[0], -1]) @ X.reshape(-1, 3) + 1),
+    "reductions": lambda x: tf.reduce_max(conv(x), [1, 2]) + tf.reduce_sum(conv(x), [1, 3])[:, :4],
+    "decisions": lambda x: tf.where(tf.reduce_any(x > 1, 3), tf.argmax(conv(x), 3) // -2, 9),
+    "narrow": lambda x: fake_quant(x, -1.0, 1.0, narrow_range=True),
+    "narrow 4": lambda x: fake_quant(x, -1.0, 1.0, 4, narrow_range=True),
+    "16 bits": lambda x: fake_quant(x, -1.0, 2.0, 16),
+    "channels": lambda x: per_channel(conv(x), -tf.range(1.0, 5), tf.range(2.0, 6)),
+    "codes move": lambda x: tf.pad(fake_quant(x, -1.0, 3.0), [[0, 0], [1, 1], [0, 0], [0, 0]])[
+        :, 1:
+    ],
+    "signed": lambda x: tf.quantization.quantize_and_dequantize_v2(x, -2, 2, range_given=True),
+}
+
+
+def write_graph(body, folder):
+    function = tf.function(body, autograph=False)
+    concrete = function.get_concrete_function(tf.TensorSpec([None, *X.shape[1:]]))
+    (folder / "model.pb").write_bytes(concrete.graph.as_graph_def().SerializeToString())
+    return folder / "model.pb"
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_onnx_agrees_with_tensorflow(name, tmp_path):
+    result = run_onnx(write_graph(BODIES[name], tmp_path), X, tmp_path)[0]
+    np.testing.assert_allclose(result, BODIES[name](tf.constant(X)), atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize(
+    "body, message",
+    [
+        (lambda x: fake_quant(x, -1.0, 1.0, 5), "a width of 5 bits"),
+        (lambda x: fake_quant(x, -1.0, tf.reduce_max(x)), "a quantizer without a constant"),
+        (lambda x: fake_quant(x, 0.0, 0.0), "a quantizer whose range is empty"),
+        (lambda x: per_channel(x, -tf.ones(4), tf.ones(4), narrow_range=True), "a narrow range"),
+        (lambda x: x % 2.0, "a floored remainder"),
+    ],
+)
+def test_onnx_refuses_what_it_cannot_express(body, message, tmp_path):
+    line = refusal("export", write_graph(body, tmp_path), "-o", tmp_path / "model.onnx")
+    assert f"ONNX cannot express {message}" in line and not (tmp_path / "model.onnx").exists()
