@@ -3,10 +3,26 @@ cmake_minimum_required(VERSION 3.25)
 foreach(language C CXX)
   set(CMAKE_${language}_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "")
 endforeach()
+# pip names the compiler that built Python, but Clang builds this much faster.
+if(SKBUILD AND NOT CMAKE_CXX_COMPILER)
+  find_program(QAT_CLANG clang++-22)
+  if(QAT_CLANG)
+    set(CMAKE_CXX_COMPILER ${QAT_CLANG})
+    set(CMAKE_C_COMPILER clang-22)
+  endif()
+endif()
 project(Qat VERSION 0.1.0 LANGUAGES C CXX)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+# scripts/package has built the wheel's tools already.
+if(QAT_PREBUILT_TOOLS)
+  install(DIRECTORY ${QAT_PREBUILT_TOOLS}/ DESTINATION qat_mlir/bin
+    USE_SOURCE_PERMISSIONS COMPONENT Wheel)
+  add_custom_target(QatStaticTools)
+  return()
 endif()
 
 option(QAT_ENABLE_ASSERTIONS "Keep assertions in the project's own code" ON)
@@ -21,9 +37,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
-find_package(MLIR 22.1 REQUIRED CONFIG)
-find_package(Protobuf REQUIRED)
-find_package(ZLIB REQUIRED)
+include(cmake/Dependencies.cmake)
 
 if(QAT_SANITIZE)
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)

@@ -8,3 +8,6 @@ add_subdirectory(plugin)
 set_target_properties(qat qat-opt qat-translate PROPERTIES
   INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS qat qat-opt qat-translate)
+
+include(StaticTools)
+qat_add_static_tools(qat qat-opt qat-translate)
