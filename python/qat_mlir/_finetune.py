@@ -1,0 +1,230 @@
+"""`finetune`: quantization-aware training of a model file, with no model code."""
+
+import json
+import math
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qat_mlir._batches import Array, ArrayBatches, Batches, DatasetBatches, order_inputs
+from qat_mlir._compile import compile
+from qat_mlir._quantize import QuantizedModel, quantize, spell_flags
+from qat_mlir._tools import QatError, model_file, run_tool
+
+_CALIBRATION_SAMPLES = 512
+_WARM_UP = 0.05
+
+ProgressFn = Callable[[int, int, float], None]
+
+
+class _ProgressLine:
+    """Rewrites one line on a terminal, and otherwise prints one for each tenth of the work."""
+
+    def __init__(self) -> None:
+        self._start = time.monotonic()
+        self._losses: list[float] = []
+
+    def __call__(self, step: int, steps: int, loss: float) -> None:
+        self._losses.append(loss)
+        terminal = sys.stderr.isatty()
+        parts = 100 if terminal else 10
+        if step * parts // steps == (step - 1) * parts // steps:
+            return
+        elapsed = time.monotonic() - self._start
+        text = f"step {step}/{steps}  loss {np.mean(self._losses):.4f}  {elapsed:.0f} s"
+        print(text, end="\x1b[K\r" if terminal and step < steps else "\n", file=sys.stderr)
+        self._losses.clear()
+
+
+def _open_data(
+    path: os.PathLike[str],
+    flags: list[str],
+    data: Any,
+    labels: ArrayLike | None,
+    batch_size: int,
+    seed: int | None,
+) -> tuple[list[str], Batches]:
+    """The names of the inputs, and their batches."""
+    import tensorflow as tf
+
+    is_dataset = isinstance(data, tf.data.Dataset)
+    features = data.element_spec if is_dataset else data
+    if is_dataset and isinstance(features, tuple):
+        features = features[0]
+    names = list(features) if isinstance(features, Mapping) else []
+    report = run_tool("qat", "inspect", path, "--json", *flags, *spell_flags(input=names))
+    inputs = json.loads(report.stdout)["inputs"]
+    if not inputs:
+        raise ValueError("the model has no inputs")
+    names = names or [entry["name"] for entry in inputs]
+    shape = inputs[0]["shape"]
+    fixed_size = shape[0] if shape and shape[0] > 0 else None
+    ordered = order_inputs(features, names)
+    if not is_dataset:
+        return names, ArrayBatches(ordered, labels, fixed_size or batch_size, seed)
+    if labels is not None:
+        raise ValueError("a dataset carries its own labels, as pairs of inputs and labels")
+    if shape and ordered[0].shape.rank == len(shape) - 1:
+        data = data.batch(batch_size)
+    return names, DatasetBatches(data, names, fixed_size)
+
+
+def _to_probabilities(labels: Array, shape: tuple[int, ...]) -> Array:
+    """Class indices or one-hot rows, as rows like the scores of `shape`."""
+    classes = shape[-1]
+    if labels.shape == shape and classes > 1:
+        return labels.astype(np.float32)
+    if labels.size * classes != math.prod(shape) or classes < 2:
+        raise ValueError(f"labels of shape {labels.shape} do not fit class scores of shape {shape}")
+    indices = labels.reshape(shape[:-1] + (1,))
+    one_hot: Array = indices == np.arange(classes)
+    if not one_hot.any(-1).all():
+        wrong = indices[~one_hot.any(-1)].flat[0]
+        raise ValueError(f"label {wrong} is not one of the model's {classes} classes")
+    return one_hot.astype(np.float32)
+
+
+def _find_logits(scores: Any) -> tuple[Any, bool]:
+    """The tensor before a final softmax, and whether there is one."""
+    op = scores.op
+    while op.type in ("Identity", "Reshape", "Squeeze"):
+        op = op.inputs[0].op
+    return (op.inputs[0], True) if op.type == "Softmax" else (scores, False)
+
+
+def _distillation_loss(scores: Any, target: Any, variance: float) -> Any:
+    import tensorflow as tf
+
+    logits, has_softmax = _find_logits(scores)
+    loss = tf.reduce_mean(tf.square(scores - target)) / variance
+    # Rows may be class scores, of which the highest matter most. If they are not, this term is
+    # still least where the two models agree.
+    if has_softmax or target.shape.rank == 2:
+        wanted = tf.reshape(target, tf.shape(logits)) if has_softmax else tf.nn.softmax(target)
+        divergence = tf.math.xlogy(wanted, wanted) - wanted * tf.nn.log_softmax(logits)
+        loss += tf.reduce_mean(tf.reduce_sum(divergence, -1))
+    return loss
+
+
+def _label_loss(scores: Any, labels: Any) -> Any:
+    import tensorflow as tf
+
+    logits, _ = _find_logits(scores)
+    wanted = tf.reshape(labels, tf.shape(logits))
+    return tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits(wanted, logits))
+
+
+def _schedule(step: int, steps: int) -> float:
+    warm = min(1.0, (step + 1) / (_WARM_UP * steps))
+    return warm * (1 + math.cos(math.pi * step / steps)) / 2
+
+
+def _train(
+    model: QuantizedModel,
+    teacher: Callable[..., list[Array]],
+    expected: list[Array],
+    batches: Batches,
+    has_labels: bool,
+    epochs: int,
+    rate: float,
+    progress: ProgressFn | None,
+) -> QuantizedModel:
+    """`expected` is what `teacher`, the float model, gives for some samples."""
+    import tensorflow as tf
+
+    from qat_mlir._student import Student
+
+    v1 = tf.compat.v1
+    with tf.Graph().as_default() as graph:
+        student = Student(model, rate)
+        targets = [v1.placeholder(tf.float32, [None] * array.ndim) for array in expected]
+        variances = [float(array.var()) or 1.0 for array in expected]
+        loss = tf.add_n(list(map(_distillation_loss, student.scores, targets, variances)))
+        labels, pace = v1.placeholder(tf.float32), v1.placeholder(tf.float32, [])
+        if has_labels:
+            loss += _label_loss(student.scores[0], labels)
+        update = v1.train.AdamOptimizer(pace, epsilon=1e-12).minimize(loss)
+        initialize = v1.global_variables_initializer()
+
+    steps, step = epochs * batches.count_steps(), 0
+    with v1.Session(graph=graph) as session:
+        session.run(initialize)
+        for batch in (batch for _ in range(epochs) for batch in batches):
+            data = [
+                np.asarray(array, tensor.dtype.as_numpy_dtype)
+                for array, tensor in zip(batch.inputs, student.inputs, strict=True)
+            ]
+            wanted = teacher(*data)
+            feeds = dict(zip([*student.inputs, *targets], data + wanted, strict=True))
+            if batch.labels is not None:
+                feeds[labels] = _to_probabilities(batch.labels, wanted[0].shape)
+            value, _ = session.run([loss, update], {**feeds, pace: _schedule(step, steps)})
+            step += 1
+            if not np.isfinite(value):
+                raise QatError(f"the loss is {value} at step {step}; are all samples finite?")
+            if progress:
+                progress(step, steps, float(value))
+        return student.freeze(session)
+
+
+def finetune(
+    path_or_graph: Any,
+    data: Any,
+    labels: ArrayLike | None = None,
+    outputs: Sequence[str] | None = None,
+    weight_bits: int = 4,
+    activation_bits: int = 4,
+    epochs: int = 1,
+    *,
+    batch_size: int = 128,
+    learning_rate: float | None = None,
+    seed: int | None = 0,
+    progress: bool | ProgressFn = True,
+    consts: Mapping[str, bool | float] | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    signature: str | None = None,
+    **quantize_options: Any,
+) -> QuantizedModel:
+    """Quantizes a model, then trains its weights, biases and ranges to match the float model.
+
+    `data` maps inputs to arrays of samples, or is one array, or a `tf.data.Dataset` of either,
+    perhaps paired with labels. Labels are class indices or one-hot rows for the first output, and
+    add their cross-entropy to the loss. `learning_rate` is Adam's, relative to the size of each
+    layer's weights; by default it follows the widths. `progress` may be a function of the step,
+    the number of steps and the loss. Further options go to `quantize`.
+    """
+    if epochs < 1 or batch_size < 1 or (learning_rate is not None and not learning_rate > 0):
+        raise ValueError("epochs, batch_size and learning_rate must be positive")
+    loading: dict[str, Any] = {"checkpoint": checkpoint, "signature": signature}
+    with model_file(path_or_graph) as path:
+        flags = spell_flags(output=outputs, const=consts, **loading)
+        names, batches = _open_data(path, flags, data, labels, batch_size, seed)
+        sample = batches.sample(_CALIBRATION_SAMPLES)
+        model = quantize(
+            path,
+            dict(zip(names, sample.inputs, strict=True)),
+            outputs,
+            weight_bits,
+            activation_bits,
+            consts=consts,
+            **loading,
+            **quantize_options,
+        )
+        first = next(iter(batches), None)
+        if first is None or not model.summary["scores"]:
+            raise ValueError("training needs a whole batch of data, and a float32 output")
+        shapes = {
+            name: (None, *array.shape[1:])
+            for name, array in zip(model.inputs, first.inputs, strict=True)
+        }
+        teacher = compile(path, shapes, model.summary["scores"], consts=consts, **loading)
+        rate = learning_rate or min(1e-2, 3e-3 * 2 ** (4 - min(weight_bits, activation_bits, 7)))
+        report = _ProgressLine() if progress is True else progress or None
+        expected = teacher(*first.inputs)
+        has_labels = first.labels is not None
+        return _train(model, teacher, expected, batches, has_labels, epochs, rate, report)

@@ -1,0 +1,118 @@
+"""`quantize`: calibration of a model on samples, through `qat quantize`."""
+
+import json
+import os
+import tempfile
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qat_mlir._tools import model_file, run_tool
+
+
+class QuantizedModel:
+    """A frozen fake-quant graph, which `compile` takes and stock TensorFlow runs.
+
+    `summary` is what `qat quantize --json` prints; it has at least `inputs` and `outputs`.
+    """
+
+    def __init__(self, serialized: bytes, summary: dict[str, Any]) -> None:
+        self.serialized = serialized
+        self.summary = summary
+
+    @property
+    def inputs(self) -> list[str]:
+        return list(self.summary["inputs"])
+
+    @property
+    def outputs(self) -> list[str]:
+        return list(self.summary["outputs"])
+
+    @property
+    def graph_def(self) -> Any:
+        """A copy of the graph as TensorFlow's `GraphDef`."""
+        import tensorflow as tf
+
+        return tf.compat.v1.GraphDef.FromString(self.serialized)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the binary GraphDef, whole or not at all."""
+        target = Path(path)
+        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+            draft = Path(folder, target.name)
+            draft.write_bytes(self.serialized)
+            draft.replace(target)
+
+    def __repr__(self) -> str:
+        return f"<QuantizedModel {self.inputs} -> {self.outputs}, {len(self.serialized)} bytes>"
+
+
+def spell_flags(**options: object) -> list[str]:
+    """Flags of a command: one per entry of a list or mapping, and none for None."""
+    flags = []
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            value = [f"{key}={str(entry).lower()}" for key, entry in value.items()]
+        for entry in value if isinstance(value, list | tuple) else [value]:
+            if entry is not None:
+                flags.append(f"--{name.replace('_', '-')}={entry}")
+    return flags
+
+
+def pass_on_warnings(stderr: bytes, stacklevel: int) -> None:
+    for line in stderr.decode(errors="replace").splitlines():
+        if line.startswith("warning: "):
+            warnings.warn(line.removeprefix("warning: "), stacklevel=stacklevel + 1)
+
+
+def quantize(
+    path_or_graph: Any,
+    calibration: Mapping[str, ArrayLike] | ArrayLike,
+    outputs: Sequence[str] | None = None,
+    weight_bits: int = 8,
+    activation_bits: int = 8,
+    *,
+    edge_bits: int = 8,
+    layers: Mapping[str, int | str] | None = None,
+    target_size: int | str | None = None,
+    method: str | None = None,
+    percentile: float | None = None,
+    correction: str | None = None,
+    consts: Mapping[str, bool | float] | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    signature: str | None = None,
+) -> QuantizedModel:
+    """Quantizes a model after training. It needs no TensorFlow.
+
+    `calibration` has the samples of each input, stacked on axis 0; an array alone serves a model
+    with one input. `layers` maps name patterns to widths such as 4, "w4a8" or "float". The other
+    options are those of `qat quantize`.
+    """
+    named = calibration.items() if isinstance(calibration, Mapping) else [("", calibration)]
+    flags = spell_flags(
+        output=outputs,
+        weight_bits=None if target_size is not None and weight_bits == 8 else weight_bits,
+        activation_bits=activation_bits,
+        edge_bits=edge_bits,
+        layer=layers,
+        target_size=target_size,
+        method=method,
+        percentile=percentile,
+        correction=correction,
+        const=consts,
+        checkpoint=checkpoint,
+        signature=signature,
+    )
+    with model_file(path_or_graph) as path, tempfile.TemporaryDirectory(prefix="qat-") as folder:
+        for index, (name, samples) in enumerate(named):
+            file = Path(folder, f"samples-{index}.npy")
+            np.save(file, np.asarray(samples, order="C"), allow_pickle=False)
+            flags.append(f"--input={name}={file}" if name else f"--input={file}")
+        result = Path(folder, "quantized.pb")
+        done = run_tool("qat", "quantize", path, "-o", result, "--json", *flags)
+        pass_on_warnings(done.stderr, stacklevel=2)
+        return QuantizedModel(result.read_bytes(), json.loads(done.stdout))
