@@ -3,7 +3,6 @@
 #include "Budget.h"
 #include "qat/Analysis/GraphAnalysis.h"
 #include "qat/Calibration/Probe.h"
-#include "qat/Calibration/Sensitivity.h"
 #include "qat/Dialect/Graph.h"
 #include "qat/Placement/FullScheme.h"
 #include "qat/Transforms/Folding.h"
@@ -13,15 +12,47 @@ using namespace mlir;
 using namespace mlir::qat;
 
 constexpr int64_t kEnoughSamples = 32;
-constexpr int64_t kSamplesToCompare = 512;
+constexpr int64_t kBatchesToCompare = 16;
+/// Outputs this clean gain too little from a correction to wait for it.
+constexpr double kCleanDecibels = 25;
+
+namespace {
+
+/// Quantizes one float graph or, at other widths, copies of it.
+class Calibrator {
+public:
+  Calibrator(ArrayRef<NamedTensor> arrays, Statistics &statistics,
+             const QuantizeOptions &options)
+      : arrays(arrays), statistics(statistics), options(options) {}
+
+  FailureOr<QuantizeResult> quantize(GraphOp graph, const Widths &widths);
+
+private:
+  LogicalResult observe(GraphOp graph, ArrayRef<FakeQuantOp> quantizers);
+  void warnOfPoorStatistics(GraphOp graph, ArrayRef<FakeQuantOp> quantizers);
+  LogicalResult measure(GraphOp graph, const Samples &samples,
+                        QuantizeResult &result);
+  LogicalResult correct(GraphOp graph, ArrayRef<FakeQuantOp> quantizers,
+                        QuantizeResult &result);
+
+  ArrayRef<NamedTensor> arrays;
+  Statistics &statistics;
+  const QuantizeOptions &options;
+  bool hasObserved = false;
+  /// The float model's outputs for some of the batches.
+  std::map<int64_t, SmallVector<Tensor>> exactOutputs;
+};
+
+} // namespace
 
 /// Runs the float model on every sample, and observes what `quantizers` read.
-static FailureOr<Statistics> observe(GraphOp graph,
-                                     ArrayRef<FakeQuantOp> quantizers,
-                                     const Samples &samples,
-                                     const ProgressFn &progress) {
-  Statistics statistics;
-  statistics.samples = samples.getCount();
+LogicalResult Calibrator::observe(GraphOp graph,
+                                  ArrayRef<FakeQuantOp> quantizers) {
+  FailureOr<Samples> samples = Samples::bind(graph, arrays);
+  if (failed(samples))
+    return failure();
+  Statistics observed;
+  observed.samples = samples->getCount();
   SmallVector<Value> tensors;
   SmallVector<TensorStatistics *> entries;
   GraphAnalysis analysis(graph);
@@ -29,32 +60,41 @@ static FailureOr<Statistics> observe(GraphOp graph,
     if (analysis.isConstant(quantizer.getInput()))
       continue;
     tensors.push_back(quantizer.getInput());
-    entries.push_back(&statistics[getObservedName(quantizer)]);
+    entries.push_back(&observed[getObservedName(quantizer)]);
   }
+  llvm::append_range(tensors, *getScoredTensors(graph));
   if (tensors.empty())
-    return statistics;
+    return success();
 
-  Probe probe(samples.getInputs(), tensors, ProbeEdits(quantizers));
-  for (int64_t index = 0; index < samples.getNumBatches(); ++index) {
-    progress("calibrating", index, samples.getNumBatches());
-    SmallVector<Tensor> batch = samples.getBatch(index);
-    if (failed(samples.verifyFinite(index, batch)))
+  Probe probe(samples->getInputs(), tensors, ProbeEdits(quantizers));
+  SmallVector<int64_t> compared =
+      samples->pickBatches(kBatchesToCompare * samples->getBatchSize());
+  for (int64_t index = 0; index < samples->getNumBatches(); ++index) {
+    options.progress("calibrating", index, samples->getNumBatches());
+    SmallVector<Tensor> batch = samples->getBatch(index);
+    if (failed(samples->verifyFinite(index, batch)))
       return failure();
     FailureOr<SmallVector<Tensor>> values = probe.run(batch);
     if (failed(values))
       return failure();
-    for (auto [entry, data] : llvm::zip_equal(entries, *values))
+    for (auto [entry, data] : llvm::zip(entries, *values))
       entry->addBatch(data.getValues<float>());
-    samples.evict(index);
+    if (values->size() > entries.size() && llvm::is_contained(compared, index))
+      exactOutputs[index].assign(values->begin() + entries.size(),
+                                 values->end());
+    samples->evict(index);
   }
-  return statistics;
+  statistics.merge(observed);
+  return success();
 }
 
-static void warnOfPoorStatistics(GraphOp graph,
-                                 ArrayRef<FakeQuantOp> quantizers,
-                                 const Statistics &statistics) {
-  if (statistics.samples > 0 && statistics.samples < kEnoughSamples)
-    emitWarning(UnknownLoc::get(graph.getContext()), "only ")
+void Calibrator::warnOfPoorStatistics(GraphOp graph,
+                                      ArrayRef<FakeQuantOp> quantizers) {
+  Location nowhere = UnknownLoc::get(graph.getContext());
+  if (quantizers.empty())
+    emitWarning(nowhere, "found nothing to quantize");
+  else if (statistics.samples > 0 && statistics.samples < kEnoughSamples)
+    emitWarning(nowhere, "only ")
         << statistics.samples << " calibration sample"
         << (statistics.samples == 1 ? "" : "s")
         << "; a few hundred give more reliable ranges";
@@ -70,6 +110,46 @@ static void warnOfPoorStatistics(GraphOp graph,
   }
 }
 
+LogicalResult Calibrator::measure(GraphOp graph, const Samples &samples,
+                                  QuantizeResult &result) {
+  if (exactOutputs.empty())
+    return success();
+  Probe probe(samples.getInputs(), *getScoredTensors(graph));
+  result.outputs.emplace();
+  for (const auto &[batch, exact] : exactOutputs) {
+    FailureOr<SmallVector<Tensor>> outputs = probe.run(samples.getBatch(batch));
+    if (failed(outputs))
+      return failure();
+    for (auto [a, b] : llvm::zip(exact, *outputs))
+      if (a.getShape() == b.getShape())
+        result.outputs->add(a, b);
+  }
+  return success();
+}
+
+LogicalResult Calibrator::correct(GraphOp graph,
+                                  ArrayRef<FakeQuantOp> quantizers,
+                                  QuantizeResult &result) {
+  Samples samples = *Samples::bind(graph, arrays);
+  auto isNarrow = [](FakeQuantOp op) { return op.getNumBits() < 8; };
+  bool isOptional = !options.correction && llvm::none_of(quantizers, isNarrow);
+  if (isOptional && failed(measure(graph, samples, result)))
+    return failure();
+  if (isOptional &&
+      (!result.outputs || result.outputs->getDecibels() >= kCleanDecibels))
+    return success();
+
+  result.correction = options.correction.value_or(Correction::Fit);
+  FailureOr<int64_t> corrected =
+      correctLayers(graph, quantizers, samples, result.correction,
+                    options.ranges.method, options.progress);
+  if (failed(corrected))
+    return failure();
+  result.correctedLayers = *corrected;
+  return isOptional && *corrected == 0 ? success()
+                                       : measure(graph, samples, result);
+}
+
 /// Folds the constants before the quantizers. Those that are left are returned.
 static FailureOr<SmallVector<FakeQuantOp>>
 tidy(GraphOp graph, ArrayRef<FakeQuantOp> quantizers) {
@@ -83,117 +163,55 @@ tidy(GraphOp graph, ArrayRef<FakeQuantOp> quantizers) {
   });
 }
 
-/// With `observes`, the samples add to the statistics.
-static FailureOr<QuantizeResult> quantizeAt(GraphOp graph, const Widths &widths,
-                                            ArrayRef<NamedTensor> arrays,
-                                            bool observes,
-                                            Statistics &statistics,
-                                            const QuantizeOptions &options) {
+FailureOr<QuantizeResult> Calibrator::quantize(GraphOp graph,
+                                               const Widths &widths) {
   FailureOr<PlacementPlan> plan =
       planFullScheme(*graph.getBody(), {widths, RangeMode::Calibrate});
   if (failed(plan))
     return failure();
   QuantizeResult result{.rules = widths.rules};
-  SmallVector<FakeQuantOp> placed = applyPlan(*graph.getBody(), *plan);
   for (const FloatOp &entry : plan->floatOps)
     result.floatOps.emplace_back(getNodeName(entry.op), entry.reason);
+  SmallVector<FakeQuantOp> placed = applyPlan(*graph.getBody(), *plan);
 
-  if (observes && !arrays.empty()) {
-    FailureOr<Samples> samples = Samples::bind(graph, arrays);
-    if (failed(samples))
+  if (!std::exchange(hasObserved, true)) {
+    if (!arrays.empty() && failed(observe(graph, placed)))
       return failure();
-    auto observed = observe(graph, placed, *samples, options.progress);
-    if (failed(observed))
-      return failure();
-    statistics.merge(*observed);
+    warnOfPoorStatistics(graph, placed);
   }
-  if (observes)
-    warnOfPoorStatistics(graph, placed, statistics);
   if (failed(foldMinMax(*graph.getBody(), {&statistics, options.ranges})))
     return failure();
   FailureOr<SmallVector<FakeQuantOp>> quantizers = tidy(graph, placed);
-  if (failed(quantizers))
+  if (failed(quantizers) ||
+      (!arrays.empty() && failed(correct(graph, *quantizers, result))))
     return failure();
-  if (arrays.empty())
-    return result;
-
-  bool isNarrow = llvm::any_of(
-      *quantizers, [](FakeQuantOp op) { return op.getNumBits() < 8; });
-  result.correction = options.correction.value_or(isNarrow ? Correction::Fit
-                                                           : Correction::None);
-  FailureOr<int64_t> corrected =
-      correctLayers(graph, *quantizers, *Samples::bind(graph, arrays),
-                    result.correction, options.ranges.method, options.progress);
-  if (failed(corrected))
-    return failure();
-  result.correctedLayers = *corrected;
   return result;
-}
-
-/// The squared error of the outputs of each of `graphs` against the first.
-static FailureOr<SmallVector<Noise>> compare(ArrayRef<GraphOp> graphs,
-                                             ArrayRef<NamedTensor> arrays) {
-  SmallVector<Noise> noises(graphs.size());
-  SmallVector<Probe, 3> probes;
-  for (GraphOp graph : graphs) {
-    SmallVector<Value> scored = *getScoredTensors(graph);
-    if (scored.empty())
-      return noises;
-    probes.emplace_back(Samples::bind(graph, arrays)->getInputs(), scored);
-  }
-  Samples samples = *Samples::bind(graphs.front(), arrays);
-  for (int64_t batch : samples.pickBatches(kSamplesToCompare)) {
-    SmallVector<Tensor> exact;
-    for (auto [probe, noise] : llvm::zip_equal(probes, noises)) {
-      FailureOr<SmallVector<Tensor>> results =
-          probe.run(samples.getBatch(batch));
-      if (failed(results))
-        return failure();
-      if (exact.empty())
-        exact = *results;
-      for (auto [a, b] : llvm::zip_equal(exact, *results))
-        noise.add(a, b);
-    }
-  }
-  return noises;
-}
-
-/// Widths per layer rest on an estimate, so they have to beat one width
-/// throughout on the samples.
-static FailureOr<QuantizeResult>
-quantizeToSize(GraphOp graph, ArrayRef<NamedTensor> arrays,
-               Statistics &statistics, const QuantizeOptions &options) {
-  if (arrays.empty())
-    return emitError(graph.getLoc(), "a target size needs samples");
-  FailureOr<Allocation> widths = allocateWidths(graph, arrays, options);
-  if (failed(widths))
-    return failure();
-  GraphCopy mixed(graph), uniform(graph);
-  FailureOr<QuantizeResult> ofMixed =
-      quantizeAt(mixed.graph, widths->mixed, arrays, /*observes=*/true,
-                 statistics, options);
-  if (failed(ofMixed))
-    return failure();
-  FailureOr<QuantizeResult> ofUniform =
-      quantizeAt(uniform.graph, widths->uniform, arrays, /*observes=*/false,
-                 statistics, options);
-  if (failed(ofUniform))
-    return failure();
-  auto noises = compare({graph, mixed.graph, uniform.graph}, arrays);
-  if (failed(noises))
-    return failure();
-  bool mixes = (*noises)[1].error < (*noises)[2].error;
-  graph.getBodyRegion().takeBody(
-      (mixes ? mixed.graph : uniform.graph).getBodyRegion());
-  return mixes ? ofMixed : ofUniform;
 }
 
 FailureOr<QuantizeResult> qat::quantizeGraph(GraphOp graph,
                                              ArrayRef<NamedTensor> samples,
                                              Statistics &statistics,
                                              const QuantizeOptions &options) {
-  if (options.targetSize)
-    return quantizeToSize(graph, samples, statistics, options);
-  return quantizeAt(graph, options.widths, samples, /*observes=*/true,
-                    statistics, options);
+  Calibrator calibrator(samples, statistics, options);
+  if (!options.targetSize)
+    return calibrator.quantize(graph, options.widths);
+  if (samples.empty())
+    return emitError(graph.getLoc(), "a target size needs samples");
+
+  // Widths per layer rest on an estimate, so they have to beat one width
+  // throughout on the samples.
+  FailureOr<Allocation> widths = allocateWidths(graph, samples, options);
+  if (failed(widths))
+    return failure();
+  GraphCopy copy(graph);
+  FailureOr<QuantizeResult> uniform =
+      calibrator.quantize(graph, widths->uniform);
+  if (failed(uniform) || !uniform->outputs)
+    return uniform;
+  FailureOr<QuantizeResult> mixed =
+      calibrator.quantize(copy.graph, widths->mixed);
+  if (succeeded(mixed) && mixed->outputs->error >= uniform->outputs->error)
+    return uniform;
+  graph.getBodyRegion().takeBody(copy.graph.getBodyRegion());
+  return mixed;
 }

@@ -13,8 +13,7 @@ using llvm::formatv;
 
 constexpr int64_t kJsonVersion = 1;
 
-/// Null for a copy without error, and for no signal.
-static json::Value getDecibels(std::optional<Noise> noise) {
+json::Value qat::toDecibels(std::optional<Noise> noise) {
   if (!noise || !std::isfinite(noise->getDecibels()))
     return nullptr;
   return noise->getDecibels();
@@ -30,9 +29,9 @@ static json::Value describe(const Report::Row &row) {
       {"range", json::Array{row.range.min, row.range.max}},
       {"clipped", row.clipped},
       {"bytes", row.bytes},
-      {"snr_db", getDecibels(row.own)},
-      {"output_snr_db", getDecibels(row.atOutputs)},
-      {"accumulated_snr_db", getDecibels(row.accumulated)},
+      {"snr_db", toDecibels(row.own)},
+      {"output_snr_db", toDecibels(row.atOutputs)},
+      {"accumulated_snr_db", toDecibels(row.accumulated)},
       {"histogram", json::Object{{"min", row.span.min},
                                  {"max", row.span.max},
                                  {"counts", json::Array(row.bins)}}}};
@@ -46,7 +45,7 @@ void qat::writeJson(const Report &report, raw_ostream &os) {
   json::Object root{
       {"version", kJsonVersion},
       {"samples", report.samples},
-      {"output_snr_db", getDecibels(report.outputs)},
+      {"output_snr_db", toDecibels(report.outputs)},
       {"weight_bytes", report.weightBytes},
       {"float_weight_bytes", report.floatWeightBytes},
       {"layers", json::Array(llvm::map_range(report.rows, describe))},

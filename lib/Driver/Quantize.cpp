@@ -4,7 +4,7 @@
 
 #include "qat/Calibration/Layers.h"
 #include "qat/Calibration/Quantize.h"
-#include "qat/Calibration/Sensitivity.h"
+#include "qat/Calibration/Report.h"
 #include "qat/Placement/Plan.h"
 #include "qat/Support/Files.h"
 #include "qat/Transforms/Training.h"
@@ -96,6 +96,10 @@ void Summary::print(raw_ostream &os) const {
     os << llvm::formatv("correction   {0}, in {1} of {2} layers\n",
                         kCorrectionNames[size_t(result.correction)],
                         result.correctedLayers, layers.size());
+  if (result.outputs && std::isfinite(result.outputs->getDecibels()))
+    os << llvm::formatv("outputs      {0:F1} dB of signal to noise, against "
+                        "float on the samples\n",
+                        result.outputs->getDecibels());
   for (const auto &[name, reason] : result.floatOps)
     os << "in float     " << escapeForDisplay(name + ": " + reason) << '\n';
 }
@@ -138,6 +142,7 @@ json::Value Summary::toJson() const {
       {"correction", kCorrectionNames[size_t(result.correction)]},
       {"edge_bits", options.widths.edgeBits},
       {"weight_bytes", getWeightBytes(layers)},
+      {"output_snr_db", toDecibels(result.outputs)},
       {"layers", std::move(layerList)},
       {"quantizers", std::move(quantizers)},
       {"float", std::move(floatOps)}};
@@ -202,8 +207,8 @@ void QuantizeCommand::addFlags(Flags &flags) {
                 options.ranges.percentile, 51, 100);
   flags.addChoice("correction",
                   "Restores each channel's mean (bias), also its deviation "
-                  "(spread), or refits the weights (fit); by default fit below "
-                  "8 bits",
+                  "(spread), or refits the weights (fit); by default fit, "
+                  "except at 8 bits where the outputs are clean",
                   correction, {"auto", "none", "bias", "spread", "fit"});
   flags.add("stats", "FILE",
             "Saved statistics, merged with each other and with those of the "

@@ -14,17 +14,25 @@ from qat_mlir._tools import ToolError as ToolError
 # Public names, and the submodules that define them. List each for type checkers too.
 _EXPORTS: dict[str, str] = {
     "CompiledModel": "_compile",
+    "QuantizedModel": "_quantize",
     "RunError": "_native",
     "TensorInfo": "_native",
     "compile": "_compile",
+    "finetune": "_finetune",
+    "quantize": "_quantize",
+    "trainable": "_trainable",
 }
 
 if TYPE_CHECKING:
     from qat_mlir import ops as ops
     from qat_mlir._compile import CompiledModel as CompiledModel
     from qat_mlir._compile import compile as compile
+    from qat_mlir._finetune import finetune as finetune
     from qat_mlir._native import RunError as RunError
     from qat_mlir._native import TensorInfo as TensorInfo
+    from qat_mlir._quantize import QuantizedModel as QuantizedModel
+    from qat_mlir._quantize import quantize as quantize
+    from qat_mlir._trainable import trainable as trainable
 
 
 def __getattr__(name: str) -> Any:

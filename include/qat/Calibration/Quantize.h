@@ -4,6 +4,7 @@
 #define QAT_CALIBRATION_QUANTIZE_H
 
 #include "qat/Calibration/Correction.h"
+#include "qat/Calibration/Sensitivity.h"
 #include "qat/Placement/Widths.h"
 
 namespace mlir::qat {
@@ -11,7 +12,8 @@ namespace mlir::qat {
 struct QuantizeOptions {
   Widths widths = {.edgeBits = 8};
   RangeOptions ranges;
-  /// By default `Fit` if any width is below 8 bits, and otherwise `None`.
+  /// By default `Fit`, unless all widths are 8 bits or more and the outputs
+  /// are close to the float ones without it.
   std::optional<Correction> correction;
   /// The most bytes of weights. Each layer's width is then chosen to fit.
   std::optional<int64_t> targetSize;
@@ -25,6 +27,8 @@ struct QuantizeResult {
   std::vector<WidthRule> rules;
   Correction correction = Correction::None;
   int64_t correctedLayers = 0;
+  /// Against the float model's, on some of the samples.
+  std::optional<Noise> outputs;
 };
 
 /// Quantizes `graph`, which is frozen and has its batch norms folded, under

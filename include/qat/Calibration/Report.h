@@ -6,6 +6,8 @@
 #include "qat/Calibration/Sensitivity.h"
 #include "qat/Statistics/Ranges.h"
 
+#include "llvm/Support/JSON.h"
+
 namespace mlir::qat {
 
 struct Report {
@@ -51,6 +53,9 @@ struct Report {
 FailureOr<Report> makeReport(GraphOp floatGraph, GraphOp quantizedGraph,
                              ArrayRef<NamedTensor> samples,
                              const Tensor &labels, const ProgressFn &progress);
+
+/// Null for a copy without error, and for no signal.
+llvm::json::Value toDecibels(std::optional<Noise> noise);
 
 void writeJson(const Report &report, raw_ostream &os);
 /// One page that loads nothing else.
