@@ -1,5 +1,7 @@
 // Translates between TensorFlow's files and the qat dialect.
 
+#include "../InitTool.h"
+
 #include "qat/Dialect/Graph.h"
 #include "qat/Formats/Model.h"
 #include "qat/InitAll.h"
@@ -9,7 +11,6 @@
 #include "mlir/Bytecode/BytecodeWriter.h"
 #include "mlir/IR/AsmState.h"
 #include "llvm/Support/CommandLine.h"
-#include "llvm/Support/InitLLVM.h"
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -85,7 +86,7 @@ static LogicalResult translate(Flags &flags, MLIRContext &context) {
 }
 
 int main(int argc, char **argv) {
-  llvm::InitLLVM init(argc, argv);
+  InitTool init(argc, argv);
   Flags flags;
   registerAsmPrinterCLOptions();
   cl::HideUnrelatedOptions(flags.category);

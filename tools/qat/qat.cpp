@@ -1,16 +1,15 @@
 // The command for people who have a model.
 
+#include "../InitTool.h"
+
 #include "qat/Driver/Driver.h"
 #include "qat/InitAll.h"
 
 #include "mlir/IR/DialectRegistry.h"
-#include "llvm/Support/InitLLVM.h"
-#include "llvm/Support/PrettyStackTrace.h"
 #include "llvm/Support/raw_ostream.h"
 
 int main(int argc, char **argv) {
-  llvm::InitLLVM init(argc, argv);
-  llvm::setBugReportMsg("qat has crashed. Please report this as a bug.\n");
+  qat::InitTool init(argc, argv);
   mlir::DialectRegistry registry;
   qat::registerAllDialects(registry);
   llvm::SmallVector<llvm::StringRef> arguments(argv + 1, argv + argc);
