@@ -51,14 +51,16 @@ class Model:
         path.write_bytes(self.graph.as_graph_def().SerializeToString())
         return path
 
-    def convert(self, folder):
-        """The graph as a function, in which open sizes stay open."""
-        names = ",".join(self.outputs)
+    def convert(self, folder, static=False):
+        """The graph as a function, in which open sizes stay open unless `static` is set."""
+        options = "outputs=" + ",".join(self.outputs)
+        for name, value in self.feeds.items() if static else ():
+            options += f" inputs={name}={'x'.join(map(str, value.shape))}"
         path = folder / "function.mlir"
         imported = run_tool("qat-translate", "--import-graphdef", self.save(folder))
         passes = [
             "--qat-raise-quantizers",
-            f"--qat-freeze=outputs={names}",
+            f"--qat-freeze={options}",
             "--qat-convert-to-func",
         ]
         run_tool("qat-opt", *passes, "-o", path, stdin=imported)

@@ -184,7 +184,7 @@ def matrices(m):
     yield tf.tensordot(a, m.weights(5, 3), 1), tf.linalg.band_part(a, 1, 0)
     yield tf.linalg.band_part(a, -1, 2), tf.einsum("abcd->dba", a), tf.einsum("...c->...", a)
     yield tf.einsum("abcd,abce->aebd", a, b), tf.einsum("abcd,axcy->dy", a, b)
-    yield tf.einsum("...d,def->...ef", a, m.weights(5, 2, 3)), tf.einsum("ab,ac->abc", x, y)
+    yield tf.einsum("abcd,def->abcfe", a, m.weights(5, 2, 3)), tf.einsum("ab,ac->abc", x, y)
     yield tf.einsum("...cd,...ce->...de", a, m.weights(2, 4, 2))
 
 

@@ -23,16 +23,14 @@ def get_rows():
 
 
 @pytest.mark.parametrize("function", CASES)
-def test_static_shapes(function, tmp_path):
+@pytest.mark.parametrize("static", [True, False], ids=["static", "open"])
+def test_ops(function, static, tmp_path):
     model, expected = get_case(function)
-    model.check(model.run_qat(model.save(tmp_path), "--interpret"), expected)
-
-
-@pytest.mark.parametrize("function", CASES)
-@pytest.mark.parametrize("options", [["--interpret"], []], ids=["interpreted", "compiled"])
-def test_open_sizes(function, options, tmp_path):
-    model, expected = get_case(function)
-    model.check(model.run_qat(model.convert(tmp_path), *options), expected)
+    path = model.convert(tmp_path, static)
+    model.check(model.run_qat(path, "--interpret"), expected)
+    # In native layers only the batch may be open.
+    if static or function.__name__ not in ("convolutions", "matrices"):
+        model.check(model.run_qat(path), expected)
 
 
 def layouts(m, channels_first):
