@@ -1,6 +1,6 @@
 """Times import and export against protobuf's own parse and serialize, file to file.
 
-The model is ResNet50 with random weights, and ten copies of it in one graph. qat's tools must be on
+Times are CPU seconds, the best of three. The model is ResNet50 with random weights, and ten copies of it in one graph. qat's tools must be on
 PATH.
 """
 
@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-REPEATS = 5
+REPEATS = 3
 
 
 def write_models(folder: Path) -> None:
@@ -40,9 +40,9 @@ def time_protobuf(model: Path, out: Path) -> float:
 
     def copy() -> tuple[float, int]:
         out.unlink(missing_ok=True)
-        start = time.perf_counter()
+        start = time.process_time()
         out.write_bytes(GraphDef.FromString(model.read_bytes()).SerializeToString())
-        return time.perf_counter() - start, 0
+        return time.process_time() - start, 0
 
     return take_best(copy)[0]
 
@@ -56,12 +56,11 @@ def time_commands(commands: list[list[str | Path]]) -> tuple[float, int]:
     seconds, peak = 0.0, 0
     for command in commands:
         Path(command[-1]).unlink(missing_ok=True)
-        start = time.perf_counter()
         process = subprocess.Popen(["qat-translate", *command])
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             raise subprocess.CalledProcessError(status, process.args)
-        seconds += time.perf_counter() - start
+        seconds += usage.ru_utime + usage.ru_stime
         peak = max(peak, usage.ru_maxrss * 1024)
     return seconds, peak
 

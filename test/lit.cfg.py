@@ -19,7 +19,5 @@ if config.sanitize:
     config.environment["UBSAN_OPTIONS"] = "abort_on_error=1"
 
 config.substitutions.append(("%build", config.qat_binary_dir))
-config.substitutions.append(("%cmake", config.cmake))
 config.substitutions.append(("%cc", config.cc))
-config.substitutions.append(("%cxx", config.cxx))
 config.substitutions.append(("%examples", os.path.join(config.qat_source_dir, "examples")))
