@@ -136,11 +136,12 @@ static bool matchLayer(NormSite &site) {
     // The folded copy stays a matrix, which only a reshape can take instead.
     if (!llvm::all_of(site.norm.getResult(0).getUsers(), [](Operation *user) {
           auto node = dyn_cast<NodeOp>(user);
-          return node &&
-                 (node.is("Reshape") || node.getOpName().contains("Shape"));
+          return node && node.getNumResults() > 0 &&
+                 (node.is("Reshape") || node.is("Shape"));
         }))
       return false;
     site.input = matrix;
+    site.isReshaped = true;
     site.channelsFirst = false;
   }
   Value tensor = skip(site.input, {"Identity"});

@@ -22,24 +22,6 @@ static Value skip(Value tensor, StringRef opName) {
   return node ? node.getOperand(0) : tensor;
 }
 
-/// A node of `opNames` that combines `tensor` with one other, and that other.
-static std::pair<NodeOp, Value> findBinaryUser(Value tensor,
-                                               ArrayRef<StringRef> opNames) {
-  for (OpOperand &use : tensor.getUses())
-    if (Operation *user = use.getOwner(); user->getNumResults() == 1)
-      if (NodeOp node = matchAny(user->getResult(0), opNames, 2))
-        return {node, node.getOperand(1 - use.getOperandNumber())};
-  return {};
-}
-
-/// The first result of a node of op `opName` that uses `tensor`, or null.
-static Value findUser(Value tensor, StringRef opName) {
-  for (Operation *user : tensor.getUsers())
-    if (user->getNumResults() > 0 && matchNode(user->getResult(0), opName))
-      return user->getResult(0);
-  return nullptr;
-}
-
 bool qat::isFakeQuantizer(Operation *op) {
   auto node = dyn_cast<NodeOp>(op);
   if (!node)
@@ -119,40 +101,72 @@ static Value matchInverseDeviation(Value tensor) {
   return sum ? sum.getOperand(0) : Value();
 }
 
-std::optional<ContribFold> qat::matchContribFold(NodeOp node) {
-  if (!node.is("RealDiv") || node.getNumOperands() != 2 ||
-      node.getNumResults() != 1)
-    return std::nullopt;
-  ContribFold fold;
-  fold.movingVariance = matchInverseDeviation(node.getOperand(0));
-  fold.batchVariance = matchInverseDeviation(node.getOperand(1));
-  Value scale = findUser(node.getResult(0), "Identity");
-  if (!fold.movingVariance || !fold.batchVariance || !scale)
-    return std::nullopt;
-  fold.movingMean = findBinaryUser(node.getOperand(0), {"Mul"}).second;
-  fold.batchMean = findBinaryUser(node.getOperand(1), {"Mul"}).second;
-  Value factor = findUser(scale, "Reciprocal");
-  if (!fold.movingMean || !fold.batchMean || !factor)
-    return std::nullopt;
+namespace {
 
-  // With a freeze delay, a conditional chooses between the factor and 1.
-  if (Value branch = findUser(factor, "Switch"))
-    factor = findUser(branch, "Merge");
-  if (!factor)
-    return std::nullopt;
-  // Gradients multiply by the factor too, but add no offset to the product.
-  for (OpOperand &use : factor.getUses()) {
-    auto product = dyn_cast<NodeOp>(use.getOwner());
-    if (!product || product.getNumResults() != 1 ||
-        !matchAny(product.getResult(0), {"Mul"}, 2))
-      continue;
-    fold.uncorrected = product.getOperand(1 - use.getOperandNumber());
-    fold.corrected =
-        findBinaryUser(product.getResult(0), {"Add", "AddV2"}).first;
-    if (fold.corrected)
-      return fold;
+/// Follows tensors to their users in the forward pass.
+struct ForwardUsers {
+  /// The first result of a user of one of `opNames`, or null. The tensor may
+  /// be null too.
+  Value find(Value tensor, ArrayRef<StringRef> opNames,
+             unsigned operands) const {
+    if (tensor)
+      for (Operation *user : tensor.getUsers())
+        if (!backward.contains(user) && user->getNumResults() > 0 &&
+            matchAny(user->getResult(0), opNames, operands))
+          return user->getResult(0);
+    return nullptr;
   }
-  return std::nullopt;
+
+  /// What `tensor` is multiplied by, or null.
+  Value findFactor(Value tensor) const {
+    Value product = find(tensor, {"Mul"}, 2);
+    if (!product)
+      return nullptr;
+    Operation *op = product.getDefiningOp();
+    return op->getOperand(op->getOperand(0) == tensor ? 1 : 0);
+  }
+
+  DenseSet<Operation *> backward;
+};
+
+} // namespace
+
+/// Matches the fold whose correction is `ratio`, of two inverse deviations.
+static std::optional<ContribFold> matchContribFold(NodeOp ratio,
+                                                   const ForwardUsers &users) {
+  Value scale = users.find(ratio.getResult(0), {"Identity"}, 1);
+  Value factor = users.find(scale, {"Reciprocal"}, 1);
+  // With a freeze delay, a conditional chooses between the factor and 1.
+  if (Value branch = users.find(factor, {"Switch"}, 2))
+    factor = users.find(branch, {"Merge"}, 2);
+  ContribFold fold{.batchMean = users.findFactor(ratio.getOperand(1)),
+                   .batchVariance = matchInverseDeviation(ratio.getOperand(1)),
+                   .movingMean = users.findFactor(ratio.getOperand(0)),
+                   .movingVariance = matchInverseDeviation(ratio.getOperand(0)),
+                   .uncorrected = users.findFactor(factor),
+                   .corrected = users.find(users.find(factor, {"Mul"}, 2),
+                                           {"Add", "AddV2"}, 2)};
+  if (!fold.batchMean || !fold.movingMean || !fold.corrected)
+    return std::nullopt;
+  return fold;
+}
+
+SmallVector<ContribFold> qat::findContribFolds(GraphOp graph) {
+  std::optional<ForwardUsers> users;
+  SmallVector<ContribFold> folds;
+  for (NodeOp node : graph.getOps<NodeOp>()) {
+    if (node.getNumResults() != 1 ||
+        !matchAny(node.getResult(0), {"RealDiv"}, 2) ||
+        !llvm::all_of(node.getInputs(), [](Value factor) {
+          return bool(matchInverseDeviation(factor));
+        }))
+      continue;
+    if (!users)
+      users = {findBackwardNodes(graph)};
+    if (std::optional<ContribFold> fold = matchContribFold(node, *users))
+      folds.push_back(*fold);
+  }
+  return folds;
 }
 
 /// The tensors that the weights of a folded layer may have been made from.

@@ -11,7 +11,9 @@ qat_add_library(Driver
   ModelFlags.cpp
   Quantize.cpp
   Report.cpp
+  Rewrite.cpp
   Run.cpp
+  Transform.cpp
 
   LINK ${libraries}
 )

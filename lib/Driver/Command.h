@@ -77,7 +77,9 @@ std::unique_ptr<Command> createFreezeCommand();
 std::unique_ptr<Command> createInspectCommand();
 std::unique_ptr<Command> createQuantizeCommand();
 std::unique_ptr<Command> createReportCommand();
+std::unique_ptr<Command> createRewriteCommand();
 std::unique_ptr<Command> createRunCommand();
+std::unique_ptr<Command> createTransformCommand();
 
 } // namespace mlir::qat
 

@@ -19,12 +19,14 @@ using Commands = SmallVector<std::unique_ptr<Command>>;
 static Commands createCommands() {
   Commands commands;
   commands.push_back(createInspectCommand());
+  commands.push_back(createRewriteCommand());
   commands.push_back(createFreezeCommand());
   commands.push_back(createQuantizeCommand());
   commands.push_back(createRunCommand());
   commands.push_back(createCompileCommand());
   commands.push_back(createReportCommand());
   commands.push_back(createExportCommand());
+  commands.push_back(createTransformCommand());
   return commands;
 }
 

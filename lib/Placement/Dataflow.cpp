@@ -24,9 +24,9 @@ StringRef qat::getDisplayName(Operation *op) {
   return op->getName().getStringRef();
 }
 
-/// Whether `op` sums over the batch, as moments and losses do.
+/// Whether `op` reduces the batch, as moments, losses and observers do.
 static bool reducesBatch(Operation *op) {
-  if (!isNode(op, {"Mean", "Sum"}) || op->getNumOperands() != 2)
+  if (!isNode(op, {"Mean", "Sum", "Min", "Max"}) || op->getNumOperands() != 2)
     return false;
   // Computed axes are what TensorFlow emits for "all of them".
   FailureOr<Tensor> axes = readConst(op->getOperand(1));
@@ -105,6 +105,12 @@ void Dataflow::visit(Operation *op, bool training) {
   PlacementRole role = getPlacementRole(op);
   if (superseded.contains(op) || (training && reducesBatch(op)))
     role.kind = Kind::Parameter;
+  // A delay, or a fold's correction, is gone at inference.
+  if (auto node = dyn_cast<NodeOp>(op))
+    if (Value kept = getInferenceValue(node))
+      if (auto edge = llvm::find(op->getOperands(), kept);
+          edge != op->operand_end())
+        role = {Kind::Movement, {unsigned(edge.getIndex())}};
   if (role.divisor && isActivation(op->getOperand(*role.divisor)))
     role.kind = Kind::Steep;
   // A lookup in a constant table gives values that no quantizer has seen.

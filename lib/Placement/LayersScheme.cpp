@@ -107,7 +107,9 @@ ObservedRange &LayersPlanner::add(Value tensor, StringRef context,
 }
 
 void LayersPlanner::planWeights(LayerMatch &match, bool keepsRange) {
-  if (planned.contains(match.weights))
+  // An earlier rewrite, of another tower, has seen to the other consumers.
+  bool isShared = llvm::any_of(match.weights.getUsers(), isFakeQuantizer);
+  if (planned.contains(match.weights) && !isShared)
     return;
   add(match.weights, getNameScope(match.layer.getNodeName()), "weights_quant",
       options.weightBits)
@@ -116,7 +118,7 @@ void LayersPlanner::planWeights(LayerMatch &match, bool keepsRange) {
   quantizer.narrowRange = true;
   llvm::erase_if(quantizer.edges, [&](OpOperand *edge) {
     Operation *user = edge->getOwner();
-    return model.isSuperseded(user) || isFakeQuantizer(user) ||
+    return model.isSuperseded(user) || (isShared && user != match.layer) ||
            (!isInScope(user) && !model.isBackward(user));
   });
 }
@@ -160,20 +162,13 @@ void LayersPlanner::planLayer(LayerMatch &match) {
 
 /// The ops that combine a result with labels: fed tensors that reach no layer.
 DenseSet<Operation *> LayersPlanner::findLossArithmetic() const {
-  DenseSet<Operation *> beforeLayer, labels, loss;
+  DenseSet<Operation *> labels, loss;
   auto isIn = [](const DenseSet<Operation *> &set) {
     return
         [&set](Value tensor) { return set.contains(tensor.getDefiningOp()); };
   };
-  for (Operation *op : llvm::reverse(model.order)) {
-    auto node = dyn_cast<NodeOp>(op);
-    if (!model.isBackward(op) &&
-        (beforeLayer.contains(op) || (node && isLayerOp(node.getOpName()))))
-      for (Value operand : op->getOperands())
-        beforeLayer.insert(operand.getDefiningOp());
-  }
   for (Operation *op : model.order) {
-    if (beforeLayer.contains(op) || op->getNumResults() == 0)
+    if (model.leadsToLayer(op) || op->getNumResults() == 0)
       continue;
     bool usesLabels = llvm::any_of(op->getOperands(), isIn(labels));
     if (model.getDepth(op) == 0 && model.dependsOnData(op->getResult(0)))

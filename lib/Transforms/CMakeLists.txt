@@ -15,6 +15,7 @@ qat_add_library(Transforms
   Freeze/Rewrite.cpp
   Freeze/Specializer.cpp
   Freeze/Variables.cpp
+  GraphTransforms.cpp
   InsertFakeQuant.cpp
   Passes.cpp
   QuantizeWeights.cpp

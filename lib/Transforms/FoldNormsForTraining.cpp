@@ -38,6 +38,7 @@ private:
   FoldNormOp createFold(NormSite &site);
   NodeOp copy(NodeOp node, unsigned operand, Value value);
   void stopWhenFrozen(NormStatistic statistic, Value moving, Value frozen);
+  void replaceNorm(NormSite &site, Value result);
   void fold(NormSite &site);
 
   const TrainingGraph &model;
@@ -118,20 +119,31 @@ void NormFolder::stopWhenFrozen(NormStatistic statistic, Value moving,
                         {frozen, idle, edge.get()}));
 }
 
+void NormFolder::replaceNorm(NormSite &site, Value result) {
+  auto isForward = [&](OpOperand &use) {
+    return !model.isBackward(use.getOwner());
+  };
+  Value normalized = site.norm.getResult(0);
+  if (!site.isReshaped)
+    return normalized.replaceUsesWithIf(result, isForward);
+  for (Operation *user : llvm::to_vector(normalized.getUsers())) {
+    NodeOp reshape = matchAny(user->getResult(0), {"Reshape"}, 2);
+    if (!reshape || model.isBackward(reshape))
+      continue;
+    // Not even its shape should keep the float layer alive at inference.
+    NodeOp shape = matchAny(reshape.getOperand(1), {"Shape"}, 1);
+    bool restoresShape = shape && shape.getOperand(0) == site.input;
+    reshape.getResult(0).replaceUsesWithIf(
+        restoresShape ? result : copy(reshape, 0, result).getResult(0),
+        isForward);
+  }
+}
+
 void NormFolder::fold(NormSite &site) {
   emitter.moveTo(site.layer, getNameScope(site.layer.getNodeName()));
   emitter.builder.setInsertionPointAfter(site.norm);
   FoldNormOp fold = createFold(site);
   Value result = copy(site.layer, 1, fold.getFolded()).getResult(0);
-  // At inference, not even its shape should keep the float layer alive.
-  site.layer.getResult(0).replaceUsesWithIf(result, [&](OpOperand &use) {
-    auto user = dyn_cast<NodeOp>(use.getOwner());
-    return user && user.is("Shape") &&
-           llvm::any_of(user->getUsers(), [&](Operation *next) {
-             return llvm::is_contained(next->getOperands(),
-                                       site.norm.getResult(0));
-           });
-  });
   if (site.batchToSpace)
     result = copy(site.batchToSpace, 0, result).getResult(0);
   if (fold.getBatch())
@@ -140,9 +152,7 @@ void NormFolder::fold(NormSite &site) {
         0);
   result = emitter.emit("add_fold", "Add", {result, fold.getBias()});
   result.getDefiningOp<NodeOp>().setAfterAttr(site.norm.getAfterAttr());
-  site.norm.getResult(0).replaceUsesWithIf(result, [&](OpOperand &use) {
-    return !model.isBackward(use.getOwner());
-  });
+  replaceNorm(site, result);
   if (fold.getFreezeDelay()) {
     stopWhenFrozen(site.mean, fold.getMean(), fold.getFrozen());
     stopWhenFrozen(site.variance, fold.getVariance(), fold.getFrozen());

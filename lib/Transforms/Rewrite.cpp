@@ -152,6 +152,9 @@ static LogicalResult adaptToGradients(PlacementPlan &plan,
     llvm::erase_if(quantizer.edges, [&](OpOperand *edge) {
       return model.isBackward(edge->getOwner());
     });
+    // The gradients of an earlier tower belong to that tower's quantizer.
+    if (llvm::any_of(quantizer.tensor.getUsers(), isFakeQuantizer))
+      continue;
     for (OpOperand &use : quantizer.tensor.getUses()) {
       auto user = dyn_cast<NodeOp>(use.getOwner());
       if (!user || !model.isBackward(user))
@@ -229,18 +232,39 @@ static LogicalResult reportBodies(PlacementPlan &plan,
   return success();
 }
 
+/// Plans scheme `full`. Unless a graph with variables names its outputs, what
+/// it leaves unused is no guide to them: that is its loss, or its updates.
+static FailureOr<PlacementPlan> planModel(const TrainingGraph &model,
+                                          const FullSchemeOptions &options) {
+  GraphOp graph = model.graph;
+  SmallVector<Value> outputs;
+  if (!graph.getOutputs() && llvm::any_of(graph.getOps<NodeOp>(), isVariable))
+    outputs = model.findModelOutputs();
+  if (outputs.empty())
+    return planFullScheme(*graph.getBody(), options);
+
+  auto names = llvm::map_to_vector(outputs, getTensorName);
+  graph.setOutputsAttr(
+      Builder(graph).getStrArrayAttr(llvm::to_vector_of<StringRef>(names)));
+  FailureOr<PlacementPlan> plan = planFullScheme(*graph.getBody(), options);
+  graph.removeOutputsAttr();
+  for (Value output : outputs)
+    if (succeeded(plan) && !plan->quantizers.empty() && !output.use_empty())
+      emitRemark(output.getLoc(), "taken for an output of the model; what "
+                                  "follows stays in float");
+  return plan;
+}
+
 static FailureOr<PlacementPlan> planScheme(const TrainingGraph &model,
                                            const RewriteOptions &options) {
   const Widths &widths = options.widths;
   std::optional<int64_t> delay;
   if (options.delay > 0)
     delay = options.delay;
-  GraphOp graph = model.graph;
   if (options.scheme == Scheme::Full)
-    return planFullScheme(
-        *graph.getBody(),
-        {widths, options.training ? RangeMode::Train : RangeMode::Eval, delay,
-         options.resource, /*takeNames=*/!options.inPlace});
+    return planModel(
+        model, {widths, options.training ? RangeMode::Train : RangeMode::Eval,
+                delay, options.resource, /*takeNames=*/!options.inPlace});
 
   PlacementPlan plan =
       options.scheme == Scheme::Layers
@@ -281,6 +305,11 @@ LogicalResult qat::insertTrainingQuantizers(GraphOp graph,
   if (options.scheme != Scheme::Inputs)
     nameVariables(*plan, *model, options);
   reportFloatOps(*plan);
+  for (const PlannedQuantizer &quantizer : plan->quantizers)
+    if (quantizer.edges.empty() && !quantizer.takesName)
+      emitWarning(quantizer.tensor.getLoc(),
+                  "nothing reads its quantized value, "
+                  "and fetching this name gives the float one");
   castToFloat32(*plan, graph);
   applyPlan(*graph.getBody(), *plan);
   return success();

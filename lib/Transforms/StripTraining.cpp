@@ -125,18 +125,11 @@ void TrainingStripper::useMovingStatistics(NormSite &site) {
 }
 
 void TrainingStripper::run() {
-  SmallVector<ContribFold> folds;
-  SmallVector<Operation *> nodes;
-  for (Operation &op : *graph.getBody()) {
-    nodes.push_back(&op);
-    if (auto node = dyn_cast<NodeOp>(op))
-      if (std::optional<ContribFold> fold = matchContribFold(node))
-        folds.push_back(*fold);
-  }
-  for (ContribFold &fold : folds) {
+  auto nodes = llvm::to_vector(llvm::make_pointer_range(*graph.getBody()));
+  for (ContribFold &fold : findContribFolds(graph)) {
     fold.batchMean.replaceAllUsesWith(fold.movingMean);
     fold.batchVariance.replaceAllUsesWith(fold.movingVariance);
-    bypass(fold.corrected, fold.uncorrected);
+    bypass(fold.corrected.getDefiningOp<NodeOp>(), fold.uncorrected);
   }
   for (Operation *op : nodes) {
     if (isFakeQuantizer(op))
@@ -165,6 +158,8 @@ void qat::stripTraining(GraphOp graph, NodeIndex &index) {
 void qat::dropReplacedNorms(GraphOp graph, SmallVectorImpl<Value> &tensors) {
   DenseSet<Operation *> superseded = findSupersededLayers(graph);
   llvm::erase_if(tensors, [&](Value tensor) {
+    if (NodeOp reshape = matchAny(tensor, {"Reshape"}, 2))
+      tensor = reshape.getOperand(0);
     auto node = tensor.getDefiningOp<NodeOp>();
     std::optional<NormSite> site = node ? matchNorm(node) : std::nullopt;
     return site && superseded.contains(site->layer);

@@ -21,9 +21,18 @@ _EXPORTS: dict[str, str] = {
     "finetune": "_finetune",
     "quantize": "_quantize",
     "trainable": "_trainable",
+    "QuantizationWarning": "_rewriting",
+    "RunError": "_native",
+    "TensorInfo": "_native",
+    "compile": "_compile",
+    "do_quantize_training_on_graphdef": "_rewriting",
 }
 
 if TYPE_CHECKING:
+    from qat_mlir import checkpoints as checkpoints
+    from qat_mlir import contrib_quantize as contrib_quantize
+    from qat_mlir import graph_rewriter_builder as graph_rewriter_builder
+    from qat_mlir import graph_transforms as graph_transforms
     from qat_mlir import ops as ops
     from qat_mlir._compile import CompiledModel as CompiledModel
     from qat_mlir._compile import compile as compile
@@ -32,6 +41,10 @@ if TYPE_CHECKING:
     from qat_mlir._native import TensorInfo as TensorInfo
     from qat_mlir._quantize import QuantizedModel as QuantizedModel
     from qat_mlir._quantize import quantize as quantize
+    from qat_mlir._rewriting import QuantizationWarning as QuantizationWarning
+    from qat_mlir._rewriting import (
+        do_quantize_training_on_graphdef as do_quantize_training_on_graphdef,
+    )
     from qat_mlir._trainable import trainable as trainable
 
 

@@ -36,6 +36,9 @@ struct NormSite {
   /// What may stand between the two.
   NodeOp batchToSpace;
   Value layerBias;
+  /// Whether a matrix is reshaped to pass the norm, and back again. `input` is
+  /// then the matrix.
+  bool isReshaped = false;
 };
 
 /// Matches a fused norm, or the last node of one that is spelled out.

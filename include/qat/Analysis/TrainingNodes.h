@@ -49,12 +49,10 @@ std::optional<StoredBound> findStoredBound(OpOperand &bound);
 struct ContribFold {
   Value batchMean, batchVariance, movingMean, movingVariance;
   /// The folded layer's result, before and after its correction.
-  Value uncorrected;
-  NodeOp corrected;
+  Value uncorrected, corrected;
 };
 
-/// Matches the fold whose correction factor `node` computes.
-std::optional<ContribFold> matchContribFold(NodeOp node);
+SmallVector<ContribFold> findContribFolds(GraphOp graph);
 
 /// The float layers that a folded copy has replaced. They remain only to supply
 /// batch statistics, and take no quantizers.

@@ -25,12 +25,19 @@ public:
   /// The greatest number of layers on a path that ends with `op`.
   unsigned getDepth(Operation *op) const { return facts.lookup(op).depth; }
 
+  /// Whether a layer of the forward pass depends on `op`.
+  bool leadsToLayer(Operation *op) const { return beforeLayer.contains(op); }
   bool isBackward(Operation *op) const { return backward.contains(op); }
   bool isInLoop(Operation *op) const { return loops.contains(op); }
   bool isSuperseded(Operation *op) const { return superseded.contains(op); }
 
   /// Why no scheme can quantize the layer `node`; empty if one can.
   std::string findObstacle(NodeOp node) const;
+
+  /// Where the model ends and its loss or post-processing begins: after the
+  /// last layers and their biases, norms, Relus, sums, pools and reshapes. A
+  /// training graph and its eval graph agree on this.
+  SmallVector<Value> findModelOutputs() const;
 
   GraphOp graph;
   /// Producers come before their users.
@@ -48,7 +55,7 @@ private:
   }
 
   DenseMap<Operation *, Facts> facts;
-  DenseSet<Operation *> backward, loops, superseded;
+  DenseSet<Operation *> beforeLayer, backward, loops, superseded;
 };
 
 /// Whether `node` is a convolution or a matrix product of any kind.

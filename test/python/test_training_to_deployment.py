@@ -1,0 +1,244 @@
+"""From a training graph and its checkpoint to a frozen graph and native code."""
+
+import gzip
+import shutil
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import contrib_models as models
+import numpy as np
+import pytest
+import tensorflow.compat.v1 as tf
+from contrib_models import conv, dense
+from qat_mlir import checkpoints
+from qat_mlir import contrib_quantize as quantize
+from qat_mlir._tools import ToolError
+from training_support import (
+    checkpoint_keys,
+    new_graph,
+    normal,
+    qat,
+    quantizers,
+    read_graph,
+    session_of,
+    started_session,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore::qat_mlir.QuantizationWarning")
+
+FIXTURES = Path(__file__).parent / "contrib"
+TRAINING_OPS = {"Assign", "Mean", "Min", "Merge", "Select", "RandomUniform", "VariableV2"}
+BATCH = normal(8, 4, 4, 3)
+
+
+def model(x, training):
+    x = models.depthwise(conv(x, "a", training=training), "b", training=training)
+    if training:
+        x = tf.nn.dropout(x, rate=0.2)
+    return tf.identity(dense(models.flatten(x), "c", activation=None), "logits")
+
+
+def build_loss(x):
+    return tf.reduce_mean(tf.square(model(x, True) - 1))
+
+
+def minimize(loss):
+    with tf.control_dependencies(tf.get_collection(tf.GraphKeys.UPDATE_OPS)):
+        return tf.train.MomentumOptimizer(0.003, 0.5).minimize(loss, name="step")
+
+
+def freeze(prefix, *arguments):
+    """Returns the frozen graph, and what the command reported."""
+    report = qat("freeze", f"{prefix}.meta", "-o", f"{prefix}.pb", *arguments)
+    graph_def = read_graph(Path(f"{prefix}.pb"))
+    assert not {node.op for node in graph_def.node} & TRAINING_OPS
+    return graph_def, report
+
+
+def assert_same_levels(actual, expected, step):
+    levels = np.rint((actual - expected) / step)
+    # Folding reorders sums, which moves a rare value across a tie.
+    assert np.abs(levels).max() <= 1 and np.mean(levels == 0) >= 0.99
+
+
+def test_a_training_graph_of_contrib_freezes(tmp_path):
+    for path in FIXTURES.glob("classifier.*"):
+        shutil.copy(path, tmp_path)
+    meta = gzip.decompress((FIXTURES / "classifier.meta.gz").read_bytes())
+    (tmp_path / "classifier.meta").write_bytes(meta)
+    graph_def, _ = freeze(tmp_path / "classifier", "--output", "logits")
+    with session_of(graph_def) as session:
+        logits = session.run("logits:0", {"images:0": models.load_images()[1][0]})
+    expected = np.load(FIXTURES / "classifier-logits.npy")
+    assert_same_levels(logits, expected, np.diff(np.unique(expected)).min())
+
+    qat("rewrite", tmp_path / "classifier.meta", "-o", tmp_path / "again.pb", "--scheme=layers")
+    before = tf.MetaGraphDef.FromString(meta).graph_def
+    assert read_graph(tmp_path / "again.pb").node == before.node
+
+
+@pytest.mark.parametrize("use_resource", [False, True])
+@pytest.mark.parametrize("scheme", ["layers", "full"])
+def test_freezing_equals_the_eval_graph(scheme, use_resource, tmp_path):
+    prefix = str(tmp_path / "model")
+    settings = {"weight_bits": 4, "activation_bits": 6, "scheme": scheme}
+    with new_graph(use_resource):
+        loss = build_loss(tf.placeholder(tf.float32, [None, 4, 4, 3], "x"))
+        quantize.experimental_create_training_graph(quant_delay=2, freeze_bn_delay=50, **settings)
+        step, saver = minimize(loss), tf.train.Saver()
+        with started_session() as session:
+            saver.save(session, prefix)
+            assert "still at its initial value" in freeze(prefix, "--output", "logits")[1]
+            for _ in range(5):
+                session.run(step, {"x:0": BATCH})
+            saver.save(session, prefix)
+    frozen, report = freeze(prefix, "--output", "logits")
+    assert not report
+
+    with new_graph(use_resource), tf.Session() as session:
+        result = -model(tf.placeholder(tf.float32, [None, 4, 4, 3], "x"), False)
+        quantize.experimental_create_eval_graph(**settings)
+        tf.train.Saver().restore(session, prefix)
+        expected = -session.run(result, {"x:0": BATCH})
+    with session_of(frozen) as session:
+        np.testing.assert_allclose(session.run("logits:0", {"x:0": BATCH}), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("scheme", ["inputs", "layers", "full"])
+def test_a_meta_graph_with_gradients_trains_on(scheme, tmp_path):
+    with new_graph():
+        tf.identity(build_loss(tf.placeholder(tf.float32, [None, 4, 4, 3], "x")), "loss")
+        minimize(tf.get_default_graph().get_tensor_by_name("loss:0"))
+        with started_session() as session:
+            original = tf.train.Saver().save(session, str(tmp_path / "float"))
+    once, twice = tmp_path / "once.meta", tmp_path / "twice.meta"
+    assert "gradients predate" in qat("rewrite", f"{original}.meta", "-o", once, "--scheme", scheme)
+    qat("rewrite", once, "-o", twice, "--scheme", scheme)
+    assert once.read_bytes() == twice.read_bytes()
+
+    with new_graph(), tf.Session() as session:
+        saver = tf.train.import_meta_graph(str(once))
+        added = checkpoints.warm_start(session, original)
+        losses = [session.run(["loss:0", "step"], {"x:0": BATCH})[0] for _ in range(20)]
+        prefix = saver.save(session, str(tmp_path / "quantized"))
+        assert checkpoint_keys(prefix) == {v.op.name for v in tf.global_variables()}
+        assert added and checkpoint_keys(prefix) - checkpoint_keys(original) == set(added)
+    assert losses[-1] < losses[0] / 2
+    frozen, report = freeze(prefix, "--output", "logits")
+    assert len(quantizers(frozen)) >= 4 and not report
+
+
+def test_a_frozen_graph_initializes_its_own_ranges(tmp_path):
+    path = models.EXAMPLES / "fashion-mobile.pb"
+    qat("rewrite", path, "-o", tmp_path / "out.pb", "--num-bits=12")
+    feed = {"images:0": models.load_images()[0][0][:8]}
+    with (
+        session_of(read_graph(path)) as before,
+        session_of(read_graph(tmp_path / "out.pb")) as after,
+    ):
+        expected, actual = before.run("Identity:0", feed), after.run("Identity:0", feed)
+    assert 0 < np.abs(actual - expected).max() < np.ptp(expected) / 100
+
+
+def test_the_originals_training_graph_freezes_fault_15(tmp_path):
+    with new_graph() as graph:
+        x = tf.placeholder(tf.float32, [None, 48], "x")
+        tf.identity(dense(dense(x, "a"), "b"), "y")
+        tf.global_variables_initializer()
+        saver = tf.train.Saver()
+    with session_of(tf.train.do_quantize_training_on_graphdef(graph.as_graph_def(), 4)) as session:
+        session.run("init")
+        expected = session.run("y:0", {"x:0": normal(8, 48)})
+        with session.graph.as_default():
+            prefix = saver.save(session, str(tmp_path / "model"))
+    with session_of(freeze(prefix, "--output", "y")[0]) as session:
+        np.testing.assert_allclose(session.run("y:0", {"x:0": normal(8, 48)}), expected, atol=1e-6)
+
+
+def single_model_keys(scheme):
+    with new_graph():
+        build_loss(tf.placeholder(tf.float32, [None, 4, 4, 3], "x"))
+        quantize.experimental_create_training_graph(scheme=scheme)
+        return {v.op.name for v in tf.global_variables() if "_quant/" in v.op.name}
+
+
+@pytest.mark.parametrize(
+    ("scheme", "in_turn"), [("layers", False), ("layers", True), ("full", False)]
+)
+def test_towers_share_their_ranges(scheme, in_turn, tmp_path):
+    with new_graph():
+        gradients = []
+        losses = []
+        for i in range(2):
+            with tf.name_scope(f"tower_{i}"), tf.device(f"/cpu:{i}"):
+                with tf.variable_scope(
+                    tf.get_variable_scope(), reuse=i > 0, auxiliary_name_scope=False
+                ):
+                    losses.append(build_loss(tf.placeholder(tf.float32, [None, 4, 4, 3], "x")))
+                if in_turn:
+                    quantize.experimental_create_training_graph(scheme=scheme)
+                    gradients.append(tf.gradients(losses[-1], tf.trainable_variables()))
+        if not in_turn:
+            quantize.experimental_create_training_graph(scheme=scheme)
+        step = minimize(tf.add_n(losses))
+        with started_session(config=tf.ConfigProto(device_count={"CPU": 2})) as session:
+            session.run(step, {"tower_0/x:0": BATCH, "tower_1/x:0": BATCH})
+            prefix = tf.train.Saver().save(session, str(tmp_path / "model"))
+    keys = {key for key in checkpoint_keys(prefix) if "_quant/" in key}
+    assert keys == single_model_keys(scheme)
+    assert {tf.train.load_variable(prefix, k) for k in keys if k.endswith("local_step")} == {2}
+    assert not freeze(prefix, "--output", "tower_1/logits")[1]
+
+
+def test_parameter_server_and_two_workers(tmp_path):
+    listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(3)]
+    addresses = [f"127.0.0.1:{listener.getsockname()[1]}" for listener in listeners]
+    for listener in listeners:
+        listener.close()
+    cluster = tf.train.ClusterSpec({"ps": addresses[:1], "worker": addresses[1:]})
+    tasks = ("ps", 0), ("worker", 0), ("worker", 1)
+    servers = [tf.distribute.Server(cluster, job, task) for job, task in tasks]
+
+    workers = []
+    for task, server in enumerate(servers[1:]):
+        placer = tf.train.replica_device_setter(
+            cluster=cluster, worker_device=f"/job:worker/task:{task}"
+        )
+        with new_graph(), tf.device(placer):
+            loss = build_loss(tf.placeholder(tf.float32, [None, 4, 4, 3], "x"))
+            quantize.create_training_graph(quant_delay=3)
+            step, saver = minimize(loss), tf.train.Saver()
+            assert {v.device for v in tf.global_variables()} == {"/job:ps/task:0"}
+            session = tf.Session(server.target) if task else started_session(target=server.target)
+        workers.append((session, [loss, step]))
+
+    def train(worker):
+        session, fetches = worker
+        return [session.run(fetches, {"x:0": BATCH})[0] for _ in range(15)]
+
+    with ThreadPoolExecutor() as pool:
+        histories = list(pool.map(train, workers))
+    assert max(h[-1] for h in histories) < max(h[0] for h in histories) / 2
+    with session.graph.as_default():
+        prefix = saver.save(session, str(tmp_path / "model"))
+    for session, _ in workers:
+        session.close()
+    for key in "fake_quantization_step", "a/act_quant/a/act_quant/max/local_step":
+        assert tf.train.load_variable(prefix, key) == 30
+    assert not freeze(prefix, "--output", "logits")[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--num-bits=1"], "1"),
+        (["--scheme=inputs", "--quant-delay=5"], "no delays"),
+        (["--scheme=layers", "--edge-bits=8"], "needs --scheme=full"),
+        (["--quant-op=QuantizeAndDequantizeV2"], "must be FakeQuantWithMinMaxVars"),
+    ],
+)
+def test_bad_usage(arguments, message, tmp_path):
+    with pytest.raises(ToolError, match=message) as caught:
+        qat("rewrite", models.EXAMPLES / "fashion-mobile.pb", "-o", tmp_path / "out.pb", *arguments)
+    assert caught.value.status == 2 and not list(tmp_path.iterdir())
