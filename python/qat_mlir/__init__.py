@@ -14,18 +14,15 @@ from qat_mlir._tools import ToolError as ToolError
 # Public names, and the submodules that define them. List each for type checkers too.
 _EXPORTS: dict[str, str] = {
     "CompiledModel": "_compile",
+    "QuantizationWarning": "_rewriting",
     "QuantizedModel": "_quantize",
     "RunError": "_native",
     "TensorInfo": "_native",
     "compile": "_compile",
+    "do_quantize_training_on_graphdef": "_rewriting",
     "finetune": "_finetune",
     "quantize": "_quantize",
     "trainable": "_trainable",
-    "QuantizationWarning": "_rewriting",
-    "RunError": "_native",
-    "TensorInfo": "_native",
-    "compile": "_compile",
-    "do_quantize_training_on_graphdef": "_rewriting",
 }
 
 if TYPE_CHECKING:
