@@ -25,6 +25,7 @@ qat_add_library(Codegen
   Kernels/GemmPlan.cpp
   Kernels/Kernels.cpp
   Kernels/Map.cpp
+  Kernels/MinMax.cpp
   Kernels/Patches.cpp
   Kernels/Reduce.cpp
   Kernels/Window.cpp

@@ -242,8 +242,11 @@ class NativeFunction:
             if _fit_input(array, info) is not array:
                 raise ValueError(f"input {info.name!r} must be a contiguous {info.dtype} array")
         plan = self._plan(tuple([array.shape for array in arrays]))
+        if out is None:
+            dtypes = [info.dtype for info in self.outputs]
+            out = list(map(_allocate, plan.output_shapes, dtypes, plan.output_bytes))
         targets = self._choose_targets(plan, list(arrays), out)
-        if any(given is not target for given, target in zip(out or (), targets, strict=False)):
+        if any(given is not target for given, target in zip(out, targets, strict=True)):
             raise ValueError("bound outputs must be contiguous and overlap no other array")
         call = _BoundCall(self._api, _Session(self._api, self._threads), [*arrays], targets)
         call.arguments = self._make_arguments(call.session, plan, call.inputs, targets)

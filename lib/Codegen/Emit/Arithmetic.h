@@ -30,6 +30,10 @@ Value emitRoundToInt(Emitter &e, Value input);
 /// Whether `emitSaturate` beats a plain truncation.
 bool hasSaturatingPack(const TargetInfo &target, Value input);
 
+/// Where `hasSaturatingPack` holds: converts `f32` to 8 or 16 bits, truncating
+/// or with ties to even. NaN and whatever does not fit `i32` give 0.
+Value emitNarrowOrZero(Emitter &e, Value input, bool truncates, ScalarType to);
+
 /// Narrows `i32` to bytes, saturating.
 Value emitSaturate(Emitter &e, Value input, bool isUnsigned);
 

@@ -12,29 +12,33 @@ Value qat::emitAwayBias(Emitter &e, Value input) {
   double bias = getElementTypeOrSelf(input).isF32() ? std::nextafter(0.5F, 0.0F)
                                                     : std::nextafter(0.5, 0.0);
   return e.emit<arith::AddFOp>(
-      input, e.emit<math::CopySignOp>(e.getFloat(input.getType(), bias), input));
+      input,
+      e.emit<math::CopySignOp>(e.getFloat(input.getType(), bias), input));
 }
 
 /// Cuts a vector of 32-bit elements into x86 registers.
 static SmallVector<Value> splitIntoRegisters(Emitter &e, Value input) {
   int64_t lanes = getLaneCount(input);
-  int64_t width = std::clamp<int64_t>(llvm::PowerOf2Ceil(lanes), 4,
-                                      e.target.getLanes());
+  int64_t width =
+      std::clamp<int64_t>(llvm::PowerOf2Ceil(lanes), 4, e.target.getLanes());
   SmallVector<Value> registers;
   for (int64_t first = 0; first < lanes; first += width)
     registers.push_back(e.slice(input, first, width));
   return registers;
 }
 
-static Value emitX86RoundToInt(Emitter &e, Value input) {
+static Value emitX86ToInt(Emitter &e, Value input, bool truncates) {
+  std::string name = truncates ? "cvtt" : "cvt";
   Type type = e.getTypeLike(input, e.getI32Type());
   int64_t lanes = getLaneCount(input);
   if (lanes < 16)
-    return e.callIntrinsic(
-        lanes == 4 ? "x86.sse2.cvtps2dq" : "x86.avx.cvt.ps2dq.256", type, input);
+    return e.callIntrinsic(lanes == 4 ? "x86.sse2." + name + "ps2dq"
+                                      : "x86.avx." + name + ".ps2dq.256",
+                           type, input);
   constexpr int64_t kCurrentRounding = 4;
-  return e.callIntrinsic("x86.avx512.mask.cvtps2dq.512", type,
-                         {input, e.getInt(type, 0), e.getInt(e.getI16Type(), -1),
+  return e.callIntrinsic("x86.avx512.mask." + name + "ps2dq.512", type,
+                         {input, e.getInt(type, 0),
+                          e.getInt(e.getI16Type(), -1),
                           e.getInt(e.getI32Type(), kCurrentRounding)});
 }
 
@@ -42,14 +46,18 @@ bool qat::hasSaturatingPack(const TargetInfo &target, Value input) {
   return target.isX86() && getLaneCount(input) > 1;
 }
 
-Value qat::emitRoundToInt(Emitter &e, Value input) {
-  if (!hasSaturatingPack(e.target, input))
-    return emitCast(e, e.emit<math::RoundEvenOp>(input), ScalarType::F32,
-                    ScalarType::I32);
+static Value emitX86VectorToInt(Emitter &e, Value input, bool truncates) {
   SmallVector<Value> registers = splitIntoRegisters(e, input);
   for (Value &part : registers)
-    part = emitX86RoundToInt(e, part);
+    part = emitX86ToInt(e, part, truncates);
   return e.slice(e.concat(registers), 0, getLaneCount(input));
+}
+
+Value qat::emitRoundToInt(Emitter &e, Value input) {
+  if (hasSaturatingPack(e.target, input))
+    return emitX86VectorToInt(e, input, /*truncates=*/false);
+  return emitCast(e, e.emit<math::RoundEvenOp>(input), ScalarType::F32,
+                  ScalarType::I32);
 }
 
 /// Packs two registers into one of half as wide elements, 128 bits at a time.
@@ -58,14 +66,18 @@ static Value emitX86Pack(Emitter &e, StringRef instruction, Value first,
   unsigned bits = getElementTypeOrSelf(first).getIntOrFloatBitWidth();
   int64_t lanes = getLaneCount(first);
   int64_t total = bits * lanes;
-  StringRef family = total == 128 ? "sse2." : total == 256 ? "avx2." : "avx512.";
+  StringRef family = total == 128   ? "sse2."
+                     : total == 256 ? "avx2."
+                                    : "avx512.";
   StringRef suffix = total == 128 ? ".128" : total == 256 ? "" : ".512";
   return e.callIntrinsic("x86." + family + instruction + suffix,
                          e.getVectorType(e.getIntegerType(bits / 2), 2 * lanes),
                          {first, second});
 }
 
-Value qat::emitSaturate(Emitter &e, Value input, bool isUnsigned) {
+/// Narrows `i32` to `i16`, saturating, and on to bytes by `packWords`.
+static Value emitPackToBytes(Emitter &e, Value input,
+                             function_ref<Value(Value, Value)> packWords) {
   SmallVector<Value> registers = splitIntoRegisters(e, input);
   int64_t width = getLaneCount(registers.front());
   SmallVector<Value> packed;
@@ -77,7 +89,7 @@ Value qat::emitSaturate(Emitter &e, Value input, bool isUnsigned) {
     Value high = first + 2 < registers.size()
                      ? emitX86Pack(e, "packssdw", at(2), at(3))
                      : low;
-    Value bytes = emitX86Pack(e, isUnsigned ? "packuswb" : "packsswb", low, high);
+    Value bytes = packWords(low, high);
     // The packs interleave their sources; one permutation restores the order.
     Value quads = e.bitcast(bytes, e.getI32Type());
     int64_t perRegister = width / 4;
@@ -87,6 +99,25 @@ Value qat::emitSaturate(Emitter &e, Value input, bool isUnsigned) {
     packed.push_back(e.bitcast(quads, e.getI8Type()));
   }
   return e.slice(e.concat(packed), 0, getLaneCount(input));
+}
+
+Value qat::emitSaturate(Emitter &e, Value input, bool isUnsigned) {
+  return emitPackToBytes(e, input, [&](Value low, Value high) {
+    return emitX86Pack(e, isUnsigned ? "packuswb" : "packsswb", low, high);
+  });
+}
+
+Value qat::emitNarrowOrZero(Emitter &e, Value input, bool truncates,
+                            ScalarType to) {
+  // What does not fit becomes INT32_MIN, whose low bits are zero.
+  Value whole = emitX86VectorToInt(e, input, truncates);
+  if (getByteSize(to) == 2)
+    return e.resize(whole, 16, isUnsigned(to));
+  return emitPackToBytes(e, whole, [&](Value low, Value high) {
+    Value mask = e.getInt(low.getType(), 0xff);
+    low = e.emit<arith::AndIOp>(low, mask);
+    return emitX86Pack(e, "packuswb", low, e.emit<arith::AndIOp>(high, mask));
+  });
 }
 
 namespace {
@@ -101,20 +132,31 @@ struct Bits {
   Bits apply(Value other) const {
     return {e, e.emit<OpT>(value, other)};
   }
-  Bits operator&(int64_t mask) const { return apply<arith::AndIOp>(constant(mask)); }
-  Bits operator+(int64_t term) const { return apply<arith::AddIOp>(constant(term)); }
-  Bits operator<<(int shift) const { return apply<arith::ShLIOp>(constant(shift)); }
-  Bits operator>>(int shift) const { return apply<arith::ShRUIOp>(constant(shift)); }
-  Bits operator+(const Bits &other) const { return apply<arith::AddIOp>(other.value); }
+  Bits operator&(int64_t mask) const {
+    return apply<arith::AndIOp>(constant(mask));
+  }
+  Bits operator+(int64_t term) const {
+    return apply<arith::AddIOp>(constant(term));
+  }
+  Bits operator<<(int shift) const {
+    return apply<arith::ShLIOp>(constant(shift));
+  }
+  Bits operator>>(int shift) const {
+    return apply<arith::ShRUIOp>(constant(shift));
+  }
+  Bits operator+(const Bits &other) const {
+    return apply<arith::AddIOp>(other.value);
+  }
   Bits addFloat(double term) const {
     Value floats = e.bitcast(value, e.getF32Type());
-    Value sum = e.emit<arith::AddFOp>(floats, e.getFloat(floats.getType(), term));
+    Value sum =
+        e.emit<arith::AddFOp>(floats, e.getFloat(floats.getType(), term));
     return {e, e.bitcast(sum, e.getI32Type())};
   }
   /// `below` where this is less than `limit`, and `otherwise` elsewhere.
   Bits pick(int64_t limit, const Bits &below, const Bits &otherwise) const {
-    Value isBelow =
-        e.emit<arith::CmpIOp>(arith::CmpIPredicate::ult, value, constant(limit));
+    Value isBelow = e.emit<arith::CmpIOp>(arith::CmpIPredicate::ult, value,
+                                          constant(limit));
     return {e, e.emit<arith::SelectOp>(isBelow, below.value, otherwise.value)};
   }
 };
@@ -153,10 +195,12 @@ static Value emitFloatToHalf(Emitter &e, Value input, ScalarType to) {
     Bits subnormal = magnitude.addFloat(0.5) & 0x7ff;
     Bits finite = magnitude.pick(kRebias + kOneExponent, subnormal,
                                  roundOff(magnitude + -kRebias, 13));
-    rounded = magnitude.pick(143 * kOneExponent, finite, constant(0x7c00)).value;
+    rounded =
+        magnitude.pick(143 * kOneExponent, finite, constant(0x7c00)).value;
   }
-  Bits half = magnitude.pick(kInfinityBits + 1, {e, rounded},
-                             constant(to == ScalarType::BF16 ? 0x7fc0 : 0x7e00));
+  Bits half =
+      magnitude.pick(kInfinityBits + 1, {e, rounded},
+                     constant(to == ScalarType::BF16 ? 0x7fc0 : 0x7e00));
   return e.resize((half + ((bits >> 31) << 15)).value, 16, /*isUnsigned=*/true);
 }
 
@@ -187,8 +231,9 @@ Value qat::emitCast(Emitter &e, Value input, ScalarType from, ScalarType to) {
     return emitCompare(e, Predicate::Ne, from, input,
                        emitConstant(e, from, getLaneCount(input), 0));
   if (!isFloat(to))
-    return isFloat(from) ? emitFloatToInt(e, input, to)
-                         : e.resize(input, getByteSize(to) * 8, isUnsigned(from));
+    return isFloat(from)
+               ? emitFloatToInt(e, input, to)
+               : e.resize(input, getByteSize(to) * 8, isUnsigned(from));
 
   Type type = e.getTypeLike(input, getStorageType(e.getContext(), to));
   if (isFloat(from))

@@ -112,6 +112,13 @@ public:
                 const Index &rhs);
   /// Whether `0 <= index < size`.
   Value isWithin(const Index &index, const Index &size);
+  Value isAtLeast(const Index &index, const Index &bound) {
+    return compare(arith::CmpIPredicate::sge, index, bound);
+  }
+  /// Folds where a condition is constant.
+  Value both(Value lhs, Value rhs) {
+    return createOrFold<arith::AndIOp>(lhs, rhs);
+  }
   Index select(Value condition, const Index &onTrue, const Index &onFalse);
   /// The row-major coordinates of a position.
   SmallVector<Index> delinearize(Index position, ArrayRef<Index> sizes);
@@ -160,6 +167,13 @@ public:
              const Index &stride = 1);
   void store(Value value, const Buffer &buffer, const Index &offset,
              const Lanes &lanes, const Index &stride = 1);
+  /// Asks for the cache lines a fixed distance past `count` elements.
+  void prefetchAhead(const Buffer &buffer, const Index &offset, int64_t count);
+  /// Stores past the caches, at an address that is a multiple of the size of a
+  /// register. Other threads see the data after `finishStreaming`.
+  void stream(Value vector, const Buffer &buffer, const Index &offset);
+  void finishStreaming();
+  Index getAddress(const Buffer &buffer, const Index &offset);
   /// Stack memory, aligned and padded. Call it outside loops.
   Buffer allocateScratch(Type element, int64_t count);
   /// The elements of `buffer` from `offset` on. Unlike offsets into different

@@ -98,7 +98,45 @@ Value PointwiseEmitter::emitOp(Operation *op) {
       .DefaultUnreachable("not a pointwise op");
 }
 
+/// The `v` of `abs(v) <= 2^31 ? v : 0`, if all of that is yet to be computed.
+Value PointwiseEmitter::matchZeroUnlessInteger(Value tensor) {
+  auto isSplatOf = [](Value value, double number) {
+    std::optional<Tensor> element = matchSplat(value);
+    return element && element->getFloat(0) == number;
+  };
+  auto select = getPending<SelectOp>(tensor);
+  auto fits = select ? getPending<CompareOp>(select.getCondition()) : nullptr;
+  auto size = fits ? getPending<UnaryOp>(fits.getLhs()) : nullptr;
+  bool matches = size && size.getKind() == UnaryKind::Abs &&
+                 size.getInput() == select.getOnTrue() &&
+                 fits.getKind() == Predicate::Le &&
+                 isSplatOf(fits.getRhs(), 0x1p31) &&
+                 isSplatOf(select.getOnFalse(), 0);
+  return matches ? select.getOnTrue() : Value();
+}
+
+/// The end of `qat.encode`, whose guard against NaN costs nothing on x86. Null
+/// for any other cast.
+Value PointwiseEmitter::tryEmitGuardedCast(Value input, ScalarType to) {
+  if (!e.target.isX86() || lanes == 1 || getScalarTypeOf(input) != kF32 ||
+      isFloat(to) || to == ScalarType::Bool || getByteSize(to) > 2)
+    return {};
+  auto rounding = getPending<UnaryOp>(input);
+  UnaryKind kind = rounding ? rounding.getKind() : UnaryKind::Trunc;
+  Value level = matchZeroUnlessInteger(rounding ? rounding.getInput() : input);
+  if (!level ||
+      !llvm::is_contained(
+          {UnaryKind::Trunc, UnaryKind::RoundAway, UnaryKind::RoundEven}, kind))
+    return {};
+  level = get(level);
+  if (kind == UnaryKind::RoundAway)
+    level = emitAwayBias(e, level);
+  return emitNarrowOrZero(e, level, kind != UnaryKind::RoundEven, to);
+}
+
 Value PointwiseEmitter::emitCastOp(Value input, ScalarType to) {
+  if (Value narrowed = tryEmitGuardedCast(input, to))
+    return narrowed;
   ScalarType from = getScalarTypeOf(input);
   auto rounding = input.getDefiningOp<UnaryOp>();
   bool absorbsRounding = rounding && !values.contains(input) && from == kF32 &&
@@ -124,8 +162,8 @@ Value PointwiseEmitter::emitDequantize(Value input) {
   Value centred;
   if (type.getStorageTypeIntegralWidth() <= 16) {
     centred = getLevels(input);
-    centred = e.createOrFold<arith::SubFOp>(centred,
-                                            getFloat(type.getZeroPoint()));
+    centred =
+        e.createOrFold<arith::SubFOp>(centred, getFloat(type.getZeroPoint()));
   } else {
     centred = emitCast(e, get(input), getScalarTypeOf(input), ScalarType::I64);
     centred = e.emit<arith::SubIOp>(
@@ -196,7 +234,8 @@ PointwiseEmitter::emitUnrounded(Value tensor) {
   Value scaled = get(op.getInput());
   scaled = e.emit<arith::MulFOp>(scaled, getFloat(1 / type.getScale()));
   if (op.getTiesUp())
-    scaled = e.emit<math::FloorOp>(e.emit<arith::AddFOp>(scaled, getFloat(0.5)));
+    scaled =
+        e.emit<math::FloorOp>(e.emit<arith::AddFOp>(scaled, getFloat(0.5)));
   return Unrounded{scaled, type.getZeroPoint(), type.getStorageTypeMin(),
                    type.getStorageTypeMax(), /*fitsInteger=*/false};
 }
@@ -217,8 +256,9 @@ Value PointwiseEmitter::emitLevels(const Unrounded &levels, ScalarType type) {
   };
   if (getByteSize(type) > 2) {
     // The bounds of a wide type need not be floats.
-    Value whole = addZeroPoint(emitCast(
-        e, e.emit<math::RoundEvenOp>(emitClamp(levels)), kF32, ScalarType::I64));
+    Value whole =
+        addZeroPoint(emitCast(e, e.emit<math::RoundEvenOp>(emitClamp(levels)),
+                              kF32, ScalarType::I64));
     for (auto [kind, bound] : {std::pair(BinaryKind::Max, levels.lowest),
                                std::pair(BinaryKind::Min, levels.highest)})
       whole = emitBinary(e, kind, ScalarType::I64, whole,

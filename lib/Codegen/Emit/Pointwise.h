@@ -29,6 +29,13 @@ private:
   Value get(Value tensor);
   Value emitSplat(const Tensor &element);
   Value emitOp(Operation *op);
+  /// The op that defines `tensor`, unless the tensor is bound or computed.
+  template <typename OpT>
+  OpT getPending(Value tensor) {
+    return values.contains(tensor) ? nullptr : tensor.getDefiningOp<OpT>();
+  }
+  Value matchZeroUnlessInteger(Value tensor);
+  Value tryEmitGuardedCast(Value input, ScalarType to);
   Value emitCastOp(Value input, ScalarType to);
   Value emitDequantize(Value input);
 

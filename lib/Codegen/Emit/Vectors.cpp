@@ -189,6 +189,34 @@ void Emitter::store(Value value, const Buffer &buffer, const Index &offset,
   }
 }
 
+void Emitter::prefetchAhead(const Buffer &buffer, const Index &offset,
+                            int64_t count) {
+  constexpr int64_t kLineBytes = 64, kDistanceBytes = 2048;
+  int64_t bytes = buffer.getElementBytes();
+  for (int64_t line = 0; line < count * bytes; line += kLineBytes)
+    memref::PrefetchOp::create(
+        *this, buffer.memref,
+        materialize(offset + (kDistanceBytes + line) / bytes),
+        /*isWrite=*/false, /*localityHint=*/3, /*isDataCache=*/true);
+}
+
+void Emitter::stream(Value vector, const Buffer &buffer, const Index &offset) {
+  vector::StoreOp::create(*this, vector, buffer.memref, materialize(offset),
+                          /*nontemporal=*/true,
+                          llvm::MaybeAlign(target.vectorBytes));
+}
+
+void Emitter::finishStreaming() {
+  LLVM::CallIntrinsicOp::create(*this, getStringAttr("llvm.x86.sse.sfence"),
+                                ValueRange());
+}
+
+Index Emitter::getAddress(const Buffer &buffer, const Index &offset) {
+  Index start(*this,
+              emit<memref::ExtractAlignedPointerAsIndexOp>(buffer.memref));
+  return start + offset * buffer.getElementBytes();
+}
+
 Buffer Emitter::allocateScratch(Type element, int64_t count) {
   count += Buffer::kPadding * 8 / element.getIntOrFloatBitWidth();
   return {emit<memref::AllocaOp>(MemRefType::get(count, element),

@@ -20,7 +20,8 @@ Epilogue::Epilogue(Program &program, const Step &step)
   };
   result = describe(step.root->getResult(0));
   if (step.root != step.anchor)
-    for (Value leaf : program.schedule.getLeaves(result.tensor, /*asRoot=*/true))
+    for (Value leaf :
+         program.schedule.getLeaves(result.tensor, /*asRoot=*/true))
       if (leaf.getDefiningOp() != step.anchor)
         operands.push_back(describe(leaf));
 }
@@ -30,10 +31,10 @@ void Epilogue::store(Value accumulators, const Index &row, const Index &column,
   PointwiseEmitter pointwise(e, lanes.width);
   pointwise.bind(step.anchor->getResult(0), accumulators);
   for (const Operand &operand : operands)
-    pointwise.bind(operand.tensor,
-                   e.load(operand.buffer,
-                          row * operand.rowStride + column * operand.columnStride,
-                          lanes, operand.columnStride));
+    pointwise.bind(operand.tensor, e.load(operand.buffer,
+                                          row * operand.rowStride +
+                                              column * operand.columnStride,
+                                          lanes, operand.columnStride));
   Value stored = pointwise.getStored(result.tensor);
   e.store(stored, result.buffer, row * result.rowStride + column, lanes);
 }
@@ -85,7 +86,8 @@ LogicalResult qat::emitStep(Program &program, const Step &step) {
           emitWindow(program, step);
       })
       .Case([&](Pool2DOp) { emitWindow(program, step); })
-      .Case<ReduceOp, MinMaxOp>([&](auto) { emitReduce(program, step); })
+      .Case([&](ReduceOp) { emitReduce(program, step); })
+      .Case([&](MinMaxOp op) { emitMinMax(program, op); })
       .Case([&](ArgReduceOp op) { emitArgReduce(program, op); })
       .Case([&](GatherOp op) { emitGather(program, op); })
       .Case([&](SizesOp op) { emitSizes(program, op); })

@@ -4,9 +4,13 @@
 #define QAT_LIB_CODEGEN_KERNELS_KERNELS_H
 
 #include "Program.h"
+#include "qat/Dialect/QuantizerOps.h"
 #include "qat/Dialect/TensorOps.h"
 
 namespace mlir::qat {
+
+/// From this size on, a tensor is unlikely to be in a core's own caches.
+constexpr int64_t kLeastPrefetchedElements = 1 << 19;
 
 /// Emits the kernels of `step`, by the kind of its anchor.
 LogicalResult emitStep(Program &program, const Step &step);
@@ -19,8 +23,8 @@ void emitCopy(Program &program, Operation *op, Value tensor,
 /// Pointwise ops, strided copies, concatenation and padding.
 void emitMap(Program &program, Operation *op);
 void emitGather(Program &program, GatherOp op);
-/// `qat.reduce` and `qat.min_max`.
 void emitReduce(Program &program, const Step &step);
+void emitMinMax(Program &program, MinMaxOp op);
 void emitArgReduce(Program &program, ArgReduceOp op);
 /// `qat.matmul` and `qat.conv2d`.
 LogicalResult emitGemm(Program &program, const Step &step);
@@ -30,8 +34,8 @@ bool tryEmitDepthwise(Program &program, const Step &step);
 /// Pools, and any depthwise convolution.
 void emitWindow(Program &program, const Step &step);
 
-/// Applies the pointwise ops that follow a step's anchor, and stores the result.
-/// It sees tensors as matrices whose columns are the last axis.
+/// Applies the pointwise ops that follow a step's anchor, and stores the
+/// result. It sees tensors as matrices whose columns are the last axis.
 class Epilogue {
 public:
   Epilogue(Program &program, const Step &step);
@@ -59,6 +63,9 @@ Value emitIdentity(Emitter &e, ReduceKind kind, Value tensor, ScalarType type,
 /// One step of a reduction; `min` and `max` ignore a NaN in `next`.
 Value emitCombine(Emitter &e, ReduceKind kind, ScalarType type, Value total,
                   Value next);
+/// Reduces a vector, whose width is a power of two, to a scalar.
+Value emitCombineLanes(Emitter &e, ReduceKind kind, ScalarType type,
+                       Value vector);
 /// Stored elements of `tensor`, less any zero point, as `type`.
 Value emitCentred(Emitter &e, Value stored, Value tensor, ScalarType type);
 

@@ -4,13 +4,26 @@
 
 #include "Emit/Pointwise.h"
 
+#include "mlir/IR/Matchers.h"
+#include "llvm/Support/SaveAndRestore.h"
+
 using namespace mlir;
 using namespace mlir::qat;
 
-/// The elements of a long row that make one task.
+/// The elements that make one task.
 static constexpr int64_t kChunkElements = 8192;
-/// Rows shorter than this do not repay a task's divisions.
-static constexpr int64_t kShortRow = 256;
+/// Rows up to this length are joined, if at most this many operands repeat in
+/// each. The two bound a kernel's stack.
+static constexpr int64_t kLongestPeriod = 2048;
+static constexpr int64_t kMostPeriodicLeaves = 8;
+/// The least run that repays its preparation, for joining rows or streaming.
+static constexpr int64_t kLongRun = 1024;
+/// A kernel that moves more bytes than this overflows a last-level cache.
+static constexpr int64_t kMostCachedBytes = 32 << 20;
+
+static bool isBroadcast(const View &view) {
+  return llvm::is_contained(view.strides, 0);
+}
 
 namespace {
 class MapKernel {
@@ -30,8 +43,34 @@ public:
 private:
   void mergeAxes();
   int64_t chooseWidth() const;
-  void emitRun(ArrayRef<Index> coordinates, const Index &begin,
+  bool repeatsEachRow(const View &view) const {
+    return sizes.size() == 2 && view.strides[0] == 0 && view.strides[1] == 1;
+  }
+  Value emitCanJoinRows();
+  void emitJoined(Operation *op, const Index &count);
+  void emitRows(Operation *op, Value isNeeded);
+  void launch(Operation *op, const Index &tasks, const Index &runLength,
+              function_ref<void(Index, Index)> body);
+
+  /// How a run walks the destination or a leaf.
+  struct Cursor {
+    Buffer buffer;
+    Index start;
+    Index stride;
+    /// Counts positions modulo `period`.
+    bool isPeriodic = false;
+    /// The one element of a leaf with stride 0.
+    Value element;
+  };
+  SmallVector<Cursor> getCursors(ArrayRef<Index> coordinates);
+  Index choosePeriod();
+  void makePeriodic(Cursor &cursor);
+  void emitRun(ArrayRef<Cursor> cursors, const Index &begin,
                const Index &count);
+  void emitWholeVectors(ArrayRef<Cursor> cursors, const Index &begin,
+                        const Index &end);
+  void emitVector(ArrayRef<Cursor> cursors, const Index &position,
+                  const Index &phase, const Lanes &lanes);
 
   Program &program;
   Emitter &e;
@@ -40,13 +79,18 @@ private:
   /// The destination, then one view for each leaf.
   SmallVector<View> views;
   SmallVector<Index> sizes;
+  /// Conditions that hold throughout a kernel, and are often constant.
+  Value streams, prefetches;
+  /// 1 unless the kernel joins rows.
+  Index period = 1;
 };
 } // namespace
 
 void MapKernel::addLeaves(bool asRoot) {
   for (Value leaf : program.schedule.getLeaves(tensor, asRoot)) {
     View view = program.getView(leaf);
-    if (!program.schedule.isView(leaf) || !isStridedView(leaf.getDefiningOp())) {
+    if (!program.schedule.isView(leaf) ||
+        !isStridedView(leaf.getDefiningOp())) {
       // Spelling equal dynamic sizes alike lets their axes merge.
       SmallVector<Index> shape = view.sizes;
       for (auto [size, full] :
@@ -90,60 +134,229 @@ int64_t MapKernel::chooseWidth() const {
   return e.target.getLanes(scattered ? 4 : 1);
 }
 
-void MapKernel::emitRun(ArrayRef<Index> coordinates, const Index &begin,
-                        const Index &count) {
-  SmallVector<Index> starts;
+SmallVector<MapKernel::Cursor>
+MapKernel::getCursors(ArrayRef<Index> coordinates) {
+  SmallVector<Cursor> cursors;
   for (const View &view : views) {
-    starts.push_back(view.offset);
+    Cursor cursor{view.buffer, view.offset, view.strides.back()};
     for (auto [coordinate, stride] : llvm::zip(coordinates, view.strides))
-      starts.back() = starts.back() + coordinate * stride;
+      cursor.start = cursor.start + coordinate * stride;
+    if (cursor.stride == 0 && !cursors.empty())
+      cursor.element = e.load(cursor.buffer, cursor.start, 1);
+    cursors.push_back(cursor);
   }
-  e.vectorLoop(begin, count, chooseWidth(), [&](Index position, Lanes lanes) {
-    auto getOffset = [&](size_t index) {
-      return starts[index] + position * views[index].strides.back();
-    };
-    PointwiseEmitter pointwise(e, lanes.width);
-    for (auto [index, leaf] : llvm::enumerate(leaves)) {
-      const View &view = views[index + 1];
-      pointwise.bind(leaf, e.load(view.buffer, getOffset(index + 1), lanes,
-                                  view.strides.back()));
-    }
-    Value stored = pointwise.getStored(tensor);
-    e.store(stored, views.front().buffer, getOffset(0), lanes,
-            views.front().strides.back());
+  return cursors;
+}
+
+/// The fewest rows that fill whole registers, so that no load at any phase
+/// crosses a cache line; one row, if copying those would take too long or
+/// crowd the first cache.
+Index MapKernel::choosePeriod() {
+  Index length = sizes.back(), chosen = length;
+  Index longest = (getProduct(sizes) / 64).min(kLongestPeriod / 2);
+  int64_t lanes = e.target.getLanes();
+  for (int64_t rows = lanes; rows > 0; rows /= 2)
+    chosen = e.select(e.both(e.isWithin(length * rows % lanes, 1),
+                             e.isAtLeast(longest, length * rows)),
+                      length * rows, chosen);
+  return chosen;
+}
+
+/// Repeats a row for a period and one more vector, which can so be loaded at
+/// any phase.
+void MapKernel::makePeriodic(Cursor &cursor) {
+  Index length = sizes.back();
+  int64_t width = chooseWidth();
+  Buffer copy = e.allocateScratch(
+      cursor.buffer.getElementType(),
+      (period.isStatic() ? period.getStatic() : kLongestPeriod) + width);
+  e.loop(0, length, 1, [&](const Index &position) {
+    Value element = e.load(cursor.buffer, cursor.start + position, 1);
+    e.store(element, copy, position, 1);
+  });
+  e.loop(0, period + width - length, 1, [&](const Index &position) {
+    e.store(e.load(copy, position, 1), copy, length + position, 1);
+  });
+  cursor = {copy, 0, 1, /*isPeriodic=*/true};
+}
+
+void MapKernel::emitVector(ArrayRef<Cursor> cursors, const Index &position,
+                           const Index &phase, const Lanes &lanes) {
+  auto getOffset = [&](const Cursor &cursor) {
+    return cursor.isPeriodic ? phase : cursor.start + position * cursor.stride;
+  };
+  e.branch(prefetches, [&] {
+    for (auto [cursor, view] : llvm::drop_begin(llvm::zip(cursors, views)))
+      if (cursor.stride == 1 && !isBroadcast(view))
+        e.prefetchAhead(cursor.buffer, getOffset(cursor), lanes.width);
+    // A masked store is slow to fetch a line by itself.
+    if (!lanes.isFull() && cursors[0].stride == 1)
+      e.prefetchAhead(cursors[0].buffer, getOffset(cursors[0]), lanes.width);
+  });
+  PointwiseEmitter pointwise(e, lanes.width);
+  for (auto [leaf, cursor] : llvm::zip_equal(leaves, cursors.drop_front()))
+    pointwise.bind(leaf, cursor.element
+                             ? e.splat(cursor.element, lanes.width)
+                             : e.load(cursor.buffer, getOffset(cursor), lanes,
+                                      cursor.stride));
+  Value stored = pointwise.getStored(tensor);
+
+  const Cursor &to = cursors.front();
+  auto store = [&] {
+    e.store(stored, to.buffer, getOffset(to), lanes, to.stride);
+  };
+  if (!lanes.isFull())
+    return store();
+  e.branch(streams, [&] { e.stream(stored, to.buffer, getOffset(to)); }, store);
+}
+
+void MapKernel::emitWholeVectors(ArrayRef<Cursor> cursors, const Index &begin,
+                                 const Index &end) {
+  int64_t width = chooseWidth();
+  Index advance = Index(width) % period;
+  e.loop(begin, end, width, e.materialize(begin % period),
+         [&](const Index &position, ValueRange carried) {
+           Index phase(e, carried.front());
+           emitVector(cursors, position, phase, width);
+           if (advance != 0) {
+             phase = phase + advance;
+             phase = e.select(e.isWithin(phase, period), phase, phase - period);
+           }
+           return Emitter::Values{e.materialize(phase)};
+         });
+}
+
+void MapKernel::emitRun(ArrayRef<Cursor> cursors, const Index &begin,
+                        const Index &count) {
+  int64_t width = chooseWidth();
+  bool mayStream = !matchPattern(streams, m_Zero());
+  if (!mayStream && period == 1)
+    return e.vectorLoop(begin, count, width, [&](Index position, Lanes lanes) {
+      emitVector(cursors, position, 0, lanes);
+    });
+
+  // A partial vector at the head aligns the streaming stores.
+  Index head = 0;
+  if (mayStream) {
+    const Cursor &to = cursors.front();
+    Index gap = e.getAddress(to.buffer, to.start + begin) * -1 %
+                e.target.vectorBytes / to.buffer.getElementBytes();
+    head = e.select(streams, gap.min(count), 0);
+  }
+  Index first = begin + head, rest = (count - head) % width;
+  Index tail = begin + count - rest;
+  // Data in the cache would notice the branches that large tensors need.
+  auto emitVersion = [&](bool isLarge) {
+    Value known = e.getInt(e.getI1Type(), isLarge);
+    llvm::SaveAndRestore prefetching(prefetches, known);
+    llvm::SaveAndRestore streaming(streams, e.both(known, streams));
+    emitWholeVectors(cursors, first, tail);
+  };
+  e.branch(prefetches, [&] { emitVersion(true); }, [&] { emitVersion(false); });
+  // One copy of the masked code serves both ends.
+  e.loop(head == 0, 2, 1, [&](const Index &end) {
+    Value isHead = e.isWithin(end, 1);
+    Index position = e.select(isHead, begin, tail);
+    Index active = e.select(isHead, head, rest);
+    e.branch(e.isAtLeast(active, 1), [&] {
+      emitVector(cursors, position, position % period, {width, active});
+    });
+  });
+}
+
+void MapKernel::launch(Operation *op, const Index &tasks,
+                       const Index &runLength,
+                       function_ref<void(Index, Index)> body) {
+  Index count = getProduct(sizes);
+  int64_t movedBytes = 0;
+  for (const View &view : views)
+    movedBytes += isBroadcast(view) ? 0 : view.buffer.getElementBytes();
+  streams = prefetches = e.getInt(e.getI1Type(), 0);
+  if (chooseWidth() > e.target.getLanes()) {
+    prefetches = e.isAtLeast(count, kLeastPrefetchedElements);
+    if (e.target.isX86() && views.front().strides.back() == 1)
+      streams = e.both(e.isAtLeast(count * movedBytes, kMostCachedBytes),
+                       e.both(prefetches, e.isAtLeast(runLength, kLongRun)));
+  }
+  Index work = count * views.size();
+  if (work.isStatic())
+    work = work / e.target.getLanes();
+  program.launch(op, tasks, work, [&](const Index &begin, const Index &end) {
+    body(begin, end);
+    e.branch(streams, [&] { e.finishStreaming(); });
+  });
+}
+
+/// Whether the rows lie end to end, but for leaves that are the same in each,
+/// and are short enough to gain from being walked as one.
+Value MapKernel::emitCanJoinRows() {
+  Index length = sizes.back();
+  int64_t periodic = llvm::count_if(
+      views, [&](const View &view) { return repeatsEachRow(view); });
+  bool fits = llvm::all_of(views, [&](const View &view) {
+    return repeatsEachRow(view) ||
+           view.strides.front() == view.strides.back() * length;
+  });
+  if (sizes.size() != 2 || !fits || periodic > kMostPeriodicLeaves ||
+      length % chooseWidth() == 0)
+    return e.getInt(e.getI1Type(), 0);
+  return e.both(e.isAtLeast(kLongestPeriod, length),
+                e.isAtLeast(getProduct(sizes), length * 16 + kLongRun));
+}
+
+/// Each thread makes one run over its share of `count` consecutive elements.
+void MapKernel::emitJoined(Operation *op, const Index &count) {
+  bool isSmall = count.isStatic() && count.getStatic() <= 2 * kChunkElements;
+  Index tasks = isSmall ? Index(count != 0) : count.ceilDiv(kChunkElements);
+  launch(op, tasks, count, [&](const Index &begin, const Index &end) {
+    e.branch(e.isWithin(begin, end), [&] {
+      SmallVector<Cursor> cursors = getCursors({});
+      for (auto [cursor, view] : llvm::zip_equal(cursors, views))
+        if (repeatsEachRow(view))
+          makePeriodic(cursor);
+      if (isSmall)
+        return emitRun(cursors, 0, count);
+      Index first = begin * kChunkElements;
+      emitRun(cursors, first, (end * kChunkElements).min(count) - first);
+    });
+  });
+}
+
+/// A task is a chunk of a long row, or several short rows.
+void MapKernel::emitRows(Operation *op, Value isNeeded) {
+  Index length = sizes.back(), rows = sizes.end()[-2];
+  bool isShort = length.isStatic() && length.getStatic() <= 2 * kChunkElements;
+  Index rowsPerTask = (Index(kChunkElements) / length.max(1)).max(1);
+  SmallVector<Index> grid(ArrayRef(sizes).drop_back(2));
+  grid.push_back(rows.ceilDiv(rowsPerTask));
+  grid.push_back(isShort ? 1 : length.ceilDiv(kChunkElements));
+
+  Index tasks = e.select(isNeeded, getProduct(grid), 0);
+  launch(op, tasks, length, [&](const Index &begin, const Index &end) {
+    e.loop(begin, end, 1, [&](const Index &task) {
+      SmallVector<Index> coordinates = e.delinearize(task, grid);
+      Index first = coordinates.pop_back_val() * kChunkElements;
+      Index count = isShort ? length : (length - first).min(kChunkElements);
+      Index firstRow = coordinates.back() * rowsPerTask;
+      e.loop(0, (rows - firstRow).min(rowsPerTask), 1, [&](const Index &row) {
+        coordinates.back() = firstRow + row;
+        emitRun(getCursors(coordinates), first, count);
+      });
+    });
   });
 }
 
 void MapKernel::emit(Operation *op) {
   mergeAxes();
-  Index length = sizes.back();
-  bool shortRows = length.isStatic() && length.getStatic() < kShortRow;
-  bool chunked = !length.isStatic() || length.getStatic() > 2 * kChunkElements;
-  bool nested = shortRows && sizes.size() > 2;
-
-  // A task is a chunk of a row, a row, or a run of short rows.
-  SmallVector<Index> grid(ArrayRef(sizes).drop_back(nested ? 2 : 1));
-  if (chunked)
-    grid.push_back(length.ceilDiv(kChunkElements));
-  Index work = getProduct(sizes) * views.size();
-  if (work.isStatic())
-    work = work / e.target.getLanes();
-
-  program.launch(op, getProduct(grid), work, [&](Index begin, Index end) {
-    e.loop(begin, end, 1, [&](const Index &task) {
-      SmallVector<Index> coordinates = e.delinearize(task, grid);
-      if (chunked) {
-        Index first = coordinates.pop_back_val() * kChunkElements;
-        return emitRun(coordinates, first, (length - first).min(kChunkElements));
-      }
-      if (!nested)
-        return emitRun(coordinates, 0, length);
-      e.loop(0, sizes.end()[-2], 1, [&](const Index &row) {
-        coordinates.push_back(row);
-        emitRun(coordinates, 0, length);
-      });
-    });
-  });
+  if (sizes.size() == 1)
+    return emitJoined(op, sizes.front());
+  Value joins = emitCanJoinRows();
+  if (!matchPattern(joins, m_Zero())) {
+    llvm::SaveAndRestore joining(period, choosePeriod());
+    emitJoined(op, e.select(joins, getProduct(sizes), 0));
+  }
+  emitRows(op,
+           e.createOrFold<arith::XOrIOp>(joins, e.getInt(e.getI1Type(), 1)));
 }
 
 void qat::emitCopy(Program &program, Operation *op, Value tensor,
@@ -204,17 +417,18 @@ void qat::emitGather(Program &program, GatherOp op) {
   int64_t width = e.target.getLanes(input.getElementBytes());
 
   Index tasks = outer * picks;
-  program.launch(op, tasks, tasks * inner.ceilDiv(width) * 4,
-                 [&](Index begin, Index end) {
-    e.loop(begin, end, 1, [&](const Index &task) {
-      SmallVector<Index> at = e.delinearize(task, {outer, picks});
-      Index pick(e, e.emit<arith::IndexCastOp>(e.getIndexType(),
-                                               e.load(indices, at[1], 1)));
-      Index source = (at[0] * choices + pick.min(choices - 1).max(0)) * inner;
-      e.vectorLoop(0, inner, width, [&](Index position, Lanes lanes) {
-        Value elements = e.load(input, source + position, lanes);
-        e.store(elements, result, task * inner + position, lanes);
+  program.launch(
+      op, tasks, tasks * inner.ceilDiv(width) * 4, [&](Index begin, Index end) {
+        e.loop(begin, end, 1, [&](const Index &task) {
+          SmallVector<Index> at = e.delinearize(task, {outer, picks});
+          Index pick(e, e.emit<arith::IndexCastOp>(e.getIndexType(),
+                                                   e.load(indices, at[1], 1)));
+          Index source =
+              (at[0] * choices + pick.min(choices - 1).max(0)) * inner;
+          e.vectorLoop(0, inner, width, [&](Index position, Lanes lanes) {
+            Value elements = e.load(input, source + position, lanes);
+            e.store(elements, result, task * inner + position, lanes);
+          });
+        });
       });
-    });
-  });
 }

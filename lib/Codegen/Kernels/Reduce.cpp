@@ -3,7 +3,6 @@
 #include "Kernels/Kernels.h"
 
 #include "Emit/Arithmetic.h"
-#include "qat/Dialect/QuantizerOps.h"
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -29,8 +28,8 @@ Value qat::emitIdentity(Emitter &e, ReduceKind kind, Value tensor,
                   isMin ? highest : lowest);
 }
 
-Value qat::emitCombine(Emitter &e, ReduceKind kind, ScalarType type, Value total,
-                       Value next) {
+Value qat::emitCombine(Emitter &e, ReduceKind kind, ScalarType type,
+                       Value total, Value next) {
   BinaryKind step = kind == ReduceKind::Min    ? BinaryKind::Min
                     : kind == ReduceKind::Max  ? BinaryKind::Max
                     : kind == ReduceKind::Prod ? BinaryKind::Mul
@@ -38,7 +37,8 @@ Value qat::emitCombine(Emitter &e, ReduceKind kind, ScalarType type, Value total
   return emitBinary(e, step, type, total, next);
 }
 
-Value qat::emitCentred(Emitter &e, Value stored, Value tensor, ScalarType type) {
+Value qat::emitCentred(Emitter &e, Value stored, Value tensor,
+                       ScalarType type) {
   auto levels =
       dyn_cast<quant::UniformQuantizedType>(getElementTypeOrSelf(tensor));
   if (!levels)
@@ -48,50 +48,46 @@ Value qat::emitCentred(Emitter &e, Value stored, Value tensor, ScalarType type) 
       wide, e.getInt(wide.getType(), levels.getZeroPoint()));
 }
 
+Value qat::emitCombineLanes(Emitter &e, ReduceKind kind, ScalarType type,
+                            Value vector) {
+  for (int64_t half = getLaneCount(vector) / 2; half > 0; half /= 2) {
+    Value low = e.slice(vector, 0, half);
+    vector = emitCombine(e, kind, type, low, e.slice(vector, half, half));
+  }
+  return vector;
+}
+
 namespace {
 /// Sees its input as `[leading, outer, reduced, inner]`, and reduces the first
-/// and third of those, in one or two ways at once.
+/// and third of those.
 class ReduceKernel {
 public:
-  ReduceKernel(Program &program, const Step &step);
+  ReduceKernel(Program &program, const Step &step, ReduceOp op)
+      : program(program), e(program.e), step(step), input(op.getInput()),
+        type(getScalarTypeOf(op)), kind(op.getKind()), epilogue(program, step) {
+    splitAxes(op.getAxes());
+  }
   void emit();
 
 private:
   void splitAxes(ArrayRef<int64_t> axes);
-  Emitter::Values emitIdentities(int64_t lanes);
-  Emitter::Values accumulate(ValueRange totals, const Index &offset,
+  Emitter::Values accumulate(ValueRange total, const Index &offset,
                              const Lanes &lanes, bool maskTail);
-  void emitAcrossInner(const Index &row, const Index &column, const Lanes &lanes);
+  void emitAcrossInner(const Index &row, const Index &column,
+                       const Lanes &lanes);
   void emitAlongReduced(const Index &row);
-  void store(ValueRange totals, const Index &position, const Lanes &lanes);
+  void store(Value total, const Index &position, const Lanes &lanes);
 
   Program &program;
   Emitter &e;
   const Step &step;
   Value input;
   ScalarType type;
-  SmallVector<ReduceKind, 2> kinds;
+  ReduceKind kind;
   Index leading = 1, outer = 1, reduced = 1, inner = 1;
-  std::optional<Epilogue> epilogue;
+  Epilogue epilogue;
 };
 } // namespace
-
-ReduceKernel::ReduceKernel(Program &program, const Step &step)
-    : program(program), e(program.e), step(step),
-      input(step.anchor->getOperand(0)),
-      type(getScalarTypeOf(step.anchor->getResult(0))) {
-  if (auto op = dyn_cast<ReduceOp>(step.anchor)) {
-    kinds = {op.getKind()};
-    splitAxes(op.getAxes());
-    epilogue.emplace(program, step);
-    return;
-  }
-  kinds = {ReduceKind::Min, ReduceKind::Max};
-  auto axes = llvm::to_vector(llvm::seq<int64_t>(getShape(input).size()));
-  if (std::optional<uint64_t> kept = cast<MinMaxOp>(step.anchor).getAxis())
-    llvm::erase(axes, int64_t(*kept));
-  splitAxes(axes);
-}
 
 void ReduceKernel::splitAxes(ArrayRef<int64_t> axes) {
   SmallVector<Index> sizes = program.getSizes(input);
@@ -104,39 +100,20 @@ void ReduceKernel::splitAxes(ArrayRef<int64_t> axes) {
   assert(sizes.empty() && "the axes were not legalized");
 }
 
-Emitter::Values ReduceKernel::emitIdentities(int64_t lanes) {
-  Emitter::Values identities;
-  for (ReduceKind kind : kinds)
-    identities.push_back(emitIdentity(e, kind, input, type, lanes));
-  return identities;
-}
-
-Emitter::Values ReduceKernel::accumulate(ValueRange totals, const Index &offset,
+Emitter::Values ReduceKernel::accumulate(ValueRange total, const Index &offset,
                                          const Lanes &lanes, bool maskTail) {
   Value elements = e.load(program.getBuffer(input), offset, lanes);
-  if (kinds.front() == ReduceKind::Sum)
+  if (kind == ReduceKind::Sum)
     elements = emitCentred(e, elements, input, type);
-  Emitter::Values next;
-  for (auto [kind, total] : llvm::zip_equal(kinds, totals)) {
-    next.push_back(emitCombine(e, kind, type, total, elements));
-    if (maskTail && !lanes.isFull() && lanes.width > 1)
-      next.back() = e.emit<arith::SelectOp>(e.getMask(lanes), next.back(), total);
-  }
-  return next;
+  Value next = emitCombine(e, kind, type, total.front(), elements);
+  if (maskTail && !lanes.isFull() && lanes.width > 1)
+    next = e.emit<arith::SelectOp>(e.getMask(lanes), next, total.front());
+  return {next};
 }
 
-void ReduceKernel::store(ValueRange totals, const Index &position,
+void ReduceKernel::store(Value total, const Index &position,
                          const Lanes &lanes) {
-  if (!epilogue) {
-    // Adding zero turns -0 into +0.
-    Value zero = emitConstant(e, type, lanes.width, 0);
-    for (auto [total, result] : llvm::zip_equal(totals, step.root->getResults()))
-      e.store(e.emit<arith::AddFOp>(total, zero), program.getBuffer(result),
-              position, lanes);
-    return;
-  }
-  Value total = totals.front();
-  if (kinds.front() == ReduceKind::Mean) {
+  if (kind == ReduceKind::Mean) {
     Value count = e.emit<arith::IndexCastOp>(e.getI64Type(),
                                              e.materialize(leading * reduced));
     count = e.splat(emitCast(e, count, ScalarType::I64, type), lanes.width);
@@ -144,42 +121,40 @@ void ReduceKernel::store(ValueRange totals, const Index &position,
   }
   SmallVector<Index> sizes = program.getSizes(step.root->getResult(0));
   Index columns = sizes.empty() ? 1 : sizes.back();
-  epilogue->store(total, position / columns, position % columns, lanes);
+  epilogue.store(total, position / columns, position % columns, lanes);
 }
 
 void ReduceKernel::emitAcrossInner(const Index &row, const Index &column,
                                    const Lanes &lanes) {
   auto totals = e.loop(
-      0, leading, 1, emitIdentities(lanes.width), [&](Index first, ValueRange in) {
+      0, leading, 1, emitIdentity(e, kind, input, type, lanes.width),
+      [&](Index first, ValueRange in) {
         Index start = (first * outer + row) * reduced;
         return e.loop(0, reduced, 1, in, [&](Index next, ValueRange sums) {
           return accumulate(sums, (start + next) * inner + column, lanes,
                             /*maskTail=*/false);
         });
       });
-  store(totals, row * inner + column, lanes);
+  store(totals.front(), row * inner + column, lanes);
 }
 
 void ReduceKernel::emitAlongReduced(const Index &row) {
   // The width is the same on every CPU, and so is the order of a float sum.
   int64_t width = e.target.vectorBytes ? 64 : 1;
   if (reduced.isStatic())
-    width = std::clamp<int64_t>(llvm::PowerOf2Ceil(reduced.getStatic()), 1, width);
-  auto totals = e.loop(
-      0, leading, 1, emitIdentities(width), [&](Index first, ValueRange in) {
-        Index start = (first * outer + row) * reduced;
-        return e.vectorLoop(0, reduced, width, in,
-                            [&](Index next, Lanes lanes, ValueRange sums) {
-                              return accumulate(sums, start + next, lanes,
-                                                /*maskTail=*/true);
-                            });
-      });
-  for (auto [kind, total] : llvm::zip_equal(kinds, totals))
-    for (int64_t half = width / 2; half > 0; half /= 2) {
-      Value low = e.slice(total, 0, half);
-      total = emitCombine(e, kind, type, low, e.slice(total, half, half));
-    }
-  store(totals, row, 1);
+    width =
+        std::clamp<int64_t>(llvm::PowerOf2Ceil(reduced.getStatic()), 1, width);
+  auto totals = e.loop(0, leading, 1, emitIdentity(e, kind, input, type, width),
+                       [&](Index first, ValueRange in) {
+                         Index start = (first * outer + row) * reduced;
+                         return e.vectorLoop(
+                             0, reduced, width, in,
+                             [&](Index next, Lanes lanes, ValueRange sums) {
+                               return accumulate(sums, start + next, lanes,
+                                                 /*maskTail=*/true);
+                             });
+                       });
+  store(emitCombineLanes(e, kind, type, totals.front()), row, 1);
 }
 
 void ReduceKernel::emit() {
@@ -187,34 +162,38 @@ void ReduceKernel::emit() {
   if (work.isStatic())
     work = work / e.target.getLanes();
   if (inner == 1)
-    return program.launch(step.anchor, outer, work, [&](Index begin, Index end) {
-      e.loop(begin, end, 1, [&](const Index &row) { emitAlongReduced(row); });
-    });
+    return program.launch(
+        step.anchor, outer, work, [&](Index begin, Index end) {
+          e.loop(begin, end, 1,
+                 [&](const Index &row) { emitAlongReduced(row); });
+        });
 
   // A task is a chunk of one row of the result.
   Index columns = program.getSizes(step.root->getResult(0)).back();
   int64_t width = e.target.getLanes(1);
-  SmallVector<Index> grid = {outer, inner / columns.max(1), columns.ceilDiv(width)};
-  program.launch(step.anchor, getProduct(grid), work, [&](Index begin, Index end) {
-    e.loop(begin, end, 1, [&](const Index &task) {
-      SmallVector<Index> at = e.delinearize(task, grid);
-      Index first = at[2] * width;
-      auto emitChunk = [&](const Index &count) {
-        e.vectorLoop(0, count, width, [&](Index position, Lanes lanes) {
-          emitAcrossInner(at[0], at[1] * columns + first + position, lanes);
+  SmallVector<Index> grid = {outer, inner / columns.max(1),
+                             columns.ceilDiv(width)};
+  program.launch(
+      step.anchor, getProduct(grid), work, [&](Index begin, Index end) {
+        e.loop(begin, end, 1, [&](const Index &task) {
+          SmallVector<Index> at = e.delinearize(task, grid);
+          Index first = at[2] * width;
+          auto emitChunk = [&](const Index &count) {
+            e.vectorLoop(0, count, width, [&](Index position, Lanes lanes) {
+              emitAcrossInner(at[0], at[1] * columns + first + position, lanes);
+            });
+          };
+          if (!columns.isStatic())
+            return emitChunk((columns - first).min(width));
+          e.branch(
+              e.isWithin(at[2], columns / width), [&] { emitChunk(width); },
+              [&] { emitChunk(columns % width); });
         });
-      };
-      if (!columns.isStatic())
-        return emitChunk((columns - first).min(width));
-      e.branch(
-          e.isWithin(at[2], columns / width), [&] { emitChunk(width); },
-          [&] { emitChunk(columns % width); });
-    });
-  });
+      });
 }
 
 void qat::emitReduce(Program &program, const Step &step) {
-  ReduceKernel(program, step).emit();
+  ReduceKernel(program, step, cast<ReduceOp>(step.anchor)).emit();
 }
 
 void qat::emitArgReduce(Program &program, ArgReduceOp op) {
@@ -225,11 +204,13 @@ void qat::emitArgReduce(Program &program, ArgReduceOp op) {
   Index length = sizes[op.getAxis()];
   Buffer input = program.getBuffer(op.getInput());
   ScalarType type = getScalarTypeOf(op.getInput());
-  Predicate beats = op.getKind() == ReduceKind::Min ? Predicate::Lt : Predicate::Gt;
+  Predicate beats =
+      op.getKind() == ReduceKind::Min ? Predicate::Lt : Predicate::Gt;
 
   auto search = [&](const Index &start) {
-    Emitter::Values initial = {emitIdentity(e, op.getKind(), op.getInput(), type, 1),
-                               e.materialize(0)};
+    Emitter::Values initial = {
+        emitIdentity(e, op.getKind(), op.getInput(), type, 1),
+        e.materialize(0)};
     return e.loop(0, length, 1, initial, [&](Index position, ValueRange best) {
       Value element = e.load(input, start + position * inner, 1);
       Value wins = emitCompare(e, beats, type, element, best[0]);
@@ -238,12 +219,13 @@ void qat::emitArgReduce(Program &program, ArgReduceOp op) {
           e.emit<arith::SelectOp>(wins, e.materialize(position), best[1])};
     })[1];
   };
-  program.launch(op, outer * inner, getProduct(sizes), [&](Index begin, Index end) {
-    e.loop(begin, end, 1, [&](const Index &task) {
-      SmallVector<Index> at = e.delinearize(task, {outer, inner});
-      Value found = search(at[0] * length * inner + at[1]);
-      e.store(e.emit<arith::IndexCastOp>(e.getI64Type(), found),
-              program.getBuffer(op), task, 1);
-    });
-  });
+  program.launch(
+      op, outer * inner, getProduct(sizes), [&](Index begin, Index end) {
+        e.loop(begin, end, 1, [&](const Index &task) {
+          SmallVector<Index> at = e.delinearize(task, {outer, inner});
+          Value found = search(at[0] * length * inner + at[1]);
+          e.store(e.emit<arith::IndexCastOp>(e.getI64Type(), found),
+                  program.getBuffer(op), task, 1);
+        });
+      });
 }
