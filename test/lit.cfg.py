@@ -21,3 +21,4 @@ if config.sanitize:
 config.substitutions.append(("%build", config.qat_binary_dir))
 config.substitutions.append(("%cc", config.cc))
 config.substitutions.append(("%examples", os.path.join(config.qat_source_dir, "examples")))
+config.substitutions.append(("%llvm_libs", os.path.join(config.llvm_tools_dir, "..", "lib")))

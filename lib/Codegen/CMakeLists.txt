@@ -29,6 +29,7 @@ qat_add_library(Codegen
   Kernels/Patches.cpp
   Kernels/Reduce.cpp
   Kernels/Window.cpp
+  LowerQuantizers.cpp
   LowerToAffine.cpp
   Passes.cpp
   Plan/Arena.cpp

@@ -39,6 +39,23 @@ def LowerToAffinePass : Pass<"qat-lower-to-affine", "::mlir::ModuleOp"> {
   ];
 }
 
+def LowerQuantizersPass : Pass<"qat-lower-quantizers"> {
+  let summary = "Lowers the quantizers of a function to upstream dialects";
+  let description = [{
+    For a function of upstream ops into which quantizers were inserted. Each
+    becomes `linalg` ops on tensors, one for each operation, which
+    `--linalg-fuse-elementwise-ops` joins; a run-time error is a `cf.assert`.
+    Nothing of the qat dialect is left. The results are TensorFlow's bit for bit
+    if the code runs with denormals flushed and is compiled without fast-math.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
+    "::mlir::linalg::LinalgDialect", "::mlir::LLVM::LLVMDialect",
+    "::mlir::math::MathDialect", "::mlir::qat::QatDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
 def EmitCApiPass : Pass<"qat-emit-c-api", "::mlir::ModuleOp"> {
   let summary = "Puts the C API and its thread pool around a lowered function";
   let description = [{
