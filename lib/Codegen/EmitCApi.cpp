@@ -125,8 +125,6 @@ void ApiEmitter::emitEnter() {
           e.emit<LLVM::LoadOp>(pointer, getElement(array, pointer, position)),
           i8));
   func::ReturnOp::create(e, e.emit<func::CallOp>(entry, operands));
-  // Float arithmetic must not move across the change of the denormal mode.
-  entry.setNoInline(true);
 }
 
 std::pair<Value, Buffer> ApiEmitter::callMeasure(Value dims) {

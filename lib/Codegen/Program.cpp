@@ -234,7 +234,7 @@ void Program::launch(Operation *op, const Index &tasks, const Index &work,
                                  .str(),
                              e.getFunctionType({index, index}, {}));
     kernel.setPrivate();
-    kernel.setNoInline(true);
+
     e.setInsertionPointToEnd(kernel.addEntryBlock());
     body({e, kernel.getArgument(0)}, {e, kernel.getArgument(1)});
     func::ReturnOp::create(e);

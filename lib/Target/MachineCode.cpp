@@ -17,7 +17,7 @@ using namespace mlir::qat;
 /// optimizing; the default pipelines take longer and reorder the kernels.
 static constexpr StringLiteral kOptimizations =
     "function(sroa,early-cse,simplifycfg),cgscc(inline),"
-    "function(sroa,instcombine<no-verify-fixpoint>,simplifycfg),ipsccp,"
+    "function(sroa,instcombine<no-verify-fixpoint>,simplifycfg),"
     "deadargelim,globaldce,"
     "function(early-cse<memssa>,loop-mssa(loop-rotate,licm),"
     "loop(indvars,loop-deletion,loop-unroll-full),"
@@ -36,32 +36,43 @@ static void initializeBackEnds() {
   LLVMInitializeAArch64AsmParser();
 }
 
+/// The functions of this module that `function` calls, the barrier aside.
+static SetVector<llvm::Function *> getCallees(llvm::Function &function) {
+  SetVector<llvm::Function *> callees;
+  for (llvm::Instruction &instruction : llvm::instructions(function))
+    if (auto *call = dyn_cast<llvm::CallInst>(&instruction))
+      if (llvm::Function *callee = call->getCalledFunction();
+          callee && !callee->isDeclaration() &&
+          callee->getName() != kBarrierName)
+        callees.insert(callee);
+  return callees;
+}
+
 /// Only the model's own functions may use the CPU's extensions: the API has to
 /// run anywhere, in order to refuse.
 static void describeTarget(llvm::Module &module, const TargetInfo &target) {
-  llvm::Function *entry = module.getFunction(kEntryName);
-  SmallVector<llvm::Function *> pending = {entry};
-  DenseSet<llvm::Function *> seen = {entry, module.getFunction(kBarrierName)};
-  while (!pending.empty()) {
-    llvm::Function *function = pending.pop_back_val();
-    function->addFnAttr("tune-cpu", target.cpu);
-    function->addFnAttr("target-features", target.getFeatureString());
-    function->addFnAttr("denormal-fp-math", "preserve-sign,preserve-sign");
+  SetVector<llvm::Function *> model;
+  model.insert(module.getFunction(kEntryName));
+  for (size_t index = 0; index < model.size(); ++index) {
+    llvm::Function &function = *model[index];
+    function.addFnAttr("tune-cpu", target.cpu);
+    function.addFnAttr("target-features", target.getFeatureString());
+    function.addFnAttr("denormal-fp-math", "preserve-sign,preserve-sign");
     if (target.isX86())
-      function->addFnAttr("prefer-vector-width", "512");
-    for (llvm::Instruction &instruction : llvm::instructions(*function))
-      if (auto *call = dyn_cast<llvm::CallInst>(&instruction))
-        if (llvm::Function *callee = call->getCalledFunction();
-            callee && !callee->isDeclaration() && seen.insert(callee).second)
-          pending.push_back(callee);
-    if (function == entry ||
-        !function->hasFnAttribute(llvm::Attribute::NoInline))
-      continue;
-    // No kernel writes to a buffer that it also reads through another.
-    for (llvm::Argument &argument : function->args())
-      if (argument.getType()->isPointerTy())
-        argument.addAttr(llvm::Attribute::NoAlias);
+      function.addFnAttr("prefer-vector-width", "512");
+    // Arithmetic must not move across the change of the denormal mode, and a
+    // profile should show each kernel.
+    function.addFnAttr(llvm::Attribute::NoInline);
+
+    SetVector<llvm::Function *> callees = getCallees(function);
+    model.insert_range(callees);
+    // No kernel writes to a buffer that it also reaches through another.
+    if (index > 0 && callees.empty())
+      for (llvm::Argument &argument : function.args())
+        if (argument.getType()->isPointerTy())
+          argument.addAttr(llvm::Attribute::NoAlias);
   }
+  module.getFunction(kBarrierName)->addFnAttr(llvm::Attribute::NoInline);
   for (llvm::Function &function : module) {
     function.setDoesNotThrow();
     if (target.isX86() && !function.isDeclaration())

@@ -38,12 +38,12 @@ public:
 private:
   Slice locate(const Index &slice);
   void emitPanel(const Slice &slice, const Index &firstRow, const Index &endRow,
-                 const Index &column, int64_t count);
+                 const Index &panel, int64_t count);
   Emitter::Values emitSums(const Tile &tile, ValueRange initial);
-  Emitter::Values emitSteps(const Tile &tile, const Index &step, ValueRange sums,
-                            bool narrow);
-  Emitter::Values loadWeights(const Tile &tile, const Index &step);
-  Value unpackNibble(Value bytes, bool high);
+  Emitter::Values emitStep(const Tile &tile, const Index &step, ValueRange sums,
+                           bool narrow);
+  Value loadWeights(const Tile &tile, const Index &step, int64_t vector);
+  void unpackPanel(const Index &start, int64_t count);
   Value broadcastGroup(const Buffer &buffer, const Index &offset);
 
   Program &program;
@@ -51,34 +51,30 @@ private:
   Operation *op;
   const GemmPlan &plan;
   const DotProduct &dot;
-  /// The steps that share a load of weights.
-  int64_t stepsPerLoad;
-  Buffer input, weights, scratch;
+  Buffer input, weights, scratch, unpacked;
   std::optional<Buffer> corrections;
   Epilogue epilogue;
 };
 } // namespace
 
 GemmKernel::GemmKernel(Program &program, const Step &step, const GemmPlan &plan)
-    : program(program), e(program.e), op(step.anchor), plan(plan), dot(plan.dot),
-      stepsPerLoad(plan.nibbles ? 2 : 1),
+    : program(program), e(program.e), op(step.anchor), plan(plan),
+      dot(plan.dot),
+
       input(program.getBuffer(op->getOperand(0))), epilogue(program, step) {
   if (!plan.weights) {
     weights = program.getBuffer(op->getOperand(1));
     return;
   }
   weights = program.addConstant(plan.packWeights());
-  if (Tensor sums = dot.getCorrections(*plan.weights)) {
-    for (int64_t index = 0; plan.nibbleShift && index < sums.size(); ++index)
-      sums.setInt(index, sums.getInt(index) * (1 << plan.nibbleShift));
+  if (Tensor sums = dot.getCorrections(*plan.weights))
     corrections = program.addConstant(sums);
-  }
 }
 
 Slice GemmKernel::locate(const Index &slice) {
   if (plan.batch.empty())
-    return {slice * (getShape(op->getOperand(0)).back() / plan.groups), slice, 0,
-            slice * plan.columns};
+    return {slice * (getShape(op->getOperand(0)).back() / plan.groups), slice,
+            0, slice * plan.columns};
   SmallVector<Index> at = e.delinearize(slice, plan.batch);
   auto getMatrix = [&](Value operand) {
     SmallVector<Index> sizes = program.getSizes(operand);
@@ -102,52 +98,45 @@ Value GemmKernel::broadcastGroup(const Buffer &buffer, const Index &offset) {
                    buffer.getElementType());
 }
 
-Value GemmKernel::unpackNibble(Value bytes, bool high) {
-  auto constant = [&](int64_t value) { return e.getInt(bytes.getType(), value); };
-  if (!high)
-    bytes = e.emit<arith::ShLIOp>(bytes, constant(4));
-  if (plan.nibbleShift == 0)
-    return e.emit<arith::ShRSIOp>(bytes, constant(4));
-  return high ? e.emit<arith::AndIOp>(bytes, constant(0xf0)) : bytes;
-}
-
-/// The weights of a step as they are stored, one value for each vector.
-Emitter::Values GemmKernel::loadWeights(const Tile &tile, const Index &step) {
-  Emitter::Values loaded;
-  int64_t lanes = plan.width * dot.group;
-  for (int64_t vector = 0; vector < tile.vectors; ++vector) {
-    if (plan.weights) {
-      Index start = step * (tile.vectors * lanes / stepsPerLoad);
-      loaded.push_back(
-          e.load(weights, tile.weightStart + start + vector * lanes, lanes));
-    } else {
-      Index start = step * (plan.columns * plan.groups);
-      loaded.push_back(
-          e.load(weights, tile.weightStart + start + vector * lanes,
-                 {lanes, (tile.lanes.active - vector * lanes).min(lanes)}));
+void GemmKernel::unpackPanel(const Index &start, int64_t count) {
+  constexpr int64_t kRun = GemmPlan::kNibbleRun;
+  e.loop(0, plan.getPanelSize(count), kRun, [&](const Index &position) {
+    Value bytes = e.load(weights, start + position, kRun);
+    auto constant = [&](int64_t value) {
+      return e.getInt(bytes.getType(), value);
+    };
+    Value low = e.emit<arith::AndIOp>(bytes, constant(15));
+    Value high = e.emit<arith::ShRUIOp>(bytes, constant(4));
+    for (auto [half, offset] : {std::pair(low, 0L), std::pair(high, kRun)}) {
+      Value levels = e.emit<arith::SubIOp>(half, constant(8));
+      e.store(levels, unpacked, position * 2 + offset, kRun);
     }
-  }
-  return loaded;
+  });
 }
 
-Emitter::Values GemmKernel::emitSteps(const Tile &tile, const Index &step,
-                                      ValueRange sums, bool narrow) {
-  Emitter::Values next(sums);
-  Emitter::Values stored = loadWeights(tile, step);
-  for (int64_t part = 0; part < stepsPerLoad; ++part) {
-    Emitter::Values factors = stored;
-    for (Value &factor : factors)
-      factor = emitCast(e, plan.nibbles ? unpackNibble(factor, part) : factor,
-                        plan.storedWeight, dot.weight);
-    Value *sum = next.begin();
-    for (const Index &start : tile.rowStarts) {
-      Value operands =
-          broadcastGroup(tile.operands, start + (step + part) * dot.group);
-      for (Value factor : factors) {
-        *sum = narrow ? dot.emitNarrowStep(e, *sum, operands, factor)
-                      : dot.emitStep(e, *sum, operands, factor);
-        ++sum;
-      }
+Value GemmKernel::loadWeights(const Tile &tile, const Index &step,
+                              int64_t vector) {
+  int64_t lanes = plan.width * dot.group;
+  Index first = tile.weightStart + vector * lanes;
+  if (!plan.weights)
+    return e.load(weights, first + step * (plan.columns * plan.groups),
+                  {lanes, (tile.lanes.active - vector * lanes).min(lanes)});
+  Value stored = e.load(plan.nibbles ? unpacked : weights,
+                        first + step * (tile.vectors * lanes), lanes);
+  return emitCast(e, stored, plan.storedWeight, dot.weight);
+}
+
+Emitter::Values GemmKernel::emitStep(const Tile &tile, const Index &step,
+                                     ValueRange sums, bool narrow) {
+  Emitter::Values factors, next;
+  for (int64_t vector = 0; vector < tile.vectors; ++vector)
+    factors.push_back(loadWeights(tile, step, vector));
+  for (const Index &start : tile.rowStarts) {
+    Value operands = broadcastGroup(tile.operands, start + step * dot.group);
+    for (Value factor : factors) {
+      Value sum = sums[next.size()];
+      next.push_back(narrow ? dot.emitNarrowStep(e, sum, operands, factor)
+                            : dot.emitStep(e, sum, operands, factor));
     }
   }
   return next;
@@ -155,12 +144,13 @@ Emitter::Values GemmKernel::emitSteps(const Tile &tile, const Index &step,
 
 Emitter::Values GemmKernel::emitSums(const Tile &tile, ValueRange initial) {
   int64_t steps = plan.getSteps();
-  auto walk = [&](const Index &first, int64_t count, ValueRange sums, bool narrow) {
-    return e.loop(0, count, stepsPerLoad, sums, [&](Index step, ValueRange in) {
-      return emitSteps(tile, first + step, in, narrow);
+  auto walk = [&](const Index &first, int64_t count, ValueRange sums,
+                  bool narrow) {
+    return e.loop(0, count, 1, sums, [&](Index step, ValueRange in) {
+      return emitStep(tile, first + step, in, narrow);
     });
   };
-  int64_t run = std::min(steps, dot.narrowSteps / stepsPerLoad * stepsPerLoad);
+  int64_t run = std::min(steps, dot.narrowSteps);
   if (dot.kind != DotProduct::Kind::NarrowBytes || run < 2)
     return walk(0, steps, initial, /*narrow=*/false);
 
@@ -173,35 +163,43 @@ Emitter::Values GemmKernel::emitSums(const Tile &tile, ValueRange initial) {
     return next;
   };
   int64_t whole = steps / run * run;
-  Emitter::Values sums = e.loop(0, whole, run, initial, [&](Index first, ValueRange in) {
-    return emitRun(first, run, in);
-  });
+  Emitter::Values sums =
+      e.loop(0, whole, run, initial, [&](Index first, ValueRange in) {
+        return emitRun(first, run, in);
+      });
   return whole < steps ? emitRun(whole, steps - whole, sums) : sums;
 }
 
 void GemmKernel::emitPanel(const Slice &slice, const Index &firstRow,
-                           const Index &endRow, const Index &column,
+                           const Index &endRow, const Index &panel,
                            int64_t count) {
+  Index column = panel * plan.getPanelWidth();
   int64_t vectors = llvm::divideCeil(count, plan.width);
   Index weightStart =
       plan.weights
-          ? (slice.matrix * llvm::alignTo(plan.columns, plan.width) + column) *
-                (plan.paddedDepth / stepsPerLoad)
+          ? slice.matrix * plan.getMatrixSize() +
+                panel * plan.getPanelSize(plan.getPanelWidth())
           : (plan.batch.empty() ? slice.firstColumn
                                 : slice.matrix * (plan.depth * plan.columns)) +
                 column;
+  if (plan.nibbles)
+    unpackPanel(std::exchange(weightStart, 0), count);
   Index rowStride = getShape(op->getOperand(0)).back();
 
   e.loop(firstRow, endRow, plan.tileRows, [&](const Index &nominal) {
     // The last tile repeats rows: of the tile before it, or else its own last.
-    Tile tile{plan.packsRows ? scratch : input, {}, weightStart,
-              {vectors * plan.width, count}, vectors};
+    Tile tile{plan.packsRows ? scratch : input,
+              {},
+              weightStart,
+              {vectors * plan.width, count},
+              vectors};
     Index top = nominal;
     if (plan.rows.isStatic() && plan.rows % plan.tileRows != 0)
       top = top.min(endRow - plan.tileRows);
     SmallVector<Index> rows;
     for (int64_t row = 0; row < plan.tileRows; ++row) {
-      rows.push_back(plan.rows.isStatic() ? top + row : (top + row).min(endRow - 1));
+      rows.push_back(plan.rows.isStatic() ? top + row
+                                          : (top + row).min(endRow - 1));
       tile.rowStarts.push_back(plan.packsRows
                                    ? (rows.back() - firstRow) * plan.paddedDepth
                                    : slice.input + rows.back() * rowStride);
@@ -209,20 +207,19 @@ void GemmKernel::emitPanel(const Slice &slice, const Index &firstRow,
 
     Emitter::Values initial;
     for (int64_t vector = 0; vector < vectors; ++vector)
-      initial.push_back(
-          corrections ? e.load(*corrections,
-                               slice.matrix * plan.columns + column +
-                                   vector * plan.width,
-                               plan.width)
-                      : emitConstant(e, dot.accumulator, plan.width, 0));
+      initial.push_back(corrections
+                            ? e.load(*corrections,
+                                     slice.matrix * plan.columns + column +
+                                         vector * plan.width,
+                                     plan.width)
+                            : emitConstant(e, dot.accumulator, plan.width, 0));
     for (int64_t index = vectors; index < plan.tileRows * vectors; ++index)
       initial.push_back(Value(initial[index - vectors]));
 
     Emitter::Values sums = emitSums(tile, initial);
     for (auto [index, row] : llvm::enumerate(rows)) {
       Value line = e.concat(ArrayRef(sums).slice(index * vectors, vectors));
-      if (plan.nibbleShift)
-        line = e.emit<arith::ShRSIOp>(line, e.getInt(line.getType(), plan.nibbleShift));
+
       epilogue.store(line, slice.firstRow + row, slice.firstColumn + column,
                      tile.lanes);
     }
@@ -231,15 +228,20 @@ void GemmKernel::emitPanel(const Slice &slice, const Index &firstRow,
 
 void GemmKernel::emit() {
   SmallVector<Index> grid = {getProduct(plan.batch) * plan.groups,
-                             plan.rows.ceilDiv(plan.blockRows), plan.getPanels()};
-  Index work = grid[0] * plan.rows *
-               (llvm::divideCeil(plan.columns, plan.width) * (plan.getSteps() + 6));
+                             plan.rows.ceilDiv(plan.blockRows),
+                             plan.getPanels()};
+  Index work =
+      grid[0] * plan.rows *
+      (llvm::divideCeil(plan.columns, plan.width) * (plan.getSteps() + 6));
   int64_t panelWidth = plan.getPanelWidth();
 
   program.launch(op, getProduct(grid), work, [&](Index begin, Index end) {
     if (plan.packsRows)
       scratch = e.allocateScratch(getStorageType(e.getContext(), dot.operand),
                                   plan.blockRows * plan.paddedDepth);
+    if (plan.nibbles)
+      unpacked =
+          e.allocateScratch(e.getI8Type(), 2 * plan.getPanelSize(panelWidth));
     e.loop(begin, end, 1, [&](const Index &task) {
       SmallVector<Index> at = e.delinearize(task, grid);
       Slice slice = locate(at[0]);
@@ -251,21 +253,18 @@ void GemmKernel::emit() {
       // A thread's later panels of a block find its rows packed.
       if (plan.packsRows)
         e.branch(e.isWithin(at[2].min(task - begin), 1), [&] {
-          e.loop(firstRow, endRow, 1, [&](const Index &row) {
-            emitPackRow(program, op, plan, slice.input, row, scratch,
-                        (row - firstRow) * plan.paddedDepth);
-          });
+          emitPackRows(program, op, plan, slice.input, firstRow, endRow,
+                       scratch);
         });
 
-      auto emitColumns = [&](const Index &column, int64_t count) {
+      auto emitColumns = [&](const Index &panel, int64_t count) {
         if (count > 0)
-          emitPanel(slice, firstRow, endRow, column, count);
+          emitPanel(slice, firstRow, endRow, panel, count);
       };
       int64_t whole = plan.columns / panelWidth;
       e.branch(
-          e.isWithin(at[2], whole),
-          [&] { emitColumns(at[2] * panelWidth, panelWidth); },
-          [&] { emitColumns(whole * panelWidth, plan.columns % panelWidth); });
+          e.isWithin(at[2], whole), [&] { emitColumns(at[2], panelWidth); },
+          [&] { emitColumns(whole, plan.columns % panelWidth); });
     });
   });
 }

@@ -18,12 +18,20 @@ struct GemmPlan {
   GemmPlan(Program &program, Operation *op);
 
   int64_t getPanelWidth() const { return tileVectors * width; }
-  int64_t getPanels() const { return llvm::divideCeil(columns, getPanelWidth()); }
+  int64_t getPanels() const {
+    return llvm::divideCeil(columns, getPanelWidth());
+  }
   int64_t getSteps() const { return paddedDepth / dot.group; }
 
-  /// The weights as `[matrix][panel][step][column][group]`. With `nibbles`, a
-  /// byte holds the weights of two steps, the first in its low half.
+  /// The stored elements of a panel of `count` columns, and of all panels.
+  int64_t getPanelSize(int64_t count) const;
+  int64_t getMatrixSize() const;
+
+  /// The weights as `[matrix][panel][step][column][group]`. With `nibbles`,
+  /// each `2 * kNibbleRun` weights, plus 8, share `kNibbleRun` bytes: the first
+  /// half takes the low bits.
   Tensor packWeights() const;
+  static constexpr int64_t kNibbleRun = 64;
 
   std::optional<Window> window;
   int64_t groups = 1;
@@ -38,9 +46,9 @@ struct GemmPlan {
   std::optional<Weights> weights;
   DotProduct dot;
   ScalarType storedWeight;
+  /// Whether weights are stored in four bits. A panel is then unpacked on the
+  /// stack before use, which keeps the inner loop free of it.
   bool nibbles = false;
-  /// The power of two that unpacked nibbles, and so the sums, are too large by.
-  int64_t nibbleShift = 0;
   int64_t paddedDepth;
 
   /// Whether rows are first gathered, and converted, on the stack.
@@ -58,11 +66,11 @@ private:
   void chooseBlock();
 };
 
-/// Writes a row of the slice at `start` to `scratch`, as operands of the dot
-/// product. It may write up to a vector beyond the row's end.
-void emitPackRow(Program &program, Operation *op, const GemmPlan &plan,
-                 const Index &start, const Index &row, const Buffer &scratch,
-                 const Index &destination);
+/// Writes rows `[begin, end)` of the slice at `start` to `scratch`, as operands
+/// of the dot product. It may write up to a vector beyond the last.
+void emitPackRows(Program &program, Operation *op, const GemmPlan &plan,
+                  const Index &start, const Index &begin, const Index &end,
+                  const Buffer &scratch);
 
 } // namespace mlir::qat
 

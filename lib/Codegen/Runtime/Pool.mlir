@@ -38,7 +38,7 @@ func.func private @qat.align(%pointer: !llvm.ptr) -> !llvm.ptr {
 
 // Waits until all `threads` have arrived. It spins, since kernels are short,
 // and then yields, in case there are more threads than cores.
-func.func private @qat.barrier(%address: index, %threads: index) attributes {no_inline} {
+func.func private @qat.barrier(%address: index, %threads: index) {
   %c0 = arith.constant 0 : i64
   %c1 = arith.constant 1 : i64
   %patience = arith.constant 512 : i64
