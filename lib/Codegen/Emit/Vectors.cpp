@@ -148,6 +148,19 @@ Value Emitter::load(const Buffer &buffer, const Index &offset,
   if (stride == 0 || lanes.active == 1)
     return splat(emit<memref::LoadOp>(buffer.memref, position), lanes.width);
 
+  // LLVM loads a long vector of an odd length one element at a time.
+  int64_t piece = lanes.width & -lanes.width;
+  if (stride == 1 && piece != lanes.width &&
+      piece * buffer.getElementBytes() >= 16 &&
+      (lanes.isFull() ||
+       (buffer.padded &&
+        lanes.width * buffer.getElementBytes() <= Buffer::kPadding))) {
+    SmallVector<Value> pieces;
+    for (int64_t first = 0; first < lanes.width; first += piece)
+      pieces.push_back(load(buffer, offset + first, piece));
+    return concat(pieces);
+  }
+
   auto type = VectorType::get(lanes.width, buffer.getElementType());
   auto zeros = [&] { return emit<arith::ConstantOp>(getZeroAttr(type)); };
   if (stride != 1) {

@@ -5,9 +5,12 @@
 #include "Emit/Arithmetic.h"
 #include "Kernels/GemmPlan.h"
 
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
 using namespace mlir;
 using namespace mlir::qat;
 
+static constexpr int64_t kLineBytes = 64;
 /// Even one row of operands must fit a thread's stack.
 static constexpr int64_t kLongestPackedRowBytes = 2 << 20;
 
@@ -28,6 +31,8 @@ struct Tile {
   Index weightStart;
   Lanes lanes;
   int64_t vectors;
+  /// Where the tile's share of the next panel starts.
+  Index prefetchStart;
 };
 
 class GemmKernel {
@@ -128,6 +133,13 @@ Value GemmKernel::loadWeights(const Tile &tile, const Index &step,
 
 Emitter::Values GemmKernel::emitStep(const Tile &tile, const Index &step,
                                      ValueRange sums, bool narrow) {
+  for (int64_t line = 0; line < plan.prefetchStride;
+       line += kLineBytes / weights.getElementBytes()) {
+    Value position =
+        e.materialize(tile.prefetchStart + step * plan.prefetchStride + line);
+    memref::PrefetchOp::create(e, weights.memref, position, /*isWrite=*/false,
+                               /*localityHint=*/2, /*isDataCache=*/true);
+  }
   Emitter::Values factors, next;
   for (int64_t vector = 0; vector < tile.vectors; ++vector)
     factors.push_back(loadWeights(tile, step, vector));
@@ -182,6 +194,7 @@ void GemmKernel::emitPanel(const Slice &slice, const Index &firstRow,
           : (plan.batch.empty() ? slice.firstColumn
                                 : slice.matrix * (plan.depth * plan.columns)) +
                 column;
+  Index nextPanel = weightStart + plan.getPanelSize(count);
   if (plan.nibbles)
     unpackPanel(std::exchange(weightStart, 0), count);
   Index rowStride = getShape(op->getOperand(0)).back();
@@ -193,6 +206,9 @@ void GemmKernel::emitPanel(const Slice &slice, const Index &firstRow,
               weightStart,
               {vectors * plan.width, count},
               vectors};
+    tile.prefetchStart =
+        nextPanel + (nominal - firstRow) / plan.tileRows *
+                        (plan.getSteps() * plan.prefetchStride);
     Index top = nominal;
     if (plan.rows.isStatic() && plan.rows % plan.tileRows != 0)
       top = top.min(endRow - plan.tileRows);

@@ -129,6 +129,11 @@ void GemmPlan::chooseBlock() {
     tiles = llvm::divideCeil(total, llvm::divideCeil(total, tiles));
   }
   blockRows = tiles * tileRows;
+  // Otherwise the first tile of each panel would wait for memory, and the rest
+  // leave it idle.
+  if (weights && weightBytes >= 4 * kNearBytes && tiles > 1)
+    prefetchStride =
+        llvm::divideCeil(getPanelSize(getPanelWidth()), tiles * getSteps());
 }
 
 int64_t GemmPlan::getPanelSize(int64_t count) const {

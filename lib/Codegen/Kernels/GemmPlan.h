@@ -58,6 +58,8 @@ struct GemmPlan {
   int64_t tileRows = 1;
   int64_t tileVectors = 1;
   int64_t blockRows;
+  /// How many elements of the next panel each step asks the cache for.
+  int64_t prefetchStride = 0;
 
 private:
   void readShape(Program &program, Operation *op);

@@ -11,7 +11,7 @@ using namespace mlir;
 using namespace mlir::qat;
 
 Epilogue::Epilogue(Program &program, const Step &step)
-    : e(program.e), step(step) {
+    : program(program), e(program.e), step(step) {
   auto describe = [&](Value tensor) {
     SmallVector<Index> sizes = program.getSizes(tensor);
     Index columns = sizes.empty() ? 1 : sizes.pop_back_val();
@@ -26,16 +26,42 @@ Epilogue::Epilogue(Program &program, const Step &step)
         operands.push_back(describe(leaf));
 }
 
+Value Epilogue::reorder(Value vector, ArrayRef<int64_t> order) {
+  if (order.empty())
+    return vector;
+  return e.shuffle(vector, vector, order.size(),
+                   [&](int64_t lane) { return order[lane]; });
+}
+
+Value Epilogue::load(Operand &operand, const Index &row, const Index &column,
+                     const Lanes &lanes, ArrayRef<int64_t> order) {
+  Index offset = row * operand.rowStride + column * operand.columnStride;
+  auto constant = operand.tensor.getDefiningOp<ConstantOp>();
+  if (order.empty() || !constant || operand.rowStride != 0 ||
+      operand.columnStride == 0)
+    return reorder(e.load(operand.buffer, offset, lanes, operand.columnStride),
+                   order);
+
+  if (!operand.reordered) {
+    Tensor source = *Tensor::fromAttr(constant.getValue());
+    Tensor moved(source.getType(), source.getShape());
+    size_t bytes = getByteSize(source.getType()), run = order.size();
+    for (size_t index = 0; index < source.size() / run * run; ++index)
+      llvm::copy(source.getBytes().slice(
+                     (index - index % run + order[index % run]) * bytes, bytes),
+                 &moved.getMutableBytes()[index * bytes]);
+    operand.reordered = program.addConstant(moved);
+  }
+  return e.load(*operand.reordered, offset, lanes);
+}
+
 void Epilogue::store(Value accumulators, const Index &row, const Index &column,
-                     const Lanes &lanes) const {
+                     const Lanes &lanes, ArrayRef<int64_t> order) {
   PointwiseEmitter pointwise(e, lanes.width);
   pointwise.bind(step.anchor->getResult(0), accumulators);
-  for (const Operand &operand : operands)
-    pointwise.bind(operand.tensor, e.load(operand.buffer,
-                                          row * operand.rowStride +
-                                              column * operand.columnStride,
-                                          lanes, operand.columnStride));
-  Value stored = pointwise.getStored(result.tensor);
+  for (Operand &operand : operands)
+    pointwise.bind(operand.tensor, load(operand, row, column, lanes, order));
+  Value stored = reorder(pointwise.getStored(result.tensor), order);
   e.store(stored, result.buffer, row * result.rowStride + column, lanes);
 }
 

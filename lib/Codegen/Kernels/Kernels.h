@@ -40,8 +40,11 @@ class Epilogue {
 public:
   Epilogue(Program &program, const Step &step);
 
+  /// Lane `i` of `accumulators` holds column `column + order[i]`, if there is
+  /// an
+  /// `order`. It must be its own inverse, and `column` a multiple of its size.
   void store(Value accumulators, const Index &row, const Index &column,
-             const Lanes &lanes) const;
+             const Lanes &lanes, ArrayRef<int64_t> order = {});
 
 private:
   struct Operand {
@@ -49,8 +52,15 @@ private:
     Buffer buffer;
     Index rowStride;
     Index columnStride;
+    /// A constant's values in the order of the lanes.
+    std::optional<Buffer> reordered;
   };
 
+  Value load(Operand &operand, const Index &row, const Index &column,
+             const Lanes &lanes, ArrayRef<int64_t> order);
+  Value reorder(Value vector, ArrayRef<int64_t> order);
+
+  Program &program;
   Emitter &e;
   const Step &step;
   Operand result;
