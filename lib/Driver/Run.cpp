@@ -3,6 +3,7 @@
 #include "Batches.h"
 #include "Boundary.h"
 
+#include "qat/Codegen/Passes.h"
 #include "qat/Formats/Npy.h"
 #include "qat/Interpreter/Interpreter.h"
 #include "qat/Support/Files.h"
@@ -78,8 +79,16 @@ static bool hasOpenBatch(const OpenedModel &model, const Batches &batches) {
   return batches.size() == 1 && counts.size() == 1 && counts.front() > 1;
 }
 
-/// With an open batch axis the code can loop over samples in a small arena, so
-/// it stays open if the model converts that way.
+static bool canLoopOverSamples(ModuleOp module,
+                               const InferenceOptions &options) {
+  ScopedDiagnosticHandler quiet(module.getContext(), [](Diagnostic &) {});
+  OwningOpRef<ModuleOp> trial = module.clone();
+  FailureOr<func::FuncOp> function = convertModel(*trial, options);
+  return succeeded(function) && loopsOverSamples(*function);
+}
+
+/// The batch axis stays open if the code can then loop over samples, in a small
+/// arena. Otherwise static sizes give better code.
 static FailureOr<func::FuncOp> prepare(OpenedModel &model,
                                        const Batches &batches, bool keepOpen) {
   ModuleOp module = *model.module;
@@ -87,8 +96,9 @@ static FailureOr<func::FuncOp> prepare(OpenedModel &model,
     if (failed(freezeModel(module, model.options)))
       return failure();
     model.options.consts.clear();
-    ScopedDiagnosticHandler quiet(module.getContext(), [](Diagnostic &) {});
-    std::ignore = convertModel(module, model.options);
+    if (canLoopOverSamples(module, model.options) &&
+        failed(convertModel(module, model.options)))
+      return failure();
   }
   return prepareFunction(module, withStaticSizes(model, batches));
 }

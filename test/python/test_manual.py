@@ -8,7 +8,13 @@ from pathlib import Path
 import pytest
 from command_line import EXAMPLES
 
-PAGES = ["docs/command-line.md", "docs/embedding.md", "docs/other-runtimes.md"]
+PAGES = [
+    "README.md",
+    "docs/c-api.md",
+    "docs/command-line.md",
+    "docs/embedding.md",
+    "docs/other-runtimes.md",
+]
 
 
 @pytest.mark.parametrize("page", PAGES)

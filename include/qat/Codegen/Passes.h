@@ -3,6 +3,7 @@
 #ifndef QAT_CODEGEN_PASSES_H
 #define QAT_CODEGEN_PASSES_H
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
 
@@ -12,6 +13,10 @@ namespace mlir::qat {
 #include "qat/Codegen/Passes.h.inc"
 
 void registerCodegenPasses();
+
+/// Whether the code for `function`, which is on tensors, would be a loop over
+/// the samples of its dynamic batch. This may add unused size arithmetic to it.
+bool loopsOverSamples(func::FuncOp function);
 
 /// Whether exported symbols can start with `prefix`.
 bool isValidPrefix(StringRef prefix);

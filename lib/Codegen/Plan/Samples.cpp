@@ -2,6 +2,7 @@
 
 #include "Plan/Sizes.h"
 
+#include "qat/Codegen/Passes.h"
 #include "qat/Dialect/TensorOps.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -103,6 +104,10 @@ LogicalResult SampleAnalysis::addOp(Operation *op) {
 }
 
 LogicalResult SampleAnalysis::run() {
+  // Without a layer, whole tensors make better loops than samples do.
+  if (llvm::none_of(
+          body, llvm::IsaPred<Conv2DOp, DepthwiseConv2DOp, MatMulOp, Pool2DOp>))
+    return failure();
   auto inputs = llvm::filter_to_vector(body.getArguments(), isBatched);
   for (Value input : inputs)
     if (failed(addTensor(input)))
@@ -118,12 +123,12 @@ LogicalResult SampleAnalysis::run() {
                  }));
 }
 
+bool qat::loopsOverSamples(func::FuncOp function) {
+  return succeeded(SampleAnalysis(function.front()).run());
+}
+
 bool qat::specializeToOneSample(func::FuncOp function) {
   Block &body = function.front();
-  // Without a layer, whole tensors make better loops than samples do.
-  if (llvm::none_of(
-          body, llvm::IsaPred<Conv2DOp, DepthwiseConv2DOp, MatMulOp, Pool2DOp>))
-    return false;
   SampleAnalysis analysis(body);
   if (failed(analysis.run()))
     return false;

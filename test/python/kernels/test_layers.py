@@ -1,6 +1,7 @@
 """Matrix products, convolutions and pools on random shapes, against the interpreter."""
 
 import math
+import subprocess
 
 import numpy as np
 import pytest
@@ -177,3 +178,17 @@ def test_blocks_of_rows(harness, cpu, seed):
         window = {"strides": [1, 1], "dilations": [1, 1]}
         add_layer(f, "conv2d", x, f.constant([3, 3, 70, 70], weights), x.shape, 630, **window)
     harness.check(f, cpu)
+
+
+def test_run_fixes_a_batch_whose_samples_mix(tmp_path):
+    x = np.arange(12, dtype=np.float32).reshape(3, 4)
+    np.save(tmp_path / "x.npy", x)
+    (tmp_path / "gram.pbtxt").write_text("""
+        node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } }
+               attr { key: "shape" value { shape { dim { size: -1 } dim { size: 4 } } } } }
+        node { name: "y" op: "MatMul" input: "x" input: "x"
+               attr { key: "T" value { type: DT_FLOAT } }
+               attr { key: "transpose_a" value { b: true } } }""")
+    command = ["qat", "run", "gram.pbtxt", "--input=x=x.npy", "--output=y=y.npy"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), x.T @ x)
