@@ -1,7 +1,7 @@
 """Times import and export against protobuf's own parse and serialize, file to file.
 
-Times are CPU seconds, the best of three. The model is ResNet50 with random weights, and ten copies of it in one graph. qat's tools must be on
-PATH.
+Times are CPU seconds, the best of three. The model is ResNet50 with random weights, and then ten
+copies of it in one graph. qat's tools must be on PATH.
 """
 
 import multiprocessing
@@ -74,7 +74,7 @@ def report(model: Path, baseline: float) -> None:
         "through text": [["--import-graphdef", model, "-o", module], export],
     }
     print(f"{size / 1e6:.0f} MB: protobuf {baseline:.2f} s")
-    for name, commands in routes.items():
+    for name, commands in list(routes.items())[: 1 if size > 500e6 else None]:
         seconds, peak = take_best(lambda commands=commands: time_commands(commands))
         ratios = f"{seconds / baseline:4.1f} x protobuf, memory {peak / size:.1f} x the file"
         print(f"  {name:17} {seconds:5.2f} s, {ratios}")

@@ -81,19 +81,19 @@ static bool isMlirText(StringRef text) {
                             getFirstWord(text));
 }
 
-/// The file as the MLIR parser wants it, or null if it is not MLIR.
+/// Takes the file, as the MLIR parser wants it, if it is MLIR.
 static std::unique_ptr<llvm::MemoryBuffer>
-getMlirSource(const llvm::MemoryBuffer &file) {
-  StringRef bytes = file.getBuffer();
+takeMlirSource(std::unique_ptr<llvm::MemoryBuffer> &file) {
+  if (isBytecode(file->getMemBufferRef()))
+    return std::move(file);
   std::string storage;
-  if (!isBytecode(file.getMemBufferRef())) {
-    std::optional<StringRef> text = decodeText(bytes, storage);
-    if (!text || !isMlirText(*text))
-      return nullptr;
-    bytes = *text;
-  }
-  return llvm::MemoryBuffer::getMemBufferCopy(bytes,
-                                              file.getBufferIdentifier());
+  std::optional<StringRef> text = decodeText(file->getBuffer(), storage);
+  if (!text || !isMlirText(*text))
+    return nullptr;
+  if (text->data() == file->getBufferStart())
+    return std::move(file);
+  return llvm::MemoryBuffer::getMemBufferCopy(*text,
+                                              file->getBufferIdentifier());
 }
 
 //===----------------------------------------------------------------------===//
@@ -239,11 +239,11 @@ static LogicalResult readModel(Model &model, StringRef path,
     return emitError(loc,
                      "the file is over protobuf's limit of 2 GiB; keep the "
                      "weights in a checkpoint");
-  auto buffer = readFile(path);
+  auto buffer = readFile(path, /*terminate=*/true);
   if (!buffer)
     return emitError(UnknownLoc::get(loc.getContext()),
                      toString(buffer.takeError()));
-  if (auto source = getMlirSource(**buffer)) {
+  if (auto source = takeMlirSource(*buffer)) {
     loc.getContext()->loadDialect<QatDialect>();
     llvm::SourceMgr sources;
     sources.AddNewSourceBuffer(std::move(source), SMLoc());

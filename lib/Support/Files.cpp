@@ -15,14 +15,14 @@ llvm::Error qat::makeFileError(const Twine &path, const Twine &message) {
 }
 
 llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>>
-qat::readFile(StringRef path) {
+qat::readFile(StringRef path, bool terminate) {
   // A device such as /dev/zero never ends.
   fs::file_type type = fs::get_file_type(path);
   if (path != "/dev/stdin" && (type == fs::file_type::character_file ||
                                type == fs::file_type::block_file))
     return makeFileError(path, "is a device, not a file");
   auto buffer = llvm::MemoryBuffer::getFileOrSTDIN(
-      path, /*IsText=*/false, /*RequiresNullTerminator=*/false);
+      path, /*IsText=*/false, /*RequiresNullTerminator=*/terminate);
   if (!buffer)
     return makeFileError(path, buffer.getError().message());
   return std::move(*buffer);

@@ -89,6 +89,8 @@ int main(int argc, char **argv) {
   InitTool init(argc, argv);
   Flags flags;
   registerAsmPrinterCLOptions();
+  cl::SetVersionPrinter(
+      [](raw_ostream &os) { os << "qat-translate " QAT_VERSION "\n"; });
   cl::HideUnrelatedOptions(flags.category);
   if (!cl::ParseCommandLineOptions(argc, argv, "qat translation driver\n",
                                    &llvm::errs()))

@@ -13,9 +13,10 @@ namespace mlir::qat {
 /// The error `path: message`.
 llvm::Error makeFileError(const Twine &path, const Twine &message);
 
-/// Maps a file, or reads standard input for `-`. No terminator follows the
-/// bytes.
-llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>> readFile(StringRef path);
+/// Maps a file, or reads standard input for `-`. With `terminate`, a zero
+/// follows the bytes, for which the file may have to be read instead.
+llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>>
+readFile(StringRef path, bool terminate = false);
 
 /// Output files that appear together on `commit`, or never.
 class OutputFiles {
