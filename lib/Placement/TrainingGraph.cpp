@@ -81,7 +81,11 @@ static bool finishesLayer(NodeOp node, const TrainingGraph &model) {
     return model.dependsOnVariable(tensor) || model.dependsOnData(tensor);
   };
   OpRole role = getRole(node);
-  // A sum or a product with a constant, or of activations, may be a loss.
+  auto isProduct = [](Value tensor) { return isLayer(tensor.getDefiningOp()); };
+  if (role == OpRole::Sum && !node.is("Sub") &&
+      llvm::any_of(node.getInputs(), isProduct))
+    return true;
+  // Any other sum or product with a constant, or of activations, may be a loss.
   if (role == OpRole::Sum || node.is("Mul"))
     return !node.is("Sub") && llvm::all_of(node.getInputs(), isComputed) &&
            (role == OpRole::Sum ||

@@ -71,6 +71,9 @@ void ObserverExpander::createVariable(Bound &bound) {
   bound.variable = &emitter.getVariable(
       key ? key->str() : emitter.getScope().str() + bound.name.lower(),
       emitter.builder.getF32Type(), shape, initial, observer.getResource());
+  if (observer.getRule() != UpdateRule::Average)
+    bound.variable->node.assign(kRangeVersionAttr,
+                                emitter.builder.getI64IntegerAttr(1));
   if (!startsEmpty)
     emitter.prepare(*bound.variable);
 }

@@ -26,7 +26,7 @@ LogicalResult qat::expandToTensorFlow(GraphOp graph,
   TrainingEmitter emitter(graph);
   SmallVector<NodeOp> initOps =
       findInitOps(graph, emitter.index, getObservedTensors(graph));
-  emitter.selfInitializing = initOps.empty() && !options.hasCollections;
+  emitter.selfInitializing = !options.hasCollections;
 
   // Observers come first, since they consult their quantizers.
   SmallVector<Operation *> stateful, quantizers;
@@ -49,7 +49,7 @@ LogicalResult qat::expandToTensorFlow(GraphOp graph,
 
   if (emitter.variables.empty())
     return success();
-  if (!emitter.selfInitializing) {
+  if (options.hasCollections || !initOps.empty()) {
     SmallVector<Operation *> initializers;
     for (TrainingVariable &variable : emitter.variables)
       initializers.push_back(emitter.getInitializer(variable));

@@ -289,6 +289,14 @@ LogicalResult qat::insertTrainingQuantizers(GraphOp graph,
     if (options.inPlace && isOptimizerStep(node))
       return emitError(node.getLoc(), "Training op found in graph; rewrite it "
                                       "before building the optimizer");
+  // The outputs that guided the earlier rewrite are no longer known.
+  if (options.scheme == Scheme::Full && !options.inPlace && !graph.getOutputs())
+    for (NodeOp node : graph.getOps<NodeOp>())
+      if (node.lookup(kRangeVersionAttr)) {
+        emitRemark(graph.getLoc(), "the graph is rewritten already; name "
+                                   "outputs to quantize more of it");
+        return success();
+      }
   if (options.scheme == Scheme::Full && !options.inPlace &&
       (failed(inlineCalls(graph)) || failed(foldBatchNorms(graph))))
     return failure();

@@ -17,7 +17,7 @@ qat.graph version 1 {
 // CHECK: qat.node "init" "NoOp"() after ["trained/Assign", "q/min/Assign", "q/max/Assign", "q/q/min/biased/Assign", "q/q/min/local_step/Assign", "q/q/max/biased/Assign", "q/q/max/local_step/Assign", "fake_quantization_step/Assign"]
 // CHECK: qat.node "q/min" "VariableV2"() on "/job:ps"
 // CHECK: qat.node "q/BatchMin" "Min"({{.*}}) on "/job:worker"
-// CHECK: %[[MIN:.*]] = qat.node "q/AssignMinEma" "Assign"({{.*}}) on "/job:ps"
+// CHECK: %[[MIN:.*]] = qat.node "q/AssignMinEma" "Assign"({{.*}}) after ["q/min/first_use/Merge"] on "/job:ps"
 // CHECK: %[[MAX:.*]] = qat.node "q/AssignMaxEma" "Assign"
 // CHECK: %[[Q:.*]] = qat.node "q/quantizer" "FakeQuantWithMinMaxVars"(%[[X:.*]], %[[MIN]], %[[MAX]])
 // CHECK: %[[CHOSEN:.*]] = qat.node "q/delayed_quant/Merge" "Select"(%{{.*}}, %[[Q]], %[[X]])
@@ -37,7 +37,7 @@ qat.graph version 1 {
 
 // With nothing to initialize them, variables see to it themselves.
 // CHECK-LABEL: qat.node "read_only" "Placeholder"
-// CHECK: qat.node "lo" "VarHandleOp"() {dtype = f32, shape = #qat.shape<3>, shared_name = "lo"}
+// CHECK: qat.node "lo" "VarHandleOp"() {_qat_range_version = 1 : i64, dtype = f32, shape = #qat.shape<3>, shared_name = "lo"}
 // CHECK: qat.node "lo/first_use/Merge" "Merge"
 // CHECK: qat.node "q/ReadMin" "ReadVariableOp"(%lo) after ["lo/first_use/Merge"]
 // CHECK-NOT: BatchMin

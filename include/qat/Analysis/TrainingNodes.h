@@ -12,6 +12,10 @@ namespace mlir::qat {
 /// for the node at inference. TensorFlow keeps and ignores such attributes.
 inline constexpr StringLiteral kInferenceInputAttr = "_qat_inference_input";
 
+/// On a variable that qat made for a range: the version, so far always 1, of
+/// the nodes around it.
+inline constexpr StringLiteral kRangeVersionAttr = "_qat_range_version";
+
 /// The part of a node's name before its last slash.
 inline StringRef getNameScope(StringRef name) {
   return name.contains('/') ? name.rsplit('/').first : "";

@@ -134,7 +134,7 @@ def ExpandToTfPass : Pass<"qat-expand-to-tf", "::mlir::ModuleOp"> {
   let description = [{
     Leaves a graph that can be exported. Observers get variables, on the device
     of the model's own. The op that initializes the weights initializes these
-    too; if there is none, they initialize themselves when first used. Every
+    too, and failing that they initialize themselves when first used. Every
     Saver comes to save and restore them.
   }];
   let options = [

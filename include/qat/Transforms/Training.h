@@ -13,8 +13,7 @@ struct ExpandOptions {
   /// Whether a Saver that cannot restore is an error, or only a warning.
   bool requireRestore = true;
   /// Whether the caller lists the new variables where TensorFlow will find
-  /// their initializers. If not, and the graph has no op that initializes its
-  /// weights, they initialize themselves when first used.
+  /// their initializers. If not, they initialize themselves when first used.
   bool hasCollections = false;
 };
 
