@@ -3,6 +3,7 @@ qat_add_library(Driver
   Batches.cpp
   Boundary.cpp
   Compile.cpp
+  Description.cpp
   Driver.cpp
   Export.cpp
   Flags.cpp
