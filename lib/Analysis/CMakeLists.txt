@@ -11,6 +11,7 @@ qat_add_library(Analysis
   OpTable.cpp
   Ops/ControlOps.cpp
   Ops/ConvolutionOps.cpp
+  Ops/GatherOps.cpp
   Ops/ImageOps.cpp
   Ops/IndexingOps.cpp
   Ops/MathOps.cpp

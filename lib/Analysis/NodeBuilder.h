@@ -58,6 +58,7 @@ private:
 // The rows of the table, by family.
 ArrayRef<OpRow> getControlRows();
 ArrayRef<OpRow> getConvolutionRows();
+ArrayRef<OpRow> getGatherRows();
 ArrayRef<OpRow> getImageRows();
 ArrayRef<OpRow> getIndexingRows();
 ArrayRef<OpRow> getMathRows();

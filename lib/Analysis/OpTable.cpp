@@ -16,9 +16,9 @@ ArrayRef<const OpRow *> qat::getOpRows() {
   static const std::vector<const OpRow *> rows = [] {
     std::vector<const OpRow *> all;
     for (ArrayRef<OpRow> family :
-         {getControlRows(), getConvolutionRows(), getImageRows(),
-          getIndexingRows(), getMathRows(), getMatrixRows(), getReductionRows(),
-          getShapeRows()})
+         {getControlRows(), getConvolutionRows(), getGatherRows(),
+          getImageRows(), getIndexingRows(), getMathRows(), getMatrixRows(),
+          getReductionRows(), getShapeRows()})
       llvm::append_range(all, llvm::make_pointer_range(family));
     llvm::sort(all, [](auto *lhs, auto *rhs) { return lhs->name < rhs->name; });
     return all;

@@ -14,6 +14,7 @@ qat_add_library(Transforms
   Freeze/Loops.cpp
   Freeze/Rewrite.cpp
   Freeze/Specializer.cpp
+  Freeze/Unfuse.cpp
   Freeze/Variables.cpp
   GraphTransforms.cpp
   InsertFakeQuant.cpp

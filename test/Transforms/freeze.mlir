@@ -54,3 +54,17 @@ qat.graph version 1 producer 27 {
   %ones = qat.node "ones" "Fill"(%sides, %one) : (tensor<*xi32>, tensor<*xf32>) -> tensor<*xf32>
   %twos = qat.node "twos" "AddV2"(%ones, %ones) : (tensor<*xf32>, tensor<*xf32>) -> tensor<*xf32>
 }
+
+// -----
+
+// CHECK-LABEL: outputs ["y:0"]
+// CHECK: %[[LAYER:.*]] = qat.node "y/DepthwiseConv2dNative" "DepthwiseConv2dNative"(%x, %w) {T = f32, padding = "SAME"}
+// CHECK-NEXT: %[[BIASED:.*]] = qat.node "y/BiasAdd" "BiasAdd"(%[[LAYER]], %b)
+// CHECK-NEXT: %[[Y:.*]] = qat.node "y/Relu6" "Relu6"(%[[BIASED]])
+// CHECK-NEXT: qat.node "y" "Identity"(%[[Y]])
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() : () -> tensor<*xf32>
+  %w = qat.node "w" "Placeholder"() : () -> tensor<*xf32>
+  %b = qat.node "b" "Placeholder"() : () -> tensor<*xf32>
+  %y = qat.node "y" "_FusedDepthwiseConv2dNative"(%x, %w, %b) {fused_ops = ["BiasAdd", "Relu6"], padding = "SAME"} : (tensor<*xf32>, tensor<*xf32>, tensor<*xf32>) -> tensor<*xf32>
+}

@@ -13,7 +13,7 @@ def unary(m):
     special = [0.0, -0.0, 0.5, -0.5, 1.5, 2.5, -2.5, 1e-10, -1e-10, 7.0, -30.0, 30.0]
     x = m.feed(np.concatenate([m.weights(BATCH, 7), np.float32(special).reshape(BATCH, 4)], 1))
     names = "Abs Ceil Cos Erf Erfc Exp Expm1 Floor Inv Log Log1p Neg Reciprocal Rint Round Rsqrt"
-    for name in (names + " Sigmoid Sign Sin Sqrt Square Tan Tanh").split():
+    for name in (names + " Cosh Sigmoid Sign Sin Sinh Sqrt Square Tan Tanh").split():
         yield getattr(raw, name)(x=x)
     for name in ["Elu", "LeakyRelu", "Relu", "Relu6", "Selu", "Softplus", "Softsign"]:
         yield getattr(raw, name)(features=x)
@@ -97,6 +97,8 @@ def indexing(m):
     yield tf.gather(x, indices, axis=-1), tf.gather(x, 2, axis=1), tf.gather_nd(x, indices)
     fixed = m.floats(BATCH, 4, 6, open_axes=())
     yield tf.gather(fixed, tf.cast(indices, tf.int64), batch_dims=1, axis=1)
+    yield tf.reverse_sequence(fixed, indices[:, 0] * 3, seq_axis=2)
+    yield tf.reverse_sequence(fixed, [3, 0, 2, 1], seq_axis=0, batch_axis=1)
 
 
 def reductions(m):
@@ -191,11 +193,14 @@ def matrices(m):
 def images(m):
     x = m.floats(BATCH, 6, 4, 8)
     for op, size in itertools.product(
-        [raw.ResizeBilinear, raw.ResizeNearestNeighbor], [(12, 8), (4, 7), (1, 4)]
+        [raw.ResizeBicubic, raw.ResizeBilinear, raw.ResizeNearestNeighbor],
+        [(12, 8), (4, 7), (1, 4)],
     ):
         for flags in [{}, {"align_corners": True}, {"half_pixel_centers": True}]:
             yield op(images=x, size=size, **flags)
     yield raw.ResizeBilinear(images=tf.cast(x * 9, tf.int32), size=tf.shape(x)[1:3] * 2)
+    yield tf.image.extract_patches(x, [1, 3, 2, 1], [1, 2, 1, 1], [1, 1, 2, 1], "SAME")
+    yield tf.image.extract_patches(x, [1, 2, 2, 1], [1, 2, 2, 1], [1, 1, 1, 1], "VALID")
     yield tf.nn.space_to_depth(x, 2), tf.nn.depth_to_space(x, 2)
     spread = tf.space_to_batch(x, [3, 2], [[2, 1], [0, 0]])
     yield spread, tf.batch_to_space(spread, [2, 3], [[1, 0], [0, 2]])

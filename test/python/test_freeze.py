@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from graph_runner import Model, run_tool
+from tensorflow.python.framework.op_def_library import apply_op
 
 v1 = tf.compat.v1
 
@@ -150,6 +151,36 @@ def test_dropout_is_removed(tmp_path):
 def test_other_noise_stays(tmp_path):
     model = Model().build(lambda m: [m.floats(2) * tf.floor(0.5 + tf.random.uniform([2]))])
     assert "RandomUniform" in run_frozen(model, freeze(model, model.save(tmp_path)))[1]
+
+
+def test_fused_ops_are_taken_apart(tmp_path):
+    def fuse(op, x, weights, steps, arguments):
+        """Grappler's ops have no Python wrappers."""
+        arguments = [tf.constant(argument) for argument in arguments]
+        attrs = dict(
+            epsilon=0.1, leakyrelu_alpha=0.3, name="fused", args=arguments, fused_ops=steps
+        )
+        if op == "_FusedMatMul":
+            return apply_op(op, a=x, b=weights, transpose_a=False, transpose_b=False, **attrs)
+        attrs |= dict(num_args=len(arguments), host_args=[], strides=[1, 2, 1, 1], padding="SAME")
+        attrs |= dict(data_format="NHWC", filter_format="HWIO", use_cudnn_on_gpu=False)
+        return apply_op(
+            op, dilations=[1] * 4, input=x, filter=weights, explicit_paddings=[], **attrs
+        )
+
+    def build(m):
+        # TensorFlow's kernel for the fused padding is right only on the first image of a batch.
+        x, w, bias = m.floats(1, 5, 4, 3), m.weights(3, 3, 3, 4), m.weights(4)
+        options = dict(filter=w, strides=[1, 1, 2, 1], padding="VALID", mode="REFLECT")
+        options |= dict(input=x, paddings=[[0, 0], [1, 2], [1, 1], [0, 0]])
+        yield tf.raw_ops.FusedPadConv2D(**options)
+        yield tf.raw_ops.FusedResizeAndPadConv2D(size=[7, 9], resize_align_corners=True, **options)
+        yield fuse("_FusedConv2D", x, w, ["BiasAdd", "LeakyRelu"], [bias])
+        yield fuse("_FusedConv2D", x, w, ["FusedBatchNorm"], np.abs(m.weights(4, 4)))
+        yield fuse("_FusedMatMul", m.floats(2, 3), m.weights(3, 4), ["BiasAdd", "Relu"], [bias])
+
+    model = Model().build(build)
+    check_everywhere(model, freeze(model, model.save(tmp_path)), model.run_tensorflow())
 
 
 def test_cut_at_one_port(tmp_path):

@@ -65,8 +65,16 @@ ArrayRef<OpRow> qat::getControlRows() {
       {"TensorListPopBack", "pp",
        "output_handle:variant tensor:$element_dtype"},
 
+      // Fusions by TensorFlow's graph optimizers, which freezing takes apart.
+      {"FusedPadConv2D", "ppp", "output:$T"},
+      {"FusedResizeAndPadConv2D", "pppp", "output:$T"},
+      {"_FusedConv2D", "ppp*", "output:$T"},
+      {"_FusedDepthwiseConv2dNative", "ppp*", "output:$T"},
+      {"_FusedMatMul", "ppp*", "product:$T"},
+
       // Side effects and chance.
       {"NoOp", "", ""},
+      {"_Retval", "p", ""},
       {"Assert", "pp*", ""},
       {"Print", "pp*", "output:$T"},
       {"PrintV2", "p", ""},
@@ -106,7 +114,6 @@ ArrayRef<OpRow> qat::getControlRows() {
       {"DecodePng", "p", "image:$dtype=uint8"},
       {"DecodeImage", "p", "image:$dtype=uint8"},
       {"ResizeArea", "pp", "resized_images:float32"},
-      {"ResizeBicubic", "pp", "resized_images:float32"},
       {"CropAndResize", "pppp", "crops:float32"},
       {"IteratorGetNext", "p", "components:[output_types]"},
       {"QueueDequeueV2", "p", "components:[component_types]"},

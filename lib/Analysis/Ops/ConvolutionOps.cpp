@@ -147,11 +147,8 @@ static void buildTransposedConvolution(NodeBuilder &b) {
                  "the filter is too large"))
     return;
 
-  std::optional<ArrayRef<int64_t>> given;
-  if (window.padding)
-    given = *window.padding;
   Window forward = makeWindow({1, (*image)[0], (*image)[1]}, taps,
-                              window.strides, window.dilations, given);
+                              window.strides, window.dilations, window.padding);
   Ints padding;
   for (auto [index, axis] : llvm::enumerate(forward)) {
     int64_t steps = b.getStaticSize(x, index + 1);
@@ -229,6 +226,41 @@ Value qat::buildDilatedConvolution(NodeBuilder &b, ArrayRef<int64_t> block,
   return failed(clone) ? Value() : (*clone)->getResult(0);
 }
 
+/// Lays the pixels under each window side by side, as channels.
+static void buildImagePatches(NodeBuilder &b) {
+  Value x = b.input(0, 4);
+  Ints taps = keepSpatial(b, b.getInts("ksizes"), "ksizes", 2);
+  Ints rates = keepSpatial(b, b.getInts("rates"), "rates", 2);
+  WindowAttrs attrs = readWindow(b, b.getInts("strides"));
+  Ints image{1, b.getStaticSize(x, 1), b.getStaticSize(x, 2)};
+  if (b.failed())
+    return;
+  Window window = makeWindow(image, taps, attrs.strides, rates, attrs.padding);
+  x = b.pad(x, b.scalar(0, x), {0, window[0].padBefore, window[1].padBefore, 0},
+            {0, window[0].padAfter, window[1].padAfter, 0});
+  // Columns first, so that the axis of the rows stays where it is.
+  for (int64_t side : {1, 0}) {
+    const WindowAxis &axis = window[side];
+    int64_t steps = axis.getOutput();
+    if (!b.require(steps > 0, "the window does not fit the image") ||
+        !b.checkShape({b.size(steps), b.size(axis.taps)}) ||
+        !b.reserve(steps * axis.taps))
+      return;
+    Ints sources;
+    for (int64_t step = 0; step < steps; ++step)
+      for (int64_t tap = 0; tap < axis.taps; ++tap)
+        sources.push_back(step * axis.stride + tap * axis.dilation);
+    x = b.gather(x, b.ints({steps, axis.taps}, sources, ScalarType::I64),
+                 side + 1);
+  }
+  x = b.transpose(x, {0, 1, 3, 2, 4, 5});
+  if (b.failed())
+    return;
+  Sizes shape = b.getSizes(x);
+  b.yield(b.reshape(x, {shape[0], shape[1], shape[2],
+                        b.sizes.product(ArrayRef(shape).drop_front(3))}));
+}
+
 static Value pool(NodeBuilder &b, PoolKind kind, Value x,
                   ArrayRef<int64_t> extent, const WindowAttrs &window) {
   return b.infer<Pool2DOp>(kind, x, extent, ArrayRef(window.strides),
@@ -287,11 +319,8 @@ static void buildConv3D(NodeBuilder &b) {
     return;
   b.checkEqual(b.getSizes(x)[4], b.size(taps[3]),
                "the channels do not fit the filter");
-  std::optional<ArrayRef<int64_t>> given;
-  if (window.padding)
-    given = *window.padding;
   WindowAxis depth = makeWindow({1, planes, 1}, {taps[0], 1}, window.strides,
-                                window.dilations, given)[0];
+                                window.dilations, window.padding)[0];
   b.require(depth.getOutput() > 0, "the filter is deeper than the volume");
   x = b.pad(x, b.scalar(0, x), {0, depth.padBefore, 0, 0, 0},
             {0, depth.padAfter, 0, 0, 0});
@@ -342,6 +371,7 @@ ArrayRef<OpRow> qat::getConvolutionRows() {
       {"Conv3D", "dw", "output:$T", Layer, buildConv3D},
       {"DepthwiseConv2dNative", "dw", "output:$T", Layer,
        buildConvolution<DepthwiseConv2DOp>},
+      {"ExtractImagePatches", "d", "patches:$T", Movement, buildImagePatches},
       {"MaxPool", "d", "output:$T=float32", Movement, buildPool<PoolKind::Max>},
       {"MaxPool3D", "d", "output:$T", Movement, buildPool3D<PoolKind::Max>},
       {"MaxPoolV2", "dpp", "output:$T=float32", Movement,

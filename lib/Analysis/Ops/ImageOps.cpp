@@ -54,6 +54,46 @@ static Value interpolate(NodeBuilder &b, Value x, const ResizeAxis &axis) {
   return b.add(low, b.mul(b.sub(high, low), share));
 }
 
+/// Keys's cubic kernel, at a distance of at most 2.
+static float weighCubic(float distance, float a) {
+  float x = distance;
+  return x <= 1 ? ((a + 2) * x - (a + 3)) * x * x + 1
+                : ((a * x - 5 * a) * x + 8 * a) * x - 4 * a;
+}
+
+/// With half-pixel centres the kernel is sharper, and is cut off at the edges.
+static Value interpolateCubic(NodeBuilder &b, Value x, const ResizeAxis &axis) {
+  // TensorFlow looks the weights up in a table of this many steps.
+  constexpr float kSteps = 1024;
+  std::array<Ints, 4> sources;
+  std::array<SmallVector<float>, 4> weights;
+  for (int64_t index = 0; index < axis.to; ++index) {
+    float position = axis.locate(index) - (axis.halfPixel ? 0.5F : 0);
+    float base = std::floor(position), total = 0;
+    float share = std::rint((position - base) * kSteps) / kSteps;
+    for (int tap = 0; tap < 4; ++tap) {
+      float source = base + float(tap - 1);
+      float weight = weighCubic(std::abs(float(tap - 1) - share),
+                                axis.halfPixel ? -0.5F : -0.75F);
+      sources[tap].push_back(axis.clamp(source));
+      bool outside = float(sources[tap].back()) != source;
+      total +=
+          weights[tap].emplace_back(axis.halfPixel && outside ? 0 : weight);
+    }
+    for (SmallVector<float> &row : weights)
+      row.back() /= axis.halfPixel ? total : 1;
+  }
+  Value sum;
+  for (auto [positions, row] : llvm::zip_equal(sources, weights)) {
+    Value taps = b.gather(x, b.ints(axis.to, positions), axis.axis);
+    Value term =
+        b.mul(taps, b.alignVector(b.constant(Tensor::fromFloats(axis.to, row)),
+                                  axis.axis, 4));
+    sum = sum ? b.add(sum, term) : term;
+  }
+  return sum;
+}
+
 template <Value (*Resample)(NodeBuilder &, Value, const ResizeAxis &)>
 static void buildResize(NodeBuilder &b) {
   Value x = b.convert(b.input(0, 4), b.getResultType());
@@ -205,6 +245,8 @@ ArrayRef<OpRow> qat::getImageRows() {
       {"BatchToSpace", "dp", "output:$T", Movement, buildBatchToSpace},
       {"BatchToSpaceND", "dpp", "output:$T", Movement, buildBatchToSpace},
       {"DepthToSpace", "d", "output:$T", Movement, buildDepthExchange<false>},
+      {"ResizeBicubic", "dp", "resized_images:float32", Other,
+       buildResize<interpolateCubic>},
       {"ResizeBilinear", "dp", "resized_images:float32", Average,
        buildResize<interpolate>},
       {"ResizeNearestNeighbor", "dp", "resized_images:$T", Movement,

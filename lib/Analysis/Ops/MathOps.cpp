@@ -82,6 +82,17 @@ static Value tan(NodeBuilder &b, Value x) {
   return b.div(sine, b.unary(UnaryKind::Cos, x));
 }
 
+static Value sinh(NodeBuilder &b, Value x) {
+  Value rising = expm1(b, x), falling = expm1(b, b.unary(UnaryKind::Neg, x));
+  return b.mul(b.sub(rising, falling), b.scalar(0.5, x));
+}
+
+static Value cosh(NodeBuilder &b, Value x) {
+  Value power = exponential(b, absolute(b, x));
+  Value sum = b.add(power, reciprocal(b, power));
+  return b.mul(sum, b.scalar(0.5, x));
+}
+
 static Value isNan(NodeBuilder &b, Value x) {
   return b.compare(Predicate::Ne, x, x);
 }
@@ -266,6 +277,7 @@ ArrayRef<OpRow> qat::getMathRows() {
        buildFunction<checkNumerics>},
       {"ClipByValue", "dpp", "output:$T", Pointwise, buildClip},
       {"Cos", "d", "y:$T", Pointwise, buildUnary<U::Cos>},
+      {"Cosh", "d", "y:$T", Pointwise, buildFunction<cosh>},
       {"Div", "dd", "z:$T", Product, buildBinary<B::Div>},
       {"DivNoNan", "dd", "z:$T", Pointwise, buildZeroIfRhsIs<B::Div>},
       {"Elu", "d", "activations:$T", Pointwise, buildFunction<elu>},
@@ -313,6 +325,7 @@ ArrayRef<OpRow> qat::getMathRows() {
       {"Sigmoid", "d", "y:$T", Pointwise, buildUnary<U::Sigmoid>},
       {"Sign", "d", "y:$T", Pointwise, buildUnary<U::Sign>},
       {"Sin", "d", "y:$T", Pointwise, buildUnary<U::Sin>},
+      {"Sinh", "d", "y:$T", Pointwise, buildFunction<sinh>},
       {"Softplus", "d", "activations:$T", Pointwise, buildFunction<softplus>},
       {"Softsign", "d", "activations:$T", Pointwise, buildFunction<softsign>},
       {"Sqrt", "d", "y:$T", Pointwise, buildUnary<U::Sqrt>},

@@ -250,6 +250,24 @@ LogicalResult Freezer::prune() {
   return pruneFunctionLibrary(graph);
 }
 
+static LogicalResult reportUnbound(NodeOp variable) {
+  InFlightDiagnostic error =
+      emitError(variable.getLoc(), "the variable cannot become a constant");
+  auto user = variable->use_empty() ? nullptr
+                                    : dyn_cast<NodeOp>(*variable->user_begin());
+  if (!user)
+    return error;
+  error << ", since '" << user.getNodeName()
+        << "' updates it or takes its handle";
+  if (user.getOpName().ends_with("While"))
+    error << "; a loop is unrolled only if its length follows from constants "
+             "and from shapes given as in --input NAME=1x49x10";
+  else if (user.getOpName().ends_with("If") ||
+           user.getOpName().ends_with("Case"))
+    error << "; a conditional needs its predicate bound with --const";
+  return error;
+}
+
 LogicalResult Freezer::reportVariables() {
   for (NodeOp node : graph.getOps<NodeOp>()) {
     if (!isVariable(node))
@@ -257,12 +275,7 @@ LogicalResult Freezer::reportVariables() {
     if (!getVariableValue(node))
       return emitError(node.getLoc(), "the variable has no value; give a "
                                       "checkpoint that holds it");
-    InFlightDiagnostic error =
-        emitError(node.getLoc(), "the variable cannot become a constant");
-    if (!node->use_empty())
-      error << ", since '" << getNodeName(*node->user_begin())
-            << "' updates it or takes its handle";
-    return error;
+    return reportUnbound(node);
   }
   return success();
 }

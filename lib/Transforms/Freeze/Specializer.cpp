@@ -126,6 +126,8 @@ FailureOr<bool> Specializer::visit(Operation *op) {
           node ? checkOperandCount(node) : llvm::Error::success())
     return emitError(op->getLoc())
            << node.getOpName() << ": " << toString(std::move(error));
+  if (node && unfuse(node, index))
+    return true;
   if (isSwitch(node)) {
     if (Value value = values.lookup(node.getOperand(1)))
       node.setOperand(1, value);

@@ -82,6 +82,10 @@ FailureOr<SmallVector<std::pair<std::string, std::string>>>
 specializeGraph(GraphOp graph, NodeIndex &index, Inliner &inliner,
                 ArrayRef<Value> outputs);
 
+/// Spells a fused op of TensorFlow's graph optimizers as the ops that it was
+/// made of, and tells whether `node` was one.
+bool unfuse(NodeOp node, NodeIndex &index);
+
 /// Makes an identity of each dropout among `nodes`.
 void removeDropout(GraphOp graph, ArrayRef<Operation *> nodes);
 
