@@ -1,7 +1,5 @@
 qat_add_library(Analysis
   ConstantFolder.cpp
-  Emitter.cpp
-  EmitterSizes.cpp
   GraphAnalysis.cpp
   GraphOrder.cpp
   GraphTranslator.cpp
@@ -19,6 +17,8 @@ qat_add_library(Analysis
   Ops/ReductionOps.cpp
   Ops/ShapeOps.cpp
   SizeResolver.cpp
+  TensorBuilder.cpp
+  TensorBuilderSizes.cpp
   TrainingNodes.cpp
 
   LINK

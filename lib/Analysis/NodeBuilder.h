@@ -3,7 +3,7 @@
 #ifndef QAT_LIB_ANALYSIS_NODEBUILDER_H
 #define QAT_LIB_ANALYSIS_NODEBUILDER_H
 
-#include "Emitter.h"
+#include "TensorBuilder.h"
 
 #include "qat/Analysis/OpTable.h"
 
@@ -11,9 +11,9 @@ namespace mlir::qat {
 
 /// Gives checked access to one node, whose operands have been counted and are
 /// ranked tensors of numbers.
-class NodeBuilder : public Emitter {
+class NodeBuilder : public TensorBuilder {
 public:
-  using Emitter::Emitter;
+  using TensorBuilder::TensorBuilder;
 
   /// The typed value of any tensor of the graph that has one, or null.
   Value lookup(Value tensor) const { return values.lookup(tensor); }

@@ -1,6 +1,6 @@
 // Follows dynamic sizes through shape arithmetic, and checks them at run time.
 
-#include "Emitter.h"
+#include "TensorBuilder.h"
 
 #include "qat/Interpreter/Interpreter.h"
 
@@ -12,7 +12,7 @@ using namespace mlir::qat;
 /// Enough for a pair of paddings on every axis.
 static constexpr int64_t kMaxPackedSizes = 2 * kMaxRank;
 
-bool Emitter::requireStatic(bool condition, const Twine &message) {
+bool TensorBuilder::requireStatic(bool condition, const Twine &message) {
   if (condition)
     return !failed();
   bool open = llvm::any_of(builder.getBlock()->getArguments(), [](Value input) {
@@ -24,7 +24,7 @@ bool Emitter::requireStatic(bool condition, const Twine &message) {
                       : "");
 }
 
-int64_t Emitter::getStaticSize(Value x, int64_t axis) {
+int64_t TensorBuilder::getStaticSize(Value x, int64_t axis) {
   if (failed())
     return 0;
   int64_t extent = getShape(x)[axis];
@@ -34,7 +34,7 @@ int64_t Emitter::getStaticSize(Value x, int64_t axis) {
   return failed() ? 0 : extent;
 }
 
-bool Emitter::checkShape(ArrayRef<OpFoldResult> shape) {
+bool TensorBuilder::checkShape(ArrayRef<OpFoldResult> shape) {
   if (!require(int64_t(shape.size()) <= kMaxRank,
                "a rank of {0} is over the limit of {1}", shape.size(),
                kMaxRank))
@@ -53,7 +53,7 @@ bool Emitter::checkShape(ArrayRef<OpFoldResult> shape) {
                  llvm::iterator_range(extents), kMaxElements);
 }
 
-bool Emitter::checkType(RankedTensorType type) {
+bool TensorBuilder::checkType(RankedTensorType type) {
   return checkShape(llvm::map_to_vector(type.getShape(), [&](int64_t extent) {
     return size(ShapedType::isDynamic(extent) ? 1 : extent);
   }));
@@ -67,8 +67,8 @@ static bool canHoldSizes(Type type) {
           tensor.getElementType().isSignlessInteger(64));
 }
 
-Value Emitter::packSizes(ArrayRef<OpFoldResult> elements,
-                         ArrayRef<int64_t> shape, Type elementType) {
+Value TensorBuilder::packSizes(ArrayRef<OpFoldResult> elements,
+                               ArrayRef<int64_t> shape, Type elementType) {
   if (failed())
     return {};
   auto type = RankedTensorType::get(shape, elementType);
@@ -82,7 +82,7 @@ Value Emitter::packSizes(ArrayRef<OpFoldResult> elements,
   return SizesOp::create(builder, loc, type, operands);
 }
 
-std::optional<Sizes> Emitter::unpackSizes(Value tensor) {
+std::optional<Sizes> TensorBuilder::unpackSizes(Value tensor) {
   if (failed() || !isa<RankedTensorType>(tensor.getType()) ||
       !canHoldSizes(tensor.getType()))
     return std::nullopt;
@@ -95,8 +95,8 @@ std::optional<Sizes> Emitter::unpackSizes(Value tensor) {
 }
 
 /// Runs a movement op on the positions of the elements, to see where they go.
-std::optional<Sizes> Emitter::moveSizes(Operation *op,
-                                        ArrayRef<Sizes> operands) {
+std::optional<Sizes> TensorBuilder::moveSizes(Operation *op,
+                                              ArrayRef<Sizes> operands) {
   Sizes pool;
   SmallVector<Tensor> positions;
   for (auto [index, operand, elements] :
@@ -183,7 +183,7 @@ static Sizes reduceSizes(SizeResolver &sizes, ReduceOp op,
 
 /// Turns an op on packed sizes into packed sizes, so that the static ones among
 /// them stay known.
-Value Emitter::foldSizes(Operation *op) {
+Value TensorBuilder::foldSizes(Operation *op) {
   RankedTensorType type = getRankedType(op->getResult(0));
   if (!canHoldSizes(type) ||
       llvm::none_of(op->getOperands(), [](Value operand) {
@@ -212,7 +212,7 @@ Value Emitter::foldSizes(Operation *op) {
   return packSizes(result, type.getShape(), type.getElementType());
 }
 
-void Emitter::check(Value condition, const Twine &message) {
+void TensorBuilder::check(Value condition, const Twine &message) {
   if (failed())
     return;
   Tensor known = folder.getTensor(condition);
@@ -222,8 +222,8 @@ void Emitter::check(Value condition, const Twine &message) {
     fail("{0}", message.str());
 }
 
-void Emitter::checkEqual(OpFoldResult lhs, OpFoldResult rhs,
-                         const Twine &message) {
+void TensorBuilder::checkEqual(OpFoldResult lhs, OpFoldResult rhs,
+                               const Twine &message) {
   if (failed() || lhs == rhs)
     return;
   if (isa<Value>(lhs) || isa<Value>(rhs))
@@ -236,7 +236,7 @@ void Emitter::checkEqual(OpFoldResult lhs, OpFoldResult rhs,
 }
 
 /// Typed ops take for granted that sizes which may be equal are.
-void Emitter::checkOperandSizes(Operation *op) {
+void TensorBuilder::checkOperandSizes(Operation *op) {
   if (llvm::all_of(op->getOperandTypes(), [](Type type) {
         return !isa<ShapedType>(type) ||
                cast<ShapedType>(type).hasStaticShape();

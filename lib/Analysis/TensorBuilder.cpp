@@ -1,4 +1,4 @@
-#include "Emitter.h"
+#include "TensorBuilder.h"
 
 #include "qat/Dialect/Constants.h"
 
@@ -9,7 +9,7 @@
 using namespace mlir;
 using namespace mlir::qat;
 
-Emitter::Emitter(Block *block)
+TensorBuilder::TensorBuilder(Block *block)
     : builder(OpBuilder::atBlockEnd(block)), loc(builder.getUnknownLoc()),
       sizes(block) {}
 
@@ -28,7 +28,7 @@ static LogicalResult inferResultType(Operation *op) {
 }
 
 /// Diagnostics go to the translator, which passes them to `fail`.
-Value Emitter::finish(Operation *op) {
+Value TensorBuilder::finish(Operation *op) {
   if (mlir::failed(inferResultType(op)) ||
       !checkType(getRankedType(op->getResult(0))) ||
       mlir::failed(op->getName().verifyInvariants(op))) {
@@ -47,7 +47,7 @@ Value Emitter::finish(Operation *op) {
   return failed() ? Value() : op->getResult(0);
 }
 
-Value Emitter::foldSplat(Operation *op) {
+Value TensorBuilder::foldSplat(Operation *op) {
   if (!isa<ReshapeOp, BroadcastOp, TransposeOp, SliceOp>(op))
     return {};
   RankedTensorType type = getRankedType(op->getResult(0));
@@ -65,7 +65,7 @@ Value Emitter::foldSplat(Operation *op) {
 // Constants
 //===----------------------------------------------------------------------===//
 
-Value Emitter::constant(ElementsAttr value) {
+Value TensorBuilder::constant(ElementsAttr value) {
   if (failed())
     return {};
   ShapedType type = value.getShapedType();
@@ -86,16 +86,16 @@ Value Emitter::constant(ElementsAttr value) {
   return scalars.lookup(value);
 }
 
-Value Emitter::constant(const Tensor &value) {
+Value TensorBuilder::constant(const Tensor &value) {
   return failed() ? Value() : constant(value.toAttr(builder.getContext()));
 }
 
-Value Emitter::ints(ArrayRef<int64_t> shape, ArrayRef<int64_t> values,
-                    ScalarType type) {
+Value TensorBuilder::ints(ArrayRef<int64_t> shape, ArrayRef<int64_t> values,
+                          ScalarType type) {
   return failed() ? Value() : constant(Tensor::fromInts(shape, values, type));
 }
 
-Value Emitter::scalar(double value, Value like) {
+Value TensorBuilder::scalar(double value, Value like) {
   if (failed())
     return {};
   Tensor tensor(*getScalarType(getElementTypeOrSelf(like)), {});
@@ -103,13 +103,13 @@ Value Emitter::scalar(double value, Value like) {
   return constant(tensor);
 }
 
-Value Emitter::iota(int64_t count, ScalarType type) {
+Value TensorBuilder::iota(int64_t count, ScalarType type) {
   if (!reserve(count))
     return {};
   return ints(count, llvm::to_vector(llvm::seq(count)), type);
 }
 
-bool Emitter::reserve(int64_t elements) {
+bool TensorBuilder::reserve(int64_t elements) {
   return !failed() &&
          require(elements >= 0 && folder.spend(double(elements)),
                  "a table of {0} elements is more than can be computed at "
@@ -117,7 +117,7 @@ bool Emitter::reserve(int64_t elements) {
                  elements);
 }
 
-Value Emitter::convert(Value x, Type elementType) {
+Value TensorBuilder::convert(Value x, Type elementType) {
   if (failed() || getElementTypeOrSelf(x) == elementType)
     return failed() ? Value() : x;
   if (!getScalarType(elementType))
@@ -130,14 +130,14 @@ Value Emitter::convert(Value x, Type elementType) {
 //===----------------------------------------------------------------------===//
 
 template <typename OpT>
-Value Emitter::createSized(Value x, ArrayRef<OpFoldResult> shape) {
+Value TensorBuilder::createSized(Value x, ArrayRef<OpFoldResult> shape) {
   if (llvm::equal(shape, getSizes(x)))
     return x;
   auto [extents, dynamic] = decomposeMixedValues(shape);
   return create<OpT>(getRankedType(x).clone(extents), x, dynamic);
 }
 
-Value Emitter::reshape(Value x, ArrayRef<OpFoldResult> shape) {
+Value TensorBuilder::reshape(Value x, ArrayRef<OpFoldResult> shape) {
   if (!checkShape(shape))
     return {};
   Ints extents = decomposeMixedValues(shape).first;
@@ -151,11 +151,11 @@ Value Emitter::reshape(Value x, ArrayRef<OpFoldResult> shape) {
   return createSized<ReshapeOp>(x, shape);
 }
 
-Value Emitter::reshape(Value x, ArrayRef<int64_t> shape) {
+Value TensorBuilder::reshape(Value x, ArrayRef<int64_t> shape) {
   return reshape(x, getAsIndexOpFoldResult(builder.getContext(), shape));
 }
 
-Value Emitter::insertAxis(Value x, int64_t axis) {
+Value TensorBuilder::insertAxis(Value x, int64_t axis) {
   if (failed())
     return {};
   Sizes shape = getSizes(x);
@@ -163,7 +163,7 @@ Value Emitter::insertAxis(Value x, int64_t axis) {
   return reshape(x, shape);
 }
 
-Value Emitter::dropAxis(Value x, int64_t axis) {
+Value TensorBuilder::dropAxis(Value x, int64_t axis) {
   if (failed())
     return {};
   Sizes shape = getSizes(x);
@@ -171,7 +171,7 @@ Value Emitter::dropAxis(Value x, int64_t axis) {
   return reshape(x, shape);
 }
 
-Value Emitter::alignVector(Value vector, int64_t axis, int64_t rank) {
+Value TensorBuilder::alignVector(Value vector, int64_t axis, int64_t rank) {
   if (failed() || !require(getRank(vector) == 1, "expected a vector, got {0}",
                            vector.getType()))
     return {};
@@ -180,7 +180,7 @@ Value Emitter::alignVector(Value vector, int64_t axis, int64_t rank) {
   return reshape(vector, shape);
 }
 
-Value Emitter::broadcast(Value x, ArrayRef<OpFoldResult> shape) {
+Value TensorBuilder::broadcast(Value x, ArrayRef<OpFoldResult> shape) {
   if (!checkShape(shape))
     return {};
   Sizes source = getSizes(x);
@@ -190,7 +190,7 @@ Value Emitter::broadcast(Value x, ArrayRef<OpFoldResult> shape) {
   return failed() ? Value() : createSized<BroadcastOp>(x, shape);
 }
 
-Value Emitter::transpose(Value x, ArrayRef<int64_t> permutation) {
+Value TensorBuilder::transpose(Value x, ArrayRef<int64_t> permutation) {
   if (failed())
     return {};
   int64_t rank = getRank(x);
@@ -211,8 +211,9 @@ Value Emitter::transpose(Value x, ArrayRef<int64_t> permutation) {
   return infer<TransposeOp>(x, ArrayRef(order));
 }
 
-Value Emitter::slice(Value x, ArrayRef<int64_t> begin, ArrayRef<int64_t> counts,
-                     ArrayRef<int64_t> strides) {
+Value TensorBuilder::slice(Value x, ArrayRef<int64_t> begin,
+                           ArrayRef<int64_t> counts,
+                           ArrayRef<int64_t> strides) {
   if (failed())
     return {};
   bool whole = true;
@@ -222,8 +223,8 @@ Value Emitter::slice(Value x, ArrayRef<int64_t> begin, ArrayRef<int64_t> counts,
   return whole ? x : infer<SliceOp>(x, begin, counts, strides);
 }
 
-Value Emitter::sliceAxis(Value x, int64_t axis, int64_t begin, int64_t count,
-                         int64_t stride) {
+Value TensorBuilder::sliceAxis(Value x, int64_t axis, int64_t begin,
+                               int64_t count, int64_t stride) {
   if (failed())
     return {};
   int64_t rank = getRank(x);
@@ -234,19 +235,19 @@ Value Emitter::sliceAxis(Value x, int64_t axis, int64_t begin, int64_t count,
   return slice(x, begins, counts, strides);
 }
 
-Value Emitter::reverse(Value x, int64_t axis) {
+Value TensorBuilder::reverse(Value x, int64_t axis) {
   int64_t extent = getStaticSize(x, axis);
   return extent > 1 ? sliceAxis(x, axis, extent - 1, extent, -1) : x;
 }
 
-Value Emitter::concat(ArrayRef<Value> parts, int64_t axis) {
+Value TensorBuilder::concat(ArrayRef<Value> parts, int64_t axis) {
   if (parts.size() == 1)
     return parts.front();
   return infer<ConcatOp>(ValueRange(parts), uint64_t(axis));
 }
 
-Value Emitter::pad(Value x, Value value, ArrayRef<int64_t> low,
-                   ArrayRef<int64_t> high, ArrayRef<int64_t> interior) {
+Value TensorBuilder::pad(Value x, Value value, ArrayRef<int64_t> low,
+                         ArrayRef<int64_t> high, ArrayRef<int64_t> interior) {
   Ints gaps(interior);
   gaps.resize(low.size(), 0);
   auto isZero = [](int64_t amount) { return amount == 0; };
@@ -256,8 +257,8 @@ Value Emitter::pad(Value x, Value value, ArrayRef<int64_t> low,
   return infer<PadOp>(x, value, low, high, ArrayRef(gaps));
 }
 
-Value Emitter::reduce(ReduceKind kind, Value x, ArrayRef<int64_t> axes,
-                      bool keepAxes) {
+Value TensorBuilder::reduce(ReduceKind kind, Value x, ArrayRef<int64_t> axes,
+                            bool keepAxes) {
   if (failed() || axes.empty())
     return failed() ? Value() : x;
   Value reduced = infer<ReduceOp>(kind, x, axes);

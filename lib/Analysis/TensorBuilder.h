@@ -1,7 +1,7 @@
 // Creates typed ops from operands that come from a file and may be wrong.
 
-#ifndef QAT_LIB_ANALYSIS_EMITTER_H
-#define QAT_LIB_ANALYSIS_EMITTER_H
+#ifndef QAT_LIB_ANALYSIS_TENSORBUILDER_H
+#define QAT_LIB_ANALYSIS_TENSORBUILDER_H
 
 #include "ConstantFolder.h"
 
@@ -23,9 +23,9 @@ constexpr int64_t kMaxElements = int64_t(1) << 36;
 /// The first error is kept. From then on every method does nothing and returns
 /// null or an empty list, and accepts the same, so a caller checks `failed`
 /// only before it looks into a result.
-class Emitter {
+class TensorBuilder {
 public:
-  explicit Emitter(Block *block);
+  explicit TensorBuilder(Block *block);
 
   template <typename... Args>
   Value fail(const char *format, Args &&...args) {
@@ -152,4 +152,4 @@ private:
 
 } // namespace mlir::qat
 
-#endif // QAT_LIB_ANALYSIS_EMITTER_H
+#endif // QAT_LIB_ANALYSIS_TENSORBUILDER_H
