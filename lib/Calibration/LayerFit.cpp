@@ -117,7 +117,7 @@ LeastSquaresFit::Group LeastSquaresFit::center(int64_t group,
   double damping = 0;
   for (int64_t k = 0; k < depth; ++k)
     damping += getCovariance(k, k) / double(depth);
-  damping *= 0.01 + 0.25 * double(depth) / double(count);
+  damping *= 0.01 + 0.5 * double(depth) / double(count);
   if (damping <= 0)
     damping = 1;
 
@@ -132,6 +132,51 @@ LeastSquaresFit::Group LeastSquaresFit::center(int64_t group,
           damping * original[(k * groups + group) * width + m];
   }
   return system;
+}
+
+/// For each column `x` of `weights`, the squared norm of `R * x`: the variance
+/// of that channel.
+static std::vector<double> getVariances(const Matrix &r,
+                                        const Matrix &weights) {
+  std::vector<double> variances(weights.columns), row;
+  for (int64_t i = 0; i < r.rows; ++i) {
+    row.assign(weights.columns, 0);
+    for (int64_t j = i; j < r.rows; ++j)
+      addScaled(row.data(), weights[j], r[i][j], weights.columns);
+    for (auto [variance, value] : llvm::zip_equal(variances, row))
+      variance += value * value;
+  }
+  return variances;
+}
+
+/// Rounds to multiples of each column's step, keeping `R * (weights - result)`
+/// small. Row `i` of that holds only rows from `i` on, so the last goes first.
+/// `weights` become values whose nearest multiples are the result.
+static Matrix roundRows(const Matrix &r, Matrix &weights,
+                        ArrayRef<double> steps, double most) {
+  Matrix errors = weights, rounded = weights;
+  for (int64_t i = r.rows - 1; i >= 0; --i) {
+    for (int64_t j = i + 1; j < r.rows; ++j)
+      addScaled(weights[i], errors[j], r[i][j] / r[i][i], weights.columns);
+    for (auto [m, step] : llvm::enumerate(steps)) {
+      double wanted = weights[i][m] / step;
+      double level = std::clamp(std::round(wanted), -most, most);
+      rounded[i][m] = level * step;
+      errors[i][m] -= level * step;
+      // Off the ties, where the quantizer's formula might choose otherwise.
+      if (wanted * level < most * most)
+        weights[i][m] =
+            (level + std::clamp(wanted - level, -0.49, 0.49)) * step;
+    }
+  }
+  return rounded;
+}
+
+/// The factor that gives a channel the variance `target`, within reason.
+static double getGain(double variance, double target) {
+  return variance > 0 && target > 0
+             ? std::clamp(std::sqrt(target / variance), 0.25, 4.0)
+             : 1;
 }
 
 std::optional<LayerUpdate> LeastSquaresFit::solve(const Tensor &weights,
@@ -156,28 +201,30 @@ std::optional<LayerUpdate> LeastSquaresFit::solve(const Tensor &weights,
 
   update.range = chooseWeightRanges(update.weights, spec, method);
   auto most = double((spec.getHighestLevel() - spec.getLowestLevel()) >> 1);
-  for (auto [channel, sum] : llvm::enumerate(targetSums))
-    update.shift.push_back(targetOrigin[channel] + sum / double(count));
-  std::vector<double> wanted(width);
   for (auto [group, system] : llvm::enumerate(systems)) {
-    // The error is the norm of `R * (weights - levels)`. Row `i` of that holds
-    // only the later inputs, whose rows of `weights` by now hold their errors.
+    std::vector<double> steps;
+    for (int64_t m = 0; m < width; ++m)
+      steps.push_back(update.range.max.getFloat(group * width + m) / most);
     const Matrix &r = system.covariance;
-    for (int64_t i = depth - 1; i >= 0; --i) {
-      std::copy_n(system.weights[i], width, wanted.data());
-      for (int64_t j = i + 1; j < depth; ++j)
-        addScaled(wanted.data(), system.weights[j], r[i][j] / r[i][i], width);
-      int64_t k = system.order[i], input = group * depth + k;
-      double mean = inputOrigin[input] + inputSums[input] / double(count);
-      for (int64_t m = 0, channel = group * width; m < width; ++m, ++channel) {
-        double step = update.range.max.getFloat(channel) / most;
-        double level = std::clamp(std::round(wanted[m] / step), -most, most);
-        // Off the ties, where the quantizer's formula might choose otherwise.
-        double rest = std::clamp(wanted[m] / step - level, -0.49, 0.49);
-        values[k * groups * width + channel] = float((level + rest) * step);
-        system.weights[i][m] -= level * step;
-        update.shift[channel] -= mean * level * step;
+    std::vector<double> before = getVariances(r, system.weights);
+    Matrix rounded = roundRows(r, system.weights, steps, most);
+    std::vector<double> after = getVariances(r, rounded);
+
+    for (int64_t m = 0, channel = group * width; m < width; ++m, ++channel) {
+      // Few levels lose some of the signal, which would fade layer by layer.
+      double gain = getGain(after[m], before[m]);
+      update.range.max.setFloat(channel, gain * steps[m] * most);
+      update.range.min.setFloat(channel, -gain * steps[m] * most);
+      double shift =
+          targetOrigin[channel] + targetSums[channel] / double(count);
+      for (auto [i, k] : llvm::enumerate(system.order)) {
+        int64_t input = group * depth + k;
+        values[k * groups * width + channel] =
+            float(gain * system.weights[i][m]);
+        shift -= gain * rounded[i][m] *
+                 (inputOrigin[input] + inputSums[input] / double(count));
       }
+      update.shift.push_back(shift);
     }
   }
   return update;
@@ -204,10 +251,8 @@ std::optional<LayerUpdate> MomentFit::solve(const Tensor &weights,
     double result = sums.resultSquares - sums.result * sums.result / n;
     double target = sums.targetSquares - sums.target * sums.target / n;
     // A channel that hardly varies has no spread to match.
-    bool varies = result > 1e-9 * sums.resultSquares && target > 0;
-    factors.push_back(matchSpread && varies
-                          ? std::clamp(std::sqrt(target / result), 0.25, 4.0)
-                          : 1);
+    bool varies = result > 1e-9 * sums.resultSquares;
+    factors.push_back(matchSpread && varies ? getGain(result, target) : 1);
     shift.push_back((sums.target - factors.back() * sums.result) / n);
   }
   if (!isFinite(shift))

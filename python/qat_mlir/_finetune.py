@@ -1,5 +1,6 @@
 """`finetune`: quantization-aware training of a model file, with no model code."""
 
+import contextlib
 import json
 import math
 import os
@@ -119,9 +120,23 @@ def _label_loss(scores: Any, labels: Any) -> Any:
     return tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits(wanted, logits))
 
 
-def _schedule(step: int, steps: int) -> float:
+def _schedule(step: int, steps: float) -> float:
     warm = min(1.0, (step + 1) / (_WARM_UP * steps))
-    return warm * (1 + math.cos(math.pi * step / steps)) / 2
+    return warm * (1 + math.cos(math.pi * min(step / steps, 1))) / 2
+
+
+def _minimize(loss: Any, groups: Sequence[list[Any]], paces: Any) -> Any:
+    """A step of Adam, with a learning rate for each group of variables."""
+    import tensorflow as tf
+
+    gradients = iter(tf.gradients(loss, [variable for group in groups for variable in group]))
+    updates = []
+    for index, group in enumerate(groups):
+        pairs = [(next(gradients), variable) for variable in group]
+        if any(gradient is not None for gradient, _ in pairs):
+            optimizer = tf.compat.v1.train.AdamOptimizer(paces[index], epsilon=1e-12)
+            updates.append(optimizer.apply_gradients(pairs))
+    return tf.group(updates)
 
 
 def _train(
@@ -145,14 +160,15 @@ def _train(
         targets = [v1.placeholder(tf.float32, [None] * array.ndim) for array in expected]
         variances = [float(array.var()) or 1.0 for array in expected]
         loss = tf.add_n(list(map(_distillation_loss, student.scores, targets, variances)))
-        labels, pace = v1.placeholder(tf.float32), v1.placeholder(tf.float32, [])
+        labels, paces = v1.placeholder(tf.float32), v1.placeholder(tf.float32, [None])
         if has_labels:
             loss += _label_loss(student.scores[0], labels)
-        update = v1.train.AdamOptimizer(pace, epsilon=1e-12).minimize(loss)
+        update = _minimize(loss, list(student.variables.values()), paces)
         initialize = v1.global_variables_initializer()
 
     steps, step = epochs * batches.count_steps(), 0
-    with v1.Session(graph=graph) as session:
+    # Entering the session would end eager execution, which a dataset needs.
+    with contextlib.closing(v1.Session(graph=graph)) as session:
         session.run(initialize)
         for batch in (batch for _ in range(epochs) for batch in batches):
             data = [
@@ -163,7 +179,8 @@ def _train(
             feeds = dict(zip([*student.inputs, *targets], data + wanted, strict=True))
             if batch.labels is not None:
                 feeds[labels] = _to_probabilities(batch.labels, wanted[0].shape)
-            value, _ = session.run([loss, update], {**feeds, pace: _schedule(step, steps)})
+            feeds[paces] = [_schedule(step, stop * steps) for stop in student.variables]
+            value, _ = session.run([loss, update], feeds)
             step += 1
             if not np.isfinite(value):
                 raise QatError(f"the loss is {value} at step {step}; are all samples finite?")

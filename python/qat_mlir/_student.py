@@ -1,6 +1,7 @@
 """A quantized graph in TensorFlow, with variables in place of its weights, biases and ranges."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,10 @@ _GRADIENTS = {
 }
 # The learning rate of ranges, in the logarithm of their span.
 _RANGE_RATE = 3e-3
+_STAGES = 6
+_FIRST_STOP = 0.6
+# The levels of a layer's weights settle this much before its biases and scales.
+_ROUNDING_LEAD = 0.08
 
 
 def _learned_step_gradient(op: Any, gradient: Any) -> tuple[Any, Any, Any]:
@@ -40,6 +45,15 @@ def _register_gradient() -> bytes:
     return b"QatLearnedStep"
 
 
+def _find_stop(index: int, count: int) -> float:
+    """Values near a tie hop between levels for as long as what comes before them learns.
+
+    So a model stops learning from front to back, and later layers adapt to where they landed.
+    """
+    stage = math.ceil(_STAGES * (index + 1) / count)
+    return _FIRST_STOP + (1 - _FIRST_STOP) * (stage - 1) / (_STAGES - 1)
+
+
 class Student:
     """Builds into the default graph. Each variable is scaled so that a rate of 1 suits it."""
 
@@ -49,11 +63,16 @@ class Student:
         self._nodes = {node.name: node for node in self._graph_def.node}
         # What stands in for each constant, by the name of its node.
         self._learnt: dict[str, Any] = {}
-        for layer in model.summary["layers"]:
-            self._learn_layer(layer, weight_rate)
-        quantizers = model.summary["quantizers"]
-        for entry in sorted(quantizers, key=lambda entry: entry["range_owner"] != entry["name"]):
-            self._learn_range(self._nodes[entry["name"]], self._nodes[entry["range_owner"]])
+        # The variables, by the share of the training after which they stop.
+        self.variables: dict[float, list[Any]] = {}
+        layers = model.summary["layers"]
+        for index, layer in enumerate(layers):
+            self._learn_layer(layer, weight_rate, _find_stop(index, len(layers)))
+        # The owner of a range comes after those that share it.
+        rest = [e for e in model.summary["quantizers"] if self._has_fixed_range(e["name"])]
+        for index, entry in reversed(list(enumerate(rest))):
+            quantizer, owner = self._nodes[entry["name"]], self._nodes[entry["range_owner"]]
+            self._learn_range(quantizer, owner, _find_stop(index, len(rest)))
         if not self._learnt:
             raise ValueError("the model has no weights or ranges to train")
 
@@ -76,35 +95,57 @@ class Student:
             return None
         return self._read(quantizer.input[1]), self._read(quantizer.input[2])
 
-    def _learn(self, name: str, unit: float) -> None:
-        if self._is_constant(name) and name not in self._learnt:
-            start = self._read(name)
-            self._learnt[name] = start + unit * tf.Variable(np.zeros_like(start))
+    def _has_fixed_range(self, name: str) -> bool:
+        return self._learnt.keys().isdisjoint(self._nodes[name].input[1:3])
 
-    def _learn_layer(self, layer: dict[str, Any], rate: float) -> None:
+    def _change(self, like: Array | float, unit: Array | float, stop: float) -> Any:
+        variable = tf.Variable(np.zeros_like(like, np.float32))
+        self.variables.setdefault(stop, []).append(variable)
+        return unit * variable
+
+    def _learn_weights(self, quantizer: Any, rate: float, stop: float) -> None:
+        name, bounds = quantizer.input[0], self._read_range(quantizer)
+        if not self._is_constant(name) or name in self._learnt or bounds is None:
+            return
+        quantizer.attr["_gradient_op_type"].s = _register_gradient()
+        low, high = bounds
+        # A weight outside its range gets no gradient.
+        start = np.clip(self._read(name), 0.999 * low, 0.999 * high)
+        weights = start + self._change(
+            start, rate * np.sqrt(np.mean(start**2)), stop - _ROUNDING_LEAD
+        )
+        reach = tf.exp(self._change(low, _RANGE_RATE, stop - _ROUNDING_LEAD))
+        # Scales weights and range alike, and so moves no weight to another level.
+        gain = tf.exp(self._change(low, _RANGE_RATE, stop))
+        learnt = [weights * gain, low * reach * gain, high * reach * gain]
+        self._learnt.update(zip(quantizer.input[:3], learnt, strict=True))
+
+    def _learn_layer(self, layer: dict[str, Any], rate: float, stop: float) -> None:
         if layer["weight_quantizer"]:
-            weights = self._nodes[layer["weight_quantizer"]].input[0]
-            if self._is_constant(weights):
-                self._learn(weights, rate * float(np.sqrt(np.mean(self._read(weights) ** 2))))
+            self._learn_weights(self._nodes[layer["weight_quantizer"]], rate, stop)
         result = layer["result_quantizer"]
         if bounds := result and self._read_range(self._nodes[result]):
-            for bias in layer["biases"]:
-                self._learn(bias, rate * float(np.max(bounds[1] - bounds[0])) / 16)
+            unit = rate * float(np.max(bounds[1] - bounds[0])) / 16
+            for name in layer["biases"]:
+                if name not in self._learnt:
+                    start = self._read(name)
+                    self._learnt[name] = start + self._change(start, unit, stop)
 
-    def _learn_range(self, quantizer: Any, owner: Any) -> None:
+    def _learn_range(self, quantizer: Any, owner: Any, stop: float) -> None:
         bounds = self._read_range(quantizer)
         # Inputs often lie on the levels of their range already.
-        if bounds is None or f"{quantizer.input[0]}:0" in self._model.inputs:
+        is_input = f"{quantizer.input[0]}:0" in self._model.inputs
+        if bounds is None or is_input:
             return
         quantizer.attr["_gradient_op_type"].s = _register_gradient()
         if quantizer is not owner and owner.input[1] in self._learnt:
             learnt = [self._learnt[name] for name in owner.input[1:3]]
         else:
             low, high = bounds
-            growth = tf.exp(_RANGE_RATE * tf.Variable(np.zeros_like(low)))
+            growth = tf.exp(self._change(low, _RANGE_RATE, stop))
             learnt = [low * growth, high * growth]
             if low.ndim == 0 and low < 0 < high and not quantizer.attr["narrow_range"].b:
-                shift = _RANGE_RATE * (high - low) * growth * tf.Variable(0.0)
+                shift = growth * self._change(low, _RANGE_RATE * (high - low), stop)
                 learnt = [bound + shift for bound in learnt]
         self._learnt.update(zip(quantizer.input[1:3], learnt, strict=True))
 
