@@ -62,10 +62,10 @@ constexpr ScalarType kScalarTypeOf =
 template <typename Compute>
 Tensor withWorkType(ScalarType type, Compute compute) {
   if (type == ScalarType::F64)
-    return compute(double());
+    return compute(double(0));
   if (isFloat(type))
-    return compute(float());
-  return type == ScalarType::U64 ? compute(uint64_t()) : compute(int64_t());
+    return compute(float(0));
+  return type == ScalarType::U64 ? compute(uint64_t(0)) : compute(int64_t(0));
 }
 
 /// A tensor's values as `T`s.

@@ -36,18 +36,18 @@ template <typename Compute>
 static Tensor withStorageType(ScalarType type, Compute compute) {
   switch (type) {
   case ScalarType::I8:
-    return compute(int8_t());
+    return compute(int8_t(0));
   case ScalarType::I16:
-    return compute(int16_t());
+    return compute(int16_t(0));
   case ScalarType::I32:
-    return compute(int32_t());
+    return compute(int32_t(0));
   case ScalarType::Bool:
   case ScalarType::U8:
-    return compute(uint8_t());
+    return compute(uint8_t(0));
   case ScalarType::U16:
-    return compute(uint16_t());
+    return compute(uint16_t(0));
   case ScalarType::U32:
-    return compute(uint32_t());
+    return compute(uint32_t(0));
   default:
     return withWorkType(type, compute);
   }

@@ -2,7 +2,7 @@
 
 // DEFINE: %{run} = mlir-opt --linalg-fuse-elementwise-ops \
 // DEFINE:     --one-shot-bufferize="bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map" \
-// DEFINE:     --convert-linalg-to-loops --convert-vector-to-scf --expand-strided-metadata --lower-affine \
+// DEFINE:     --memref-expand --convert-linalg-to-loops --convert-vector-to-scf --expand-strided-metadata --lower-affine \
 // DEFINE:     --convert-scf-to-cf --convert-vector-to-llvm --convert-to-llvm --reconcile-unrealized-casts \
 // DEFINE:   | mlir-runner --entry-point-result=void --shared-libs=%llvm_libs/libmlir_c_runner_utils.so
 
