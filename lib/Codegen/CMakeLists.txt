@@ -16,6 +16,7 @@ qat_add_library(Codegen
   Emit/Conversions.cpp
   Emit/MathFunctions.cpp
   Emit/Pointwise.cpp
+  Emit/Table.cpp
   Emit/Vectors.cpp
   EmitCApi.cpp
   EntryPoint.cpp
@@ -44,6 +45,7 @@ qat_add_library(Codegen
   LINK
   QatAnalysis
   QatDialect
+  QatInterpreter
   QatTransforms
 )
 target_include_directories(QatCodegen PRIVATE .)

@@ -1,5 +1,6 @@
 #include "Emit/Pointwise.h"
 
+#include "Emit/Table.h"
 #include "qat/Dialect/IntegerOps.h"
 #include "qat/Dialect/TensorOps.h"
 
@@ -37,6 +38,7 @@ void PointwiseEmitter::bind(Value tensor, Value stored) {
   if (getScalarTypeOf(tensor) == ScalarType::Bool)
     stored = emitCast(e, stored, ScalarType::U8, ScalarType::Bool);
   values[tensor] = stored;
+  leaves.insert(tensor);
 }
 
 Value PointwiseEmitter::getStored(Value tensor) {
@@ -56,11 +58,19 @@ Value PointwiseEmitter::get(Value tensor) {
   Value value;
   if (std::optional<Tensor> element = matchSplat(tensor))
     value = emitSplat(*element);
+  else if (Value found = tryEmitLookup(tensor))
+    value = found;
   else if (std::optional<Unrounded> levels = emitUnrounded(tensor))
     value = emitLevels(*levels, getScalarTypeOf(tensor));
   else
     value = emitOp(tensor.getDefiningOp());
   return values[tensor] = value;
+}
+
+Value PointwiseEmitter::tryEmitLookup(Value tensor) {
+  std::optional<Table> table = Table::match(
+      tensor, e.target, [&](Value value) { return leaves.contains(value); });
+  return table ? table->emitLookup(e, get(table->source)) : nullptr;
 }
 
 Value PointwiseEmitter::emitSplat(const Tensor &element) {
@@ -176,6 +186,9 @@ Value PointwiseEmitter::emitDequantize(Value input) {
 Value PointwiseEmitter::getLevels(Value tensor) {
   if (Value known = floatLevels.lookup(tensor))
     return known;
+  if (!values.contains(tensor) && !matchSplat(tensor))
+    if (Value found = tryEmitLookup(tensor))
+      values[tensor] = found;
   std::optional<Unrounded> levels;
   if (!values.contains(tensor))
     levels = emitUnrounded(tensor);

@@ -27,6 +27,7 @@ private:
   struct Unrounded;
 
   Value get(Value tensor);
+  Value tryEmitLookup(Value tensor);
   Value emitSplat(const Tensor &element);
   Value emitOp(Operation *op);
   /// The op that defines `tensor`, unless the tensor is bound or computed.
@@ -49,6 +50,7 @@ private:
 
   Emitter &e;
   int64_t lanes;
+  DenseSet<Value> leaves;
   DenseMap<Value, Value> values;
   DenseMap<Value, Value> floatLevels;
 };

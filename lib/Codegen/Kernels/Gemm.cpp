@@ -244,8 +244,7 @@ void GemmKernel::emitPanel(const Slice &slice, const Index &firstRow,
 
 void GemmKernel::emit() {
   SmallVector<Index> grid = {getProduct(plan.batch) * plan.groups,
-                             plan.rows.ceilDiv(plan.blockRows),
-                             plan.getPanels()};
+                             plan.getBlocks(), plan.getPanels()};
   Index work =
       grid[0] * plan.rows *
       (llvm::divideCeil(plan.columns, plan.width) * (plan.getSteps() + 6));
@@ -261,8 +260,8 @@ void GemmKernel::emit() {
     e.loop(begin, end, 1, [&](const Index &task) {
       SmallVector<Index> at = e.delinearize(task, grid);
       Slice slice = locate(at[0]);
-      Index firstRow = at[1] * plan.blockRows;
-      Index endRow = (firstRow + plan.blockRows).min(plan.rows);
+      Index firstRow = plan.getFirstRow(at[1]);
+      Index endRow = plan.getFirstRow(at[1] + 1).min(plan.rows);
       if (plan.rows.isStatic())
         firstRow = firstRow.min(plan.rows - plan.tileRows);
 

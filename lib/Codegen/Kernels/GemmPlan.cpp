@@ -8,6 +8,7 @@ using namespace mlir::qat;
 /// A block of rows fits the second-level cache, and any thread's stack.
 static constexpr int64_t kBlockBytes = 256 << 10;
 static constexpr int64_t kUnpackedPanelBytes = 512 << 10;
+static constexpr int64_t kLeastSharedTiles = 10;
 /// What may be expected to stay in the first-level cache.
 static constexpr int64_t kNearBytes = 16 << 10;
 
@@ -126,7 +127,14 @@ void GemmPlan::chooseBlock() {
                                 1, tiles);
   if (rows.isStatic()) {
     int64_t total = llvm::divideCeil(rows.getStatic(), tileRows);
-    tiles = llvm::divideCeil(total, llvm::divideCeil(total, tiles));
+    blocks = llvm::divideCeil(total, tiles);
+    // Threads that share out rows keep their activations from layer to layer,
+    // and those that share out panels each fetch part of the weights.
+    int64_t tensorBytes = rows.getStatic() * (rowBytes + columns);
+    if (weightBytes <= 4 * tensorBytes && total >= kLeastSharedTiles)
+      blocks = llvm::alignTo(blocks, 2);
+    blocks = std::min(blocks, total);
+    tiles = llvm::divideCeil(total, blocks);
   }
   blockRows = tiles * tileRows;
   // Otherwise the first tile of each panel would wait for memory, and the rest
@@ -134,6 +142,16 @@ void GemmPlan::chooseBlock() {
   if (weights && weightBytes >= 4 * kNearBytes && tiles > 1)
     prefetchStride =
         llvm::divideCeil(getPanelSize(getPanelWidth()), tiles * getSteps());
+}
+
+Index GemmPlan::getBlocks() const {
+  return rows.isStatic() ? blocks : rows.ceilDiv(blockRows);
+}
+
+Index GemmPlan::getFirstRow(const Index &block) const {
+  if (!rows.isStatic())
+    return block * blockRows;
+  return block * rows.ceilDiv(tileRows) / blocks * tileRows;
 }
 
 int64_t GemmPlan::getPanelSize(int64_t count) const {

@@ -23,6 +23,9 @@ struct GemmPlan {
   }
   int64_t getSteps() const { return paddedDepth / dot.group; }
 
+  Index getBlocks() const;
+  Index getFirstRow(const Index &block) const;
+
   /// The stored elements of a panel of `count` columns, and of all panels.
   int64_t getPanelSize(int64_t count) const;
   int64_t getMatrixSize() const;
@@ -57,7 +60,9 @@ struct GemmPlan {
   int64_t width;
   int64_t tileRows = 1;
   int64_t tileVectors = 1;
+  /// The most rows in a block. Static rows are shared out evenly over `blocks`.
   int64_t blockRows;
+  int64_t blocks = 0;
   /// How many elements of the next panel each step asks the cache for.
   int64_t prefetchStride = 0;
 

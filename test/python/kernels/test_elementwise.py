@@ -172,3 +172,21 @@ def test_dynamic_sizes(harness, seed, length):
     f.output(f.op("reduce max", [total], [3], dynamic=[0], axes=[1]))
     f.output(f.op("reduce sum", [total], [length], dynamic=[0], axes=[0]), SUM_TOLERANCE)
     harness.check(f)
+
+
+@pytest.mark.parametrize("cpu", ["host", "avx512", "avx2", "ssse3", "sse2", "neon"])
+def test_functions_of_bytes_are_exact(harness, cpu, seed):
+    f = Function(seed)
+    for levels in (Levels(0, 255, 90, 0.0625), Levels(-128, 127, 0, 0.03125)):
+        every = np.arange(levels.lowest, levels.highest + 1).astype(DTYPES[levels.storage])
+        shape = [256 + f.between(1, 70)]
+        x = f.convert("dequantize", f.argument(shape, levels, data=np.resize(every, shape)), "f32")
+        gate = f.convert("quantize", f.op("unary sigmoid", [x]), Levels(0, 255, 0, 2**-8))
+        swish = f.op("binary mul", [x, f.convert("dequantize", gate, "f32")])
+        f.output(f.convert("quantize", swish, levels))
+        leaky = f.op("binary max", [x, f.op("binary mul", [x, f.constant((), data=0.1)])])
+        f.output(f.convert("quantize", leaky, levels))
+        # A table may also feed arithmetic on two tensors.
+        squashed = f.convert("quantize", f.op("unary tanh", [x]), Levels(0, 255, 128, 2**-7))
+        f.output(f.requantize([(squashed, 255), (f.argument(shape, levels), 255)], levels))
+    harness.check(f, cpu)

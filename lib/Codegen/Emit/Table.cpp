@@ -1,0 +1,220 @@
+#include "Emit/Table.h"
+
+#include "Emit/Pointwise.h"
+#include "qat/Dialect/TensorOps.h"
+#include "qat/Interpreter/Interpreter.h"
+
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/IRMapping.h"
+#include "mlir/IR/OwningOpRef.h"
+
+using namespace mlir;
+using namespace mlir::qat;
+
+static constexpr int64_t kEntries = 256;
+
+static bool hasByteLevels(Value tensor) {
+  return isa<quant::UniformQuantizedType>(getElementTypeOrSelf(tensor)) &&
+         getByteSize(getScalarTypeOf(tensor)) == 1;
+}
+
+namespace {
+/// Finds, for a tensor, the earliest byte levels that it is a function of.
+class SourceFinder {
+public:
+  explicit SourceFinder(function_ref<bool(Value)> isLeaf) : isLeaf(isLeaf) {}
+
+  /// Null if there is no single source.
+  Value find(Value tensor) {
+    if (auto known = sources.find(tensor); known != sources.end())
+      return known->second;
+    Value source = isLeaf(tensor) ? nullptr : findForOperands(tensor);
+    return sources[tensor] = !source && hasByteLevels(tensor) ? tensor : source;
+  }
+
+private:
+  Value findForOperands(Value tensor) {
+    SetVector<Value> found;
+    for (Value operand : tensor.getDefiningOp()->getOperands())
+      if (!matchSplat(operand))
+        found.insert(find(operand));
+    return found.size() == 1 ? found.front() : nullptr;
+  }
+
+  function_ref<bool(Value)> isLeaf;
+  DenseMap<Value, Value> sources;
+};
+} // namespace
+
+/// The ops between `source` and `tensor`, in order.
+static SmallVector<Operation *> collectOps(Value source, Value tensor) {
+  SetVector<Operation *> ops;
+  ops.insert(tensor.getDefiningOp());
+  for (size_t index = 0; index < ops.size(); ++index)
+    for (Value operand : ops[index]->getOperands())
+      if (operand != source)
+        ops.insert(operand.getDefiningOp());
+  SmallVector<Operation *> sorted = ops.takeVector();
+  llvm::sort(sorted, std::mem_fn(&Operation::isBeforeInBlock));
+  return sorted;
+}
+
+/// Whether the op's vector code is long, and only approximates the interpreter.
+static bool isTranscendental(Operation *op) {
+  if (auto binary = dyn_cast<BinaryOp>(op))
+    return binary.getKind() == BinaryKind::Pow;
+  auto unary = dyn_cast<UnaryOp>(op);
+  return unary &&
+         llvm::is_contained({UnaryKind::Exp, UnaryKind::Log, UnaryKind::Tanh,
+                             UnaryKind::Sigmoid, UnaryKind::Erf, UnaryKind::Sin,
+                             UnaryKind::Cos},
+                            unary.getKind());
+}
+
+static FailureOr<Tensor> interpretOnEveryByte(Value source,
+                                              ArrayRef<Operation *> ops) {
+  OpBuilder builder(source.getContext());
+  Location loc = ops.back()->getLoc();
+  auto overBytes = [](Value tensor) {
+    return getRankedType(tensor).clone(kEntries);
+  };
+  OwningOpRef<func::FuncOp> function = func::FuncOp::create(
+      loc, "table",
+      builder.getFunctionType(overBytes(source),
+                              overBytes(ops.back()->getResult(0))));
+  builder.setInsertionPointToEnd(function->addEntryBlock());
+  IRMapping mapping;
+  mapping.map(source, function->getArgument(0));
+  for (Operation *op : ops) {
+    Operation *copy = builder.clone(*op, mapping);
+    copy->getResult(0).setType(overBytes(op->getResult(0)));
+    if (auto constant = dyn_cast<ConstantOp>(copy)) {
+      auto splat = cast<SplatElementsAttr>(constant.getValue());
+      constant.setValueAttr(splat.resizeSplat(splat.getType().clone(kEntries)));
+    }
+  }
+  func::ReturnOp::create(builder, loc,
+                         mapping.lookup(ops.back()->getResult(0)));
+
+  Tensor bytes(getScalarTypeOf(source), kEntries);
+  for (int64_t index = 0; index < kEntries; ++index)
+    bytes.setInt(index, index);
+  FailureOr<SmallVector<Tensor>> results = interpret(*function, bytes);
+  if (failed(results))
+    return failure();
+  return results->front();
+}
+
+std::optional<Table> Table::match(Value tensor, const TargetInfo &target,
+                                  function_ref<bool(Value)> isLeaf) {
+  if (!hasByteLevels(tensor))
+    return std::nullopt;
+  Value source = SourceFinder(isLeaf).find(tensor);
+  if (source == tensor)
+    return std::nullopt;
+  // Either way exact arithmetic gives the same levels, so CPUs may differ in
+  // it.
+  SmallVector<Operation *> ops = collectOps(source, tensor);
+  bool hasFastLookup = target.has("avx512vbmi") || target.isAArch64();
+  if (!hasFastLookup && llvm::none_of(ops, isTranscendental))
+    return std::nullopt;
+  FailureOr<Tensor> entries = interpretOnEveryByte(source, ops);
+  if (failed(entries))
+    return std::nullopt;
+  return Table{source, *entries};
+}
+
+/// `count` entries from `first`, repeated to fill `lanes`.
+static Value emitEntries(Emitter &e, ArrayRef<int8_t> entries, int64_t first,
+                         int64_t count, int64_t lanes) {
+  SmallVector<int8_t> bytes;
+  for (int64_t lane = 0; lane < lanes; ++lane)
+    bytes.push_back(entries[first + lane % count]);
+  return e.emit<arith::ConstantOp>(DenseElementsAttr::get(
+      VectorType::get(lanes, e.getI8Type()), ArrayRef(bytes)));
+}
+
+static Value emitVbmiLookup(Emitter &e, ArrayRef<int8_t> entries,
+                            Value indices) {
+  Type type = indices.getType();
+  auto lookUpHalf = [&](int64_t first) {
+    return e.callIntrinsic("x86.avx512.vpermi2var.qi.512", type,
+                           {emitEntries(e, entries, first, 64, 64), indices,
+                            emitEntries(e, entries, first + 64, 64, 64)});
+  };
+  Value low = lookUpHalf(0), high = lookUpHalf(128);
+  Value isHigh = e.emit<arith::CmpIOp>(arith::CmpIPredicate::slt, indices,
+                                       e.getInt(type, 0));
+  return e.emit<arith::SelectOp>(isHigh, high, low);
+}
+
+/// `pshufb` reads 16 entries, or gives zero if an index's top bit is set.
+static Value emitShuffleLookup(Emitter &e, ArrayRef<int8_t> entries,
+                               Value indices) {
+  Type type = indices.getType();
+  int64_t lanes = getLaneCount(indices);
+  StringRef name = lanes == 16   ? "x86.ssse3.pshuf.b.128"
+                   : lanes == 32 ? "x86.avx2.pshuf.b"
+                                 : "x86.avx512.pshuf.b.512";
+  Value result = e.getInt(type, 0);
+  for (int64_t first = 0; first < kEntries; first += 16) {
+    Value selector =
+        e.callIntrinsic("uadd.sat", type, {indices, e.getInt(type, 0x70)});
+    Value found = e.callIntrinsic(
+        name, type, {emitEntries(e, entries, first, 16, lanes), selector});
+    result = e.emit<arith::OrIOp>(result, found);
+    indices = e.emit<arith::SubIOp>(indices, e.getInt(type, 16));
+  }
+  return result;
+}
+
+/// `tbx` reads 64 entries, and keeps the lanes whose index lies beyond them.
+static Value emitNeonLookup(Emitter &e, ArrayRef<int8_t> entries,
+                            Value indices) {
+  Type type = indices.getType();
+  Value result = e.getInt(type, 0);
+  for (int64_t first = 0; first < kEntries; first += 64) {
+    SmallVector<Value> operands = {result};
+    for (int64_t part = first; part < first + 64; part += 16)
+      operands.push_back(emitEntries(e, entries, part, 16, 16));
+    operands.push_back(e.emit<arith::SubIOp>(indices, e.getInt(type, first)));
+    result = e.callIntrinsic("aarch64.neon.tbx4", type, operands);
+  }
+  return result;
+}
+
+static Value emitLaneLookup(Emitter &e, ArrayRef<int8_t> entries,
+                            Value indices) {
+  Value table = emitEntries(e, entries, 0, kEntries, kEntries);
+  int64_t lanes = getLaneCount(indices);
+  auto lookUp = [&](Value byte) {
+    OpFoldResult index = e.emit<arith::IndexCastUIOp>(e.getIndexType(), byte);
+    return e.emit<vector::ExtractOp>(table, index);
+  };
+  if (lanes == 1)
+    return lookUp(indices);
+  return e
+      .loop(0, lanes, 1, indices,
+            [&](const Index &lane, ValueRange bytes) {
+              OpFoldResult position = e.materialize(lane);
+              Value found =
+                  lookUp(e.emit<vector::ExtractOp>(bytes.front(), position));
+              return Emitter::Values{
+                  e.emit<vector::InsertOp>(found, bytes.front(), position)};
+            })
+      .front();
+}
+
+Value Table::emitLookup(Emitter &e, Value levels) const {
+  ArrayRef<int8_t> bytes = entries.getValues<int8_t>();
+  int64_t lanes = getLaneCount(levels), width = e.target.vectorBytes;
+  if (width == 0 || !(e.target.isAArch64() || e.target.has("ssse3")))
+    return emitLaneLookup(e, bytes, levels);
+  auto *emitRegister = e.target.isAArch64()         ? emitNeonLookup
+                       : e.target.has("avx512vbmi") ? emitVbmiLookup
+                                                    : emitShuffleLookup;
+  SmallVector<Value> parts;
+  for (int64_t first = 0; first < lanes; first += width)
+    parts.push_back(emitRegister(e, bytes, e.slice(levels, first, width)));
+  return e.slice(e.concat(parts), 0, lanes);
+}
