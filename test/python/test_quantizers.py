@@ -1,5 +1,6 @@
 """Every quantization op of TensorFlow gives TensorFlow's bits, interpreted and compiled."""
 
+import ctypes
 import re
 
 import numpy as np
@@ -16,6 +17,7 @@ from quantizer_cases import (
     make_graph,
     session,
     tensorflow_fuses,
+    tf,
     v1,
 )
 
@@ -159,3 +161,21 @@ def test_rejects_fed_values_that_tensorflow_rejects(run, op, attrs, operands, me
         run([case(op, attrs, True, **operands)], tmp_path)
     # The rest is the command, whose paths hold the name of this test.
     assert re.search(message, str(caught.value).partition("\ncommand:")[0])
+
+
+@pytest.mark.parametrize("measures", [False, True])
+def test_chains_write_no_temporary_tensor(measures, tmp_path):
+    x = np.random.default_rng(0).normal(size=(300, 100)).astype(F)
+    with tf.Graph().as_default() as graph:
+        data = v1.placeholder(tf.float32, x.shape, "x")
+        bounds = (tf.reduce_min(data), tf.reduce_max(data)) if measures else (-1.0, 5.0)
+        tf.quantization.quantize(tf.nn.relu(data * 3), *bounds, tf.qint8, "SCALED", name="y")
+    data = graph.as_graph_def().SerializeToString()
+    with session(graph.as_graph_def()) as reference:
+        assert_same_bits(
+            qat_mlir.compile(data, outputs=["y"])(x)[0], reference.run("y:0", {"x:0": x})
+        )
+
+    run_tool("qat", "compile", "-", "--output=y", "-o", tmp_path / "m.so", stdin=data)
+    workspace_size = ctypes.CDLL(tmp_path / "m.so").m_workspace_size
+    assert 0 < workspace_size(None) < x.size

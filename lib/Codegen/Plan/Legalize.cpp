@@ -184,6 +184,32 @@ static LogicalResult gatherReducedAxes(ReduceOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// Finds the minimum and the maximum of a tensor in one pass.
+static LogicalResult pairMinWithMax(ReduceOp min, PatternRewriter &rewriter) {
+  RankedTensorType type = min.getType();
+  if (min.getKind() != ReduceKind::Min || type.getRank() > 1 ||
+      !type.hasStaticShape() || !type.getElementType().isF32())
+    return rewriter.notifyMatchFailure(min, "not the low end of a range");
+  auto users = min.getInput().getUsers();
+  auto max = llvm::find_if(users, [&](Operation *user) {
+    auto other = dyn_cast<ReduceOp>(user);
+    return other && other.getKind() == ReduceKind::Max &&
+           other.getAxes() == min.getAxes();
+  });
+  if (max == users.end())
+    return rewriter.notifyMatchFailure(min, "no maximum over the same axes");
+
+  std::optional<int64_t> kept;
+  for (int64_t axis : llvm::seq(min.getInput().getType().getRank()))
+    if (!llvm::is_contained(min.getAxes(), axis))
+      kept = axis;
+  rewriter.setInsertionPoint(max->isBeforeInBlock(min) ? *max : min);
+  auto both = MinMaxOp::create(rewriter, min.getLoc(), min.getInput(), kept);
+  rewriter.replaceOp(*max, both.getMax());
+  rewriter.replaceOp(min, both.getMin());
+  return success();
+}
+
 LogicalResult qat::legalizeForKernels(func::FuncOp function) {
   if (failed(expandQuantizers(function)))
     return failure();
@@ -195,6 +221,7 @@ LogicalResult qat::legalizeForKernels(func::FuncOp function) {
   patterns.add(absorbPadding<Conv2DOp>);
   patterns.add(absorbPadding<DepthwiseConv2DOp>);
   patterns.add(absorbPadding<Pool2DOp>);
+  patterns.add(pairMinWithMax);
   patterns.add(gatherReducedAxes);
   // Every pattern makes progress, so this converges.
   (void)applyPatternsGreedily(
