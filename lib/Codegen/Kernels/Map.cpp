@@ -64,7 +64,7 @@ private:
   };
   SmallVector<Cursor> getCursors(ArrayRef<Index> coordinates);
   Index choosePeriod();
-  void makePeriodic(Cursor &cursor);
+  void makePeriodic(Cursor &cursor, Value isNeeded);
   void emitRun(ArrayRef<Cursor> cursors, const Index &begin,
                const Index &count);
   void emitWholeVectors(ArrayRef<Cursor> cursors, const Index &begin,
@@ -159,23 +159,25 @@ Index MapKernel::choosePeriod() {
     chosen = e.select(e.both(e.isWithin(length * rows % lanes, 1),
                              e.isAtLeast(longest, length * rows)),
                       length * rows, chosen);
-  return chosen;
+  return chosen.max(1);
 }
 
 /// Repeats a row for a period and one more vector, which can so be loaded at
 /// any phase.
-void MapKernel::makePeriodic(Cursor &cursor) {
+void MapKernel::makePeriodic(Cursor &cursor, Value isNeeded) {
   Index length = sizes.back();
   int64_t width = chooseWidth();
   Buffer copy = e.allocateScratch(
       cursor.buffer.getElementType(),
       (period.isStatic() ? period.getStatic() : kLongestPeriod) + width);
-  e.loop(0, length, 1, [&](const Index &position) {
-    Value element = e.load(cursor.buffer, cursor.start + position, 1);
-    e.store(element, copy, position, 1);
-  });
-  e.loop(0, period + width - length, 1, [&](const Index &position) {
-    e.store(e.load(copy, position, 1), copy, length + position, 1);
+  e.branch(isNeeded, [&] {
+    e.loop(0, length, 1, [&](const Index &position) {
+      Value element = e.load(cursor.buffer, cursor.start + position, 1);
+      e.store(element, copy, position, 1);
+    });
+    e.loop(0, period + width - length, 1, [&](const Index &position) {
+      e.store(e.load(copy, position, 1), copy, length + position, 1);
+    });
   });
   cursor = {copy, 0, 1, /*isPeriodic=*/true};
 }
@@ -309,16 +311,17 @@ void MapKernel::emitJoined(Operation *op, const Index &count) {
   bool isSmall = count.isStatic() && count.getStatic() <= 2 * kChunkElements;
   Index tasks = isSmall ? Index(count != 0) : count.ceilDiv(kChunkElements);
   launch(op, tasks, count, [&](const Index &begin, const Index &end) {
-    e.branch(e.isWithin(begin, end), [&] {
-      SmallVector<Cursor> cursors = getCursors({});
-      for (auto [cursor, view] : llvm::zip_equal(cursors, views))
-        if (repeatsEachRow(view))
-          makePeriodic(cursor);
-      if (isSmall)
-        return emitRun(cursors, 0, count);
-      Index first = begin * kChunkElements;
-      emitRun(cursors, first, (end * kChunkElements).min(count) - first);
-    });
+    Value hasTasks = e.isWithin(begin, end);
+    SmallVector<Cursor> cursors = getCursors({});
+    for (auto [cursor, view] : llvm::zip_equal(cursors, views))
+      if (repeatsEachRow(view))
+        makePeriodic(cursor, hasTasks);
+    if (isSmall)
+      return e.branch(hasTasks, [&] { emitRun(cursors, 0, count); });
+    // Bounds that are computed outside any branch keep the loops affine.
+    Index first = begin * kChunkElements;
+    Index last = (end * kChunkElements).min(count);
+    emitRun(cursors, first, (last - first).max(0));
   });
 }
 
