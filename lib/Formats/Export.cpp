@@ -2,6 +2,8 @@
 
 #include "qat/Dialect/Graph.h"
 
+#include <deque>
+
 using namespace mlir;
 using namespace mlir::qat;
 
@@ -29,24 +31,72 @@ static LogicalResult exportNode(NodeOp node, proto::Node &result) {
                      node.getLoc());
 }
 
-LogicalResult qat::exportGraph(GraphOp graph, proto::Graph &result) {
+static LogicalResult exportOp(Operation &op, proto::Node &result) {
+  if (auto node = dyn_cast<NodeOp>(op))
+    return exportNode(node, result);
+  return emitError(op.getLoc(), "TensorFlow has no op ")
+         << op.getName() << "; run --qat-expand-to-tf before exporting";
+}
+
+/// Everything but the nodes.
+static LogicalResult exportRest(GraphOp graph, proto::Graph &result) {
   if (graph.getRest() && !parseBinary(*graph.getRest(), result))
     return emitError(graph.getLoc(), "`rest` is not a serialized GraphDef");
   if (graph.getProducer())
     result.mutable_versions()->set_producer(int32_t(*graph.getProducer()));
-  for (Operation &op : *graph.getBody()) {
-    auto node = dyn_cast<NodeOp>(op);
-    if (!node)
-      return emitError(op.getLoc(), "TensorFlow has no op ")
-             << op.getName() << "; run --qat-expand-to-tf before exporting";
-    if (failed(exportNode(node, *result.add_node())))
+  return success();
+}
+
+LogicalResult qat::exportGraph(GraphOp graph, proto::Graph &result) {
+  if (failed(exportRest(graph, result)))
+    return failure();
+  for (Operation &op : *graph.getBody())
+    if (failed(exportOp(op, *result.add_node())))
       return failure();
+  return success();
+}
+
+/// Concatenated messages merge, so a graph can be written in pieces. A small
+/// node is serialized at once, since as a message it takes ten times the room.
+/// A large one waits, to reach the stream without a copy.
+static LogicalResult exportBinary(GraphOp graph, raw_ostream &os) {
+  constexpr size_t kLargeNodeBytes = 1 << 16;
+  struct Piece {
+    std::string bytes;
+    proto::Graph tail;
+  };
+  std::deque<Piece> pieces(1);
+  size_t total = 0;
+  for (Operation &op : *graph.getBody()) {
+    Piece &piece = pieces.back();
+    if (failed(exportOp(op, *piece.tail.add_node())))
+      return failure();
+    size_t size = piece.tail.ByteSizeLong(), start = piece.bytes.size();
+    total += size;
+    if (size + start >= kLargeNodeBytes) {
+      pieces.emplace_back();
+      continue;
+    }
+    piece.bytes.resize(start + size);
+    piece.tail.SerializeWithCachedSizesToArray(
+        reinterpret_cast<uint8_t *>(&piece.bytes[start]));
+    piece.tail.Clear();
   }
+  proto::Graph &rest = pieces.back().tail;
+  if (failed(exportRest(graph, rest)) ||
+      failed(checkProtoSize(total + rest.ByteSizeLong(), graph.getLoc())))
+    return failure();
+  for (const Piece &piece : pieces)
+    if (failed(writeProto(piece.tail, ProtoFormat::Binary, os << piece.bytes,
+                          graph.getLoc())))
+      return failure();
   return success();
 }
 
 LogicalResult qat::exportGraphDef(GraphOp graph, raw_ostream &os,
                                   ProtoFormat format) {
+  if (format == ProtoFormat::Binary)
+    return exportBinary(graph, os);
   proto::Graph result;
   if (failed(exportGraph(graph, result)))
     return failure();

@@ -89,11 +89,17 @@ static const Message *findUnknownFields(const Message &root) {
   return nullptr;
 }
 
+LogicalResult qat::checkProtoSize(size_t size, Location loc) {
+  if (size <= kMaxProtoBytes)
+    return success();
+  return emitError(loc, "the graph takes ")
+         << size << " bytes, which is over protobuf's 2 GiB limit";
+}
+
 LogicalResult qat::writeProto(const Message &message, ProtoFormat format,
                               raw_ostream &os, Location loc) {
-  if (size_t size = message.ByteSizeLong(); size > kMaxProtoBytes)
-    return emitError(loc, "the graph takes ")
-           << size << " bytes, which is over protobuf's 2 GiB limit";
+  if (failed(checkProtoSize(message.ByteSizeLong(), loc)))
+    return failure();
   if (format == ProtoFormat::Text)
     if (const Message *part = findUnknownFields(message))
       return emitError(loc,

@@ -28,6 +28,7 @@ bool parseBinary(StringRef bytes, Message &message);
 /// The error starts with the line and column.
 llvm::Error parseText(StringRef text, Message &message,
                       bool skipUnknownFields = false);
+LogicalResult checkProtoSize(size_t size, Location loc);
 LogicalResult writeProto(const Message &message, ProtoFormat format,
                          raw_ostream &os, Location loc);
 

@@ -265,8 +265,8 @@ void ObserverExpander::delay(FakeQuantOp quantizer) {
   std::string name = getNodeName(quantizer).str();
   if (getNodeName(quantizer.getInput().getDefiningOp()) ==
       name + kUnquantizedSuffix.str()) {
-    emitter.index.setName(quantizer, name + "/quantized");
-    emitter.index.setName(chosen.getDefiningOp(), name);
+    emitter.rename(quantizer, name + "/quantized");
+    emitter.rename(chosen.getDefiningOp(), name);
   }
 }
 

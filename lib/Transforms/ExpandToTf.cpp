@@ -21,6 +21,18 @@ static SmallVector<Value> getObservedTensors(GraphOp graph) {
   return tensors;
 }
 
+static LogicalResult spellAll(ArrayRef<Operation *> quantizers,
+                              NodeIndex &index) {
+  for (Operation *op : quantizers) {
+    if (!isQuantizer(op))
+      return emitError(op->getLoc(), "TensorFlow has no op for ")
+             << op->getName();
+    if (failed(spellQuantizerAsNode(op, index)))
+      return failure();
+  }
+  return success();
+}
+
 LogicalResult qat::expandToTensorFlow(GraphOp graph,
                                       const ExpandOptions &options) {
   TrainingEmitter emitter(graph);
@@ -28,24 +40,27 @@ LogicalResult qat::expandToTensorFlow(GraphOp graph,
       findInitOps(graph, emitter.index, getObservedTensors(graph));
   emitter.selfInitializing = !options.hasCollections;
 
-  // Observers come first, since they consult their quantizers.
-  SmallVector<Operation *> stateful, quantizers;
-  for (Operation &op : *graph.getBody())
-    if (!isa<NodeOp>(op))
-      (isa<ObserveOp, FoldNormOp>(op) ? stateful : quantizers).push_back(&op);
+  // Observers consult their quantizers, which must still be typed then. Other
+  // quantizers go first, so that the emitter sees the names they take.
+  SmallVector<Operation *> stateful, observed, others;
+  for (Operation &op : *graph.getBody()) {
+    auto quantizer = dyn_cast<FakeQuantOp>(op);
+    if (quantizer && quantizer.getMax() &&
+        quantizer.getMax().getDefiningOp<ObserveOp>())
+      observed.push_back(&op);
+    else if (!isa<NodeOp>(op))
+      (isa<ObserveOp, FoldNormOp>(op) ? stateful : others).push_back(&op);
+  }
+  if (failed(spellAll(others, emitter.index)))
+    return failure();
   for (Operation *op : stateful) {
     if (auto fold = dyn_cast<FoldNormOp>(op))
       expandFold(fold, emitter);
     else if (failed(expandObserver(cast<ObserveOp>(op), emitter)))
       return failure();
   }
-  for (Operation *op : quantizers) {
-    if (!isQuantizer(op))
-      return emitError(op->getLoc(), "TensorFlow has no op for ")
-             << op->getName();
-    if (failed(spellQuantizerAsNode(op, emitter.index)))
-      return failure();
-  }
+  if (failed(spellAll(observed, emitter.index)))
+    return failure();
 
   if (emitter.variables.empty())
     return success();

@@ -96,14 +96,14 @@ FoldNormOp NormFolder::createFold(NormSite &site) {
     fold.setFreezeDelay(*options.freezeDelay);
   if (!isKnownToContrib(site))
     fold->setAttr(kUnknownToContribAttr, builder.getUnitAttr());
-  emitter.index.setName(fold, emitter.getScope() + "BatchNorm_Fold");
+  emitter.rename(fold, emitter.getScope() + "BatchNorm_Fold");
   return fold;
 }
 
 NodeOp NormFolder::copy(NodeOp node, unsigned operand, Value value) {
   auto twin = cast<NodeOp>(emitter.builder.clone(*node));
   twin.setOperand(operand, value);
-  emitter.index.setName(twin, node.getNodeName() + "_Fold");
+  emitter.rename(twin, node.getNodeName() + "_Fold");
   return twin;
 }
 

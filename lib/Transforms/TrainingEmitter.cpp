@@ -19,7 +19,7 @@ void qat::addControlInputs(NodeOp node, ArrayRef<Operation *> before) {
 }
 
 TrainingEmitter::TrainingEmitter(GraphOp graph)
-    : index(graph), builder(graph.getContext()) {
+    : index(graph), builder(graph.getContext()), loc(graph.getLoc()) {
   for (NodeOp node : graph.getOps<NodeOp>())
     if (!variableDevice && isVariable(node))
       variableDevice = node.getDeviceAttr();
@@ -27,17 +27,55 @@ TrainingEmitter::TrainingEmitter(GraphOp graph)
 
 void TrainingEmitter::moveTo(Operation *op, StringRef newScope) {
   builder.setInsertionPoint(op);
+  loc = op->getLoc();
   scope = newScope.empty() ? "" : (newScope + "/").str();
   device = cast<NodeInterface>(op).getDeviceAttr();
+}
+
+Operation *TrainingEmitter::lookupNode(const Twine &name) {
+  StringAttr key = builder.getStringAttr(name);
+  return created.lookup_or(key, index.lookupNode(key));
+}
+
+StringAttr TrainingEmitter::claimName(const Twine &base) {
+  StringAttr stem = builder.getStringAttr(base), name = stem;
+  while (index.lookupNode(name) || !created.try_emplace(name).second)
+    name = builder.getStringAttr(base + "_" + Twine(++lastSuffixes[stem]));
+  return name;
+}
+
+void TrainingEmitter::rename(Operation *node, const Twine &base) {
+  index.setName(node, claimName(base).getValue());
+  created[cast<NodeInterface>(node).getNodeNameAttr()] = node;
+}
+
+NodeOp TrainingEmitter::create(const Twine &fullName, StringRef opName,
+                               ValueRange inputs, ArrayRef<Type> results,
+                               ArrayRef<NamedAttribute> attrs,
+                               StringAttr onDevice) {
+  StringAttr name = claimName(fullName);
+  auto types = llvm::map_to_vector(results, [](Type dtype) -> Type {
+    return UnrankedTensorType::get(dtype);
+  });
+  auto node = NodeOp::create(
+      builder, loc, types, inputs, name, builder.getStringAttr(opName),
+      attrs.empty() ? nullptr : builder.getDictionaryAttr(attrs), onDevice,
+      /*after=*/nullptr, /*rest=*/nullptr);
+  created[name] = node;
+  return node;
+}
+
+NodeOp TrainingEmitter::createConst(const Twine &fullName, ElementsAttr value,
+                                    StringAttr onDevice) {
+  Type dtype = value.getElementType();
+  return create(fullName, "Const", {}, dtype,
+                {{"dtype", TypeAttr::get(dtype)}, {"value", value}}, onDevice);
 }
 
 NodeOp TrainingEmitter::createNode(const Twine &name, StringRef opName,
                                    ValueRange inputs, ArrayRef<Type> results,
                                    ArrayRef<NamedAttribute> attrs) {
-  NodeOp node =
-      index.createNode(builder, scope + name, opName, inputs, results, attrs);
-  node.setDeviceAttr(device);
-  return node;
+  return create(scope + name, opName, inputs, results, attrs, device);
 }
 
 Value TrainingEmitter::emit(const Twine &name, StringRef opName,
@@ -68,12 +106,10 @@ Value TrainingEmitter::markTrainingOnly(Value result, unsigned operand) {
 }
 
 Value TrainingEmitter::getConstant(const Twine &name, const Tensor &value) {
-  Value &known = constants[{value.toAttr(builder.getContext()), device}];
-  if (!known) {
-    NodeOp node = index.createConst(builder, scope + name, value);
-    node.setDeviceAttr(device);
-    known = node.getResult(0);
-  }
+  ElementsAttr elements = value.toAttr(builder.getContext());
+  Value &known = constants[{elements, device}];
+  if (!known)
+    known = createConst(scope + name, elements, device).getResult(0);
   return known;
 }
 
@@ -95,29 +131,29 @@ TrainingVariable &TrainingEmitter::getVariable(const Twine &key, Type dtype,
   std::string name = key.str();
   TrainingVariable variable{nullptr, dtype, initial, llvm::to_vector<1>(shape)};
   // Towers share their ranges, whether they are rewritten together or in turn.
-  auto existing = dyn_cast_or_null<NodeOp>(index.lookupNode(name));
+  auto existing = dyn_cast_or_null<NodeOp>(lookupNode(name));
   if (existing && isVariable(existing) && existing.getNumResults() == 1) {
     TrainingVariable *&known = variablesByNode[existing];
     if (!known) {
       variable.node = existing;
       variable.initializer =
-          dyn_cast_or_null<NodeOp>(index.lookupNode(name + "/Assign"));
+          dyn_cast_or_null<NodeOp>(lookupNode(name + "/Assign"));
       known = &earlierVariables.emplace_back(variable);
     }
     return *known;
   }
 
   MLIRContext *context = builder.getContext();
-  variable.node = index.createNode(
-      builder, name, resource ? "VarHandleOp" : "VariableV2", {},
-      resource ? Type(ResourceType::get(context))
-               : RefType::get(context, dtype),
-      {{"dtype", TypeAttr::get(dtype)},
-       {"shape", ShapeAttr::get(context, shape, /*unranked=*/false)}});
+  variable.node =
+      create(name, resource ? "VarHandleOp" : "VariableV2", {},
+             resource ? Type(ResourceType::get(context))
+                      : RefType::get(context, dtype),
+             {{"dtype", TypeAttr::get(dtype)},
+              {"shape", ShapeAttr::get(context, shape, /*unranked=*/false)}},
+             variableDevice ? variableDevice : device);
   // Handles without a name of their own would share one storage.
   if (resource)
     variable.node.assign("shared_name", variable.node.getNodeNameAttr());
-  variable.node.setDeviceAttr(variableDevice ? variableDevice : device);
   return *(variablesByNode[variable.node] = &variables.emplace_back(variable));
 }
 
@@ -126,10 +162,8 @@ NodeOp TrainingEmitter::createBeside(TrainingVariable &variable,
                                      const Twine &fullName, StringRef opName,
                                      ValueRange inputs, ArrayRef<Type> results,
                                      ArrayRef<NamedAttribute> attrs) {
-  NodeOp node =
-      index.createNode(builder, fullName, opName, inputs, results, attrs);
-  node.setDeviceAttr(variable.node.getDeviceAttr());
-  return node;
+  return create(fullName, opName, inputs, results, attrs,
+                variable.node.getDeviceAttr());
 }
 
 NodeOp TrainingEmitter::createAssign(const Twine &fullName, StringRef opName,
@@ -157,9 +191,9 @@ NodeOp TrainingEmitter::getInitializer(TrainingVariable &variable) {
   Tensor value(*getScalarType(variable.dtype), variable.shape);
   for (int64_t i = 0; i < value.size(); ++i)
     value.setFloat(i, variable.initial);
-  NodeOp initial =
-      index.createConst(builder, name + "/Initializer/Const", value);
-  initial.setDeviceAttr(variable.node.getDeviceAttr());
+  NodeOp initial = createConst(name + "/Initializer/Const",
+                               value.toAttr(builder.getContext()),
+                               variable.node.getDeviceAttr());
   variable.initializer =
       createAssign(name + "/Assign", "Assign", variable, initial.getResult(0));
   // A VariableDef names a node that reads the variable.
@@ -218,8 +252,9 @@ Value TrainingEmitter::update(const Twine &name, StringRef opName,
 }
 
 Value TrainingEmitter::getRunCounter(bool resource) {
-  if (Value counter = index.lookupTensor(scope + "Identity"))
-    return counter;
+  if (Operation *counter = lookupNode(scope + "Identity");
+      counter && counter->getNumResults() == 1)
+    return counter->getResult(0);
   Type i64 = builder.getI64Type();
   TrainingVariable &runs =
       getVariable(StringRef(scope).drop_back(), i64, {}, 0, resource);

@@ -69,6 +69,11 @@ public:
   /// Whether the run counter, which this run advances, has reached `count`.
   Value getHasRun(int64_t count, bool resource);
 
+  /// Finds the nodes made here too, which `index` does not.
+  Operation *lookupNode(const Twine &name);
+  /// Gives `node` the name `base`, with a suffix if that is taken.
+  void rename(Operation *node, const Twine &base);
+
   NodeIndex index;
   OpBuilder builder;
   /// Whether `prepare` makes variables initialize themselves when first used.
@@ -77,6 +82,12 @@ public:
   std::deque<TrainingVariable> variables;
 
 private:
+  StringAttr claimName(const Twine &base);
+  NodeOp create(const Twine &fullName, StringRef opName, ValueRange inputs,
+                ArrayRef<Type> results, ArrayRef<NamedAttribute> attrs,
+                StringAttr onDevice);
+  NodeOp createConst(const Twine &fullName, ElementsAttr value,
+                     StringAttr onDevice);
   NodeOp createBeside(TrainingVariable &variable, const Twine &fullName,
                       StringRef opName, ValueRange inputs,
                       ArrayRef<Type> results, ArrayRef<NamedAttribute> attrs);
@@ -84,6 +95,11 @@ private:
                       TrainingVariable &variable, Value value);
   Value getRunCounter(bool resource);
 
+  /// An expansion multiplies the number of nodes by ten and more. These share
+  /// the location of their origin, and have an index that copies no names.
+  DenseMap<StringAttr, Operation *> created;
+  DenseMap<StringAttr, unsigned> lastSuffixes;
+  Location loc;
   std::string scope;
   StringAttr device;
   /// Where the model keeps its variables, if it says.

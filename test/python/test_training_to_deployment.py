@@ -1,14 +1,18 @@
 """From a training graph and its checkpoint to a frozen graph and native code."""
 
 import gzip
+import re
 import shutil
 import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import contrib_models as models
 import numpy as np
 import pytest
+import qat_mlir
 import tensorflow.compat.v1 as tf
 from contrib_models import conv, dense
 from qat_mlir import checkpoints
@@ -242,3 +246,66 @@ def test_bad_usage(arguments, message, tmp_path):
     with pytest.raises(ToolError, match=message) as caught:
         qat("rewrite", models.EXAMPLES / "fashion-mobile.pb", "-o", tmp_path / "out.pb", *arguments)
     assert caught.value.status == 2 and not list(tmp_path.iterdir())
+
+
+def wide_model(x, training):
+    """A shortcut, a leaky ReLU, a concat, a transposed convolution and a norm of TensorFlow 2."""
+    y = conv(x, "a", activation=tf.nn.leaky_relu)
+    y = tf.nn.relu(conv(y, "shortcut", activation=None) + y)
+    y = tf.concat([conv(y, "b", activation=tf.sigmoid), y], 3)
+    y = tf.nn.conv2d_transpose(y, models.variable("up", [2, 2, 4, 6]), [8, 8, 8, 4], 2)
+    y = conv(tf.nn.relu(y), "c", activation=None, bias=False)
+    gamma, beta = models.variable("gamma", [3], 1), models.variable("beta", [3])
+    moving = [models.variable(name, [3], 1, 0, False) for name in ("mean", "variance")]
+    y, *updated = tf.nn.fused_batch_norm(
+        y, gamma, beta, *moving, is_training=training, exponential_avg_factor=0.5
+    )
+    for average, value in zip(moving, updated, strict=True):
+        tf.add_to_collection(tf.GraphKeys.UPDATE_OPS, average.assign(value))
+    return tf.reduce_mean(tf.nn.relu(y), [1, 2], name="y")
+
+
+def test_scheme_full_runs_in_integers_what_it_simulated(tmp_path):
+    prefix = str(tmp_path / "model")
+    settings = {"weight_bits": 4, "activation_bits": 4, "scheme": "full"}
+    with new_graph(use_resource=True):
+        y = wide_model(tf.placeholder(tf.float32, BATCH.shape, "x"), True)
+        loss = tf.nn.l2_loss(y - 1)
+        quantize.experimental_create_training_graph(freeze_bn_delay=3, **settings)
+        step = minimize(loss)
+        with started_session() as session:
+            means = []
+            for _ in range(4):
+                session.run(step, {"x:0": BATCH})
+                means.append(session.run("mean/Read/ReadVariableOp:0").tolist())
+            tf.train.Saver().save(session, prefix)
+    assert means[0] != means[1] == means[2] == means[3]
+
+    with new_graph(use_resource=True), tf.Session() as session:
+        result = tf.nn.softmax(wide_model(tf.placeholder(tf.float32, BATCH.shape, "x"), False))
+        quantize.experimental_create_eval_graph(**settings)
+        tf.train.Saver().restore(session, prefix)
+        expected = session.run(result.op.inputs[0], {"x:0": BATCH})
+    qat("freeze", f"{prefix}.meta", "--output", "y", "-o", f"{prefix}.pb")
+    [actual] = qat_mlir.compile(f"{prefix}.pb")(BATCH)
+    np.testing.assert_allclose(actual, expected, atol=1e-6)
+    assert 1 < len(np.unique(actual)) <= 16
+    found = quantizers(read_graph(Path(f"{prefix}.pb")))
+    assert {"conv2d_transpose", "concat", "Relu", "a/LeakyRelu", "c/Conv2D_Fold"} <= set(found)
+
+
+def test_an_eval_graph_freezes_without_naming_its_output(tmp_path):
+    with new_graph():
+        model(tf.placeholder(tf.float32, [None, 4, 4, 3], "x"), False)
+        quantize.create_eval_graph()
+        prefix = tf.train.Saver().save(started_session(), str(tmp_path / "model"))
+    frozen, _ = freeze(prefix)
+    assert [node.op for node in frozen.node].count("Conv2D") == 1
+
+
+def test_example(tmp_path):
+    command = [sys.executable, models.EXAMPLES / "train_quantized.py", tmp_path, "--steps=100"]
+    output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    scores = dict(re.findall(r"(\d) bits: ([\d.]+)%", output))
+    for bits in "84":
+        assert float(scores[bits]) > 65 and (tmp_path / f"fashion{bits}.so").exists()
