@@ -91,7 +91,13 @@ static bool finishesLayer(NodeOp node, const TrainingGraph &model) {
            (role == OpRole::Sum ||
             node.getOperand(1).getDefiningOp<FoldNormOp>() ||
             getInferenceValue(node));
-  if (node.is("Min") || node.is("Max"))
+  // An observer flattens its tensor, and takes the extremes.
+  auto isExtreme = [](Operation *op) {
+    auto reduction = dyn_cast<NodeOp>(op);
+    return reduction && (reduction.is("Min") || reduction.is("Max"));
+  };
+  if (isExtreme(node) || (node.is("Reshape") && !node->use_empty() &&
+                          llvm::all_of(node->getUsers(), isExtreme)))
     return false;
   if (node.is("Mean") && node.getNumOperands() == 2) {
     FailureOr<Tensor> axes = readConst(node.getOperand(1));

@@ -3,6 +3,7 @@
 #include "qat/Analysis/NormSites.h"
 #include "qat/Analysis/TrainingNodes.h"
 #include "qat/Dialect/Constants.h"
+#include "qat/Placement/CompatibleSchemes.h"
 #include "qat/Transforms/Training.h"
 
 using namespace mlir;
@@ -155,13 +156,25 @@ void qat::stripTraining(GraphOp graph, NodeIndex &index) {
   TrainingStripper(graph, index).run();
 }
 
-void qat::dropReplacedNorms(GraphOp graph, SmallVectorImpl<Value> &tensors) {
+LogicalResult qat::narrowToModelOutputs(GraphOp graph,
+                                        SmallVectorImpl<Value> &unused) {
+  if (llvm::any_of(graph.getOps<NodeOp>(), isOptimizerStep)) {
+    FailureOr<TrainingGraph> model = TrainingGraph::analyze(graph);
+    if (failed(model))
+      return failure();
+    SmallVector<Value> ends = model->findModelOutputs();
+    for (Value end : ends)
+      emitRemark(end.getLoc(), "taken for an output of the model");
+    if (!ends.empty())
+      unused = std::move(ends);
+  }
   DenseSet<Operation *> superseded = findSupersededLayers(graph);
-  llvm::erase_if(tensors, [&](Value tensor) {
+  llvm::erase_if(unused, [&](Value tensor) {
     if (NodeOp reshape = matchAny(tensor, {"Reshape"}, 2))
       tensor = reshape.getOperand(0);
     auto node = tensor.getDefiningOp<NodeOp>();
     std::optional<NormSite> site = node ? matchNorm(node) : std::nullopt;
     return site && superseded.contains(site->layer);
   });
+  return success();
 }

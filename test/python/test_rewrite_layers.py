@@ -39,6 +39,7 @@ def rewrite_twice(rewrite, **arguments):
 
 @pytest.mark.parametrize("name", models.PATTERNS)
 def test_pattern_equals_contrib(name):
+    """Covers fault 22 too: `+` was Add when the fixtures were made, and is AddV2 here."""
     recorded = np.load(FIXTURES / "patterns.npz")
     outputs, variables = models.trace_pattern(
         name,

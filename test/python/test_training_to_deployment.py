@@ -131,6 +131,10 @@ def test_a_meta_graph_with_gradients_trains_on(scheme, tmp_path):
     assert losses[-1] < losses[0] / 2
     frozen, report = freeze(prefix, "--output", "logits")
     assert len(quantizers(frozen)) >= 4 and not report
+    unnamed, report = freeze(prefix)
+    assert (
+        "taken for an output" in report and quantizers(unnamed).keys() == quantizers(frozen).keys()
+    )
 
 
 def test_a_frozen_graph_initializes_its_own_ranges(tmp_path):

@@ -31,9 +31,11 @@ LogicalResult expandToTensorFlow(GraphOp graph,
 /// and be pruned afterwards.
 void stripTraining(GraphOp graph, NodeIndex &index);
 
-/// Removes from `tensors` the norms that a fold has left unused, which would
-/// otherwise pass for outputs.
-void dropReplacedNorms(GraphOp graph, SmallVectorImpl<Value> &tensors);
+/// Corrects the `unused` tensors, as a guess at a graph's outputs. A norm that
+/// a fold has replaced is none. A graph with an optimizer leaves its loss and
+/// gradients unused, so the ends of its model are taken, with a remark.
+LogicalResult narrowToModelOutputs(GraphOp graph,
+                                   SmallVectorImpl<Value> &unused);
 
 } // namespace mlir::qat
 

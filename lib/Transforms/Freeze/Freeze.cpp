@@ -84,8 +84,9 @@ LogicalResult Freezer::drawBoundary() {
           : findTensors(graph, index, config.outputs, "output");
   if (failed(fetched))
     return failure();
-  if (config.outputs.empty() && !graph.getOutputs())
-    dropReplacedNorms(graph, *fetched);
+  if (config.outputs.empty() && !graph.getOutputs() &&
+      failed(narrowToModelOutputs(graph, *fetched)))
+    return failure();
   if (fetched->empty())
     return emitError(graph.getLoc(), "the graph has no outputs; name one");
   graph.setOutputsAttr(getNames(graph.getContext(), *fetched));
