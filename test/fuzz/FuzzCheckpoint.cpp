@@ -6,10 +6,12 @@
 #include "Formats/Table.h"
 
 #include "qat/Formats/Checkpoint.h"
-#include "qat/Support/Files.h"
 
 #include "llvm/Support/EndianStream.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/LEB128.h"
+
+#include <fstream>
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -43,8 +45,7 @@ struct Folder {
     if (llvm::sys::fs::createUniqueDirectory("qat-fuzz", path))
       llvm::report_fatal_error("cannot make a folder");
     prefix = (path + "/model").str();
-    llvm::cantFail(
-        writeFile(prefix + ".data-00000-of-00001", std::string(4096, '\0')));
+    std::ofstream(prefix + ".data-00000-of-00001") << std::string(4096, '\0');
   }
   ~Folder() { std::ignore = llvm::sys::fs::remove_directories(path); }
 
@@ -56,10 +57,9 @@ struct Folder {
 extern "C" int LLVMFuzzerTestOneInput(const char *data, size_t size) {
   static const Folder folder;
   StringRef input(data, size);
-  llvm::cantFail(
-      writeFile(folder.prefix + ".index", input.empty() || hasTableMagic(input)
-                                              ? input.str()
-                                              : wrapInTable(input)));
+  std::ofstream(folder.prefix + ".index")
+      << (input.empty() || hasTableMagic(input) ? input.str()
+                                                : wrapInTable(input));
   if (auto checkpoint =
           llvm::expectedToOptional(Checkpoint::open(folder.prefix)))
     for (StringRef key : checkpoint->getKeys())
