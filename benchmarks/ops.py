@@ -17,7 +17,7 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,22 +31,27 @@ from op_peers import STAGES, Array, Call, bind_litert, bind_onnx_runtime
 from qat_mlir import ops
 
 CHANNELS = 64
+TURN_SECONDS = 0.002
 LAYOUTS = {"per tensor": None, "first axis": 0, "last axis": 1}
 rng = np.random.default_rng(0)
 
 
-def race(calls: Sequence[Call], rounds: int, repeats: int = 1) -> list[float]:
+def race(
+    calls: Sequence[Call],
+    rounds: int,
+    repeats: int = 1,
+    clock: Callable[[], float] = time.perf_counter,
+) -> list[float]:
     """The least time of each call, in seconds."""
     best = [math.inf] * len(calls)
     for _ in range(rounds):
         for index, call in enumerate(calls):
-            # The first call of a turn brings the data back into the cache.
-            if repeats > 1:
-                call()
-            start = time.perf_counter()
-            for _ in range(repeats):
-                call()
-            best[index] = min(best[index], (time.perf_counter() - start) / repeats)
+            # Quick calls run until their data and code are back in the caches.
+            turn = clock()
+            while (start := clock()) - turn < TURN_SECONDS:
+                for _ in range(repeats):
+                    call()
+                best[index] = min(best[index], (clock() - start) / repeats)
     return best
 
 
@@ -133,14 +138,16 @@ def compare_with_memory() -> None:
             if out is not None:
                 call = functools.partial(call, -top, top, out=out.reshape(x.shape))
             calls.append(call)
-        times = race(movers + calls, rounds=15)
+        # Calls this long are often preempted, which the thread's own clock leaves out.
+        times = race(movers + calls, rounds=15, clock=time.thread_time)
         limit = min(times[: len(movers)])
         ratios = [seconds / limit for seconds in times[len(movers) :]]
         print_row(name, limit * 1e3, *ratios, *[""] * (len(LAYOUTS) - len(ratios)))
 
 
-def bind_qat(op: str, data: Array, top: Array, axis: int | None, mode: str) -> Call:
-    """Like TensorFlow, this allocates its result on every call."""
+def bind_qat(
+    op: str, data: Array, top: Array, axis: int | None, mode: str
+) -> functools.partial[Any]:
     if op == "quantize":
         return functools.partial(ops.quantize, data, -top, top, "qint8", mode, axis=axis)
     if op == "dequantize":
@@ -175,14 +182,14 @@ def make_input(op: str, count: int, axis: int | None) -> tuple[Array, Array]:
 
 def compare_per_tensor() -> None:
     print_head(
-        "1M elements, per tensor, default mode, µs",
+        "1M elements, per tensor, default mode, each call allocates its result, µs",
         *("Op", "Moving the bytes", "qat", "TensorFlow", "Speed-up", "Target"),
     )
     for op, target in [("quantize", 15), ("dequantize", 8), ("fake_quant", 1)]:
         data, top = make_input(op, 1 << 20, None)
         calls = [bind(op, data, top, None, "MIN_COMBINED") for bind in (bind_qat, bind_tensorflow)]
         calls += bind_byte_movers(data, aligned(data.size, STAGES[op][-1]))
-        ours, theirs, *limits = race(calls, 60, 3)
+        ours, theirs, *limits = race(calls, 60)
         microseconds = (round(seconds * 1e6) for seconds in (min(limits), ours, theirs))
         print_row(op, *microseconds, theirs / ours, target)
 
@@ -195,9 +202,14 @@ def compare_per_channel() -> None:
     for op in ("quantize", "dequantize", "fake_quant"):
         for axis, name, target in [(0, "first", 1), (1, "last", 10)]:
             data, top = make_input(op, 1 << 20, axis)
-            calls = [bind(op, data, top, axis, "SCALED") for bind in (bind_qat, bind_tensorflow)]
+            # ONNX Runtime and LiteRT reuse their results too.
+            out = aligned(data.size, STAGES[op][-1]).reshape(data.shape)
+            calls: list[Call] = [
+                functools.partial(bind_qat(op, data, top, axis, "SCALED"), out=out),
+                bind_tensorflow(op, data, top, axis, "SCALED"),
+            ]
             calls += [bind(op, data, top / 127, axis) for bind in (bind_onnx_runtime, bind_litert)]
-            times = race(calls, 20, 2)
+            times = race(calls, 30)
             microseconds = (round(seconds * 1e6) for seconds in times)
             print_row(op, name, *microseconds, min(times[1:]) / times[0], target)
 
@@ -224,7 +236,7 @@ def compare_in_cache() -> None:
         for count in (16 << 10, 64):
             data, top = make_input(op, count, None)
             calls += [model.bind(data), bind_litert(op, data, np.array(top / 127), 0)]
-        times = race(calls, 1000, 50)
+        times = race(calls, 100, 50)
         ours, theirs = times[0] - times[2], times[1] - times[3]
         print_row(op, ours * 1e6, theirs * 1e6, theirs / ours, 1)
 

@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import functools
+import itertools
 import json
 import math
 import os
@@ -260,12 +261,14 @@ class NativeFunction:
         if len(given) != len(self.outputs):
             raise ValueError(f"out needs {len(self.outputs)} arrays, got {len(given)}")
         targets: list[Array] = []
+        taken = list(inputs)
         for array, info, shape, size in zip(
             given, self.outputs, plan.output_shapes, plan.output_bytes, strict=True
         ):
             if array is not None:
                 _check_output(array, shape, info)
-            if array is not None and _is_direct(array, inputs + targets):
+            if array is not None and _is_direct(array, taken):
+                taken.append(array)
                 targets.append(array)
             elif size < _ALIGNED_FROM_BYTES:
                 targets.append(np.empty(shape, info.dtype))
@@ -295,9 +298,10 @@ class NativeFunction:
 
 def _is_direct(output: Array, others: list[Array]) -> bool:
     """Whether the code can write straight into `output`."""
-    if not (output.flags.c_contiguous and output.flags.aligned):
+    flags = output.flags
+    if not (flags.c_contiguous and flags.aligned):
         return False
-    return not any(np.may_share_memory(output, other) for other in others)
+    return not any(map(np.may_share_memory, others, itertools.repeat(output)))
 
 
 def check_threads(threads: int) -> int:

@@ -41,7 +41,7 @@ private:
   void emitRuns(const Index &channel, const Index &part);
   void emitStrip(const Strips &strips, const Index &first, const Index &count,
                  const Index &part);
-  void foldIntoStrip(const Strips &strips, const Index &start,
+  void foldIntoStrip(const Strips &strips, ArrayRef<Index> starts,
                      const Index &length);
 
   Program &program;
@@ -127,14 +127,18 @@ void MinMaxKernel::emitRuns(const Index &channel, const Index &part) {
   store(extremes, channel);
 }
 
-void MinMaxKernel::foldIntoStrip(const Strips &strips, const Index &start,
+void MinMaxKernel::foldIntoStrip(const Strips &strips, ArrayRef<Index> starts,
                                  const Index &length) {
   e.vectorLoop(0, length, width, [&](const Index &column, const Lanes &lanes) {
-    Value elements = load(start + column, lanes);
-    for (auto [kind, strip] : llvm::zip_equal(kKinds, strips))
-      e.store(
-          emitCombine(e, kind, type, e.load(strip, column, lanes), elements),
-          strip, column, lanes);
+    auto loaded = llvm::map_to_vector(starts, [&](const Index &start) {
+      return load(start + column, lanes);
+    });
+    for (auto [kind, strip] : llvm::zip_equal(kKinds, strips)) {
+      Value extreme = e.load(strip, column, lanes);
+      for (Value elements : loaded)
+        extreme = emitCombine(e, kind, type, extreme, elements);
+      e.store(extreme, strip, column, lanes);
+    }
   });
 }
 
@@ -150,10 +154,16 @@ void MinMaxKernel::emitStrip(const Strips &strips, const Index &first,
     for (auto [identity, strip] : llvm::zip(emitIdentities(width), strips))
       e.store(identity, strip, column, width);
   });
-  e.loop(0, rowCount.ceilDiv(joined), 1, [&](const Index &step) {
-    Index row = step * joined;
-    foldIntoStrip(strips, (firstRow + row) * rowLength + first * run,
-                  (rowCount - row).min(joined) * columns);
+  // The two halves share each update of the strip. Their last steps may see
+  // rows twice, which changes no extreme.
+  Index steps = rowCount.ceilDiv(joined * 2);
+  e.loop(0, steps, 1, [&](const Index &step) {
+    auto getStart = [&](const Index &position) {
+      Index row = (position * joined).min(rowCount - joined);
+      return (firstRow + row) * rowLength + first * run;
+    };
+    foldIntoStrip(strips, {getStart(step), getStart(steps + step)},
+                  joined * columns);
   });
 
   e.loop(0, count, 1, [&](const Index &channel) {
