@@ -1,5 +1,6 @@
 #include "qat/Analysis/TrainingNodes.h"
 
+#include "qat/Analysis/NormSites.h"
 #include "qat/Analysis/OpTable.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/Dialect/QuantizerOps.h"
@@ -206,10 +207,27 @@ DenseSet<Operation *> qat::findSupersededLayers(GraphOp graph) {
     for (Value factor : getFoldedFactors(kernel))
       folded.insert({data, factor});
   }
-  DenseSet<Operation *> superseded;
+  DenseSet<Operation *> candidates, superseded;
   for (auto [layer, operands] : layers)
     if (folded.contains(operands))
-      superseded.insert(layer);
+      candidates.insert(layer);
+  if (candidates.empty())
+    return superseded;
+
+  // A model may well use weights both plain and scaled. What tells a fold is
+  // that the norm's result has lost its consumers.
+  DenseSet<Operation *> backward = findBackwardNodes(graph);
+  auto isUnused = [&](Value tensor) {
+    return llvm::all_of(tensor.getUsers(), [&](Operation *user) {
+      return backward.contains(user);
+    });
+  };
+  for (NodeOp node : graph.getOps<NodeOp>()) {
+    std::optional<NormSite> site = matchNorm(node);
+    if (site && candidates.contains(site->layer) &&
+        (site->isReshaped || isUnused(node.getResult(0))))
+      superseded.insert(site->layer);
+  }
   return superseded;
 }
 

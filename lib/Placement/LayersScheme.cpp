@@ -107,10 +107,10 @@ ObservedRange &LayersPlanner::add(Value tensor, StringRef context,
 }
 
 void LayersPlanner::planWeights(LayerMatch &match, bool keepsRange) {
-  // An earlier rewrite, of another tower, has seen to the other consumers.
-  bool isShared = llvm::any_of(match.weights.getUsers(), isFakeQuantizer);
-  if (planned.contains(match.weights) && !isShared)
+  if (planned.contains(match.weights))
     return;
+  // An earlier rewrite, of another tower, has seen to all but the new layers.
+  bool isShared = llvm::any_of(match.weights.getUsers(), isFakeQuantizer);
   add(match.weights, getNameScope(match.layer.getNodeName()), "weights_quant",
       options.weightBits)
       .rule = keepsRange ? UpdateRule::Last : UpdateRule::Current;
@@ -118,7 +118,8 @@ void LayersPlanner::planWeights(LayerMatch &match, bool keepsRange) {
   quantizer.narrowRange = true;
   llvm::erase_if(quantizer.edges, [&](OpOperand *edge) {
     Operation *user = edge->getOwner();
-    return model.isSuperseded(user) || (isShared && user != match.layer) ||
+    return model.isSuperseded(user) ||
+           (isShared && !isLayerOp(cast<NodeOp>(user).getOpName())) ||
            (!isInScope(user) && !model.isBackward(user));
   });
 }

@@ -86,7 +86,7 @@ static bool finishesLayer(NodeOp node, const TrainingGraph &model) {
       llvm::any_of(node.getInputs(), isProduct))
     return true;
   // Any other sum or product with a constant, or of activations, may be a loss.
-  if (role == OpRole::Sum || node.is("Mul"))
+  if (role == OpRole::Sum || (role == OpRole::Product && node.is("Mul")))
     return !node.is("Sub") && llvm::all_of(node.getInputs(), isComputed) &&
            (role == OpRole::Sum ||
             node.getOperand(1).getDefiningOp<FoldNormOp>() ||

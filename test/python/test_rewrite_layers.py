@@ -168,6 +168,24 @@ def test_skipped_layers_are_named_and_add_no_keys_faults_21_23_and_24():
     assert "'while/matmul': stays in float: it lies in a loop" in report
 
 
+def test_norms_that_cannot_be_folded_say_why():
+    with new_graph():
+        x, ones = images(), np.ones(3, np.float32)
+        weights = variable("w", [1, 1, 3, 3])
+        for data, kernel, gamma in [
+            (tf.cast(x, tf.float16), tf.cast(weights, tf.float16), ones),
+            (x, weights * tf.reduce_sum(x), ones),
+            (x, tf.fake_quant_with_min_max_args(weights), ones),
+            (x, weights, tf.placeholder(tf.float32, [3])),
+        ]:
+            y = tf.nn.conv2d(data, kernel, ONES, "SAME")
+            tf.nn.relu(tf.nn.fused_batch_norm(y, gamma, ones, ones, ones, is_training=False)[0])
+        with pytest.warns(QuantizationWarning) as caught:
+            quantize.create_eval_graph()
+    for reason in "in float16", "depend on the data", "quantized already", "not plain vectors":
+        assert reason in str(caught[0].message)
+
+
 def test_a_layer_in_a_conditional_trains_fault_23():
     with new_graph():
         x, choice = tf.placeholder(tf.float32, [4, 2]), tf.placeholder(tf.bool, [])

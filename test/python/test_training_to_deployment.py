@@ -147,6 +147,17 @@ def test_a_frozen_graph_initializes_its_own_ranges(tmp_path):
     ):
         expected, actual = before.run("Identity:0", feed), after.run("Identity:0", feed)
     assert 0 < np.abs(actual - expected).max() < np.ptp(expected) / 100
+    assert "rewritten already" in qat("rewrite", tmp_path / "out.pb", "-o", tmp_path / "again.pb")
+    assert (tmp_path / "again.pb").read_bytes() == (tmp_path / "out.pb").read_bytes()
+
+
+def test_a_save_op_without_a_saver_only_warns(tmp_path):
+    with new_graph() as graph:
+        y = conv(tf.placeholder(tf.float32, BATCH.shape), "a")
+        tf.raw_ops.SaveV2(prefix="y", tensor_names=["y"], shape_and_slices=[""], tensors=[y])
+    (tmp_path / "in.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    report = qat("rewrite", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--scheme=layers")
+    assert "belongs to no tf.train.Saver" in report
 
 
 def test_the_originals_training_graph_freezes_fault_15(tmp_path):
