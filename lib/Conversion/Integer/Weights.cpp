@@ -139,7 +139,7 @@ static LogicalResult divideColumns(const Tensor &weights, const Tensor &scales,
       if (*weight != 0) {
         if (columnScale == 0)
           columnScale = *scale;
-        if (*scale == 0 || *scale != columnScale || *weight != *weight)
+        if (*scale == 0 || *scale != columnScale || std::isnan(*weight))
           return failure();
         *level = int32_t(std::lrint(double(*weight) / *scale));
       }
