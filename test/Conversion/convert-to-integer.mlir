@@ -4,14 +4,15 @@
 
 // The input has scale 1/16 and zero point 16; the weights have scales 1/4 and
 // 1/2; the result has scale 1/8. So the multipliers are 1/8 and 1/4, the bias
-// [1, -2] counts 8 levels to the unit, and Relu6 ends at level 48.
+// [1, -2] counts 8 levels to the unit, and Relu6 ends at level 48. Every sum
+// is a multiple of 1/8, so 1/32 more rounds the ties up, as the quantizer does.
 
 // CHECK-LABEL: func @layer
 // CHECK-DAG: %[[X:.*]] = qat.quantize %arg0 {ties_up} : {{.*}}u8:f32, 6.250000e-02:16>
 // CHECK-DAG: %[[W:.*]] = qat.constant dense<{{\[}}[1, -2], [7, 2]]> {{.*}}i8<-7:7>:f32:1, {2.500000e-01,5.000000e-01}>
 // CHECK: %[[SUMS:.*]] = qat.matmul %[[X]], %[[W]] : {{.*}} -> tensor<?x2xi32>
 // CHECK-DAG: %[[M:.*]] = qat.constant dense<[1.250000e-01, 2.500000e-01]>
-// CHECK-DAG: %[[B:.*]] = qat.constant dense<[8.000000e+00, -1.600000e+01]>
+// CHECK-DAG: %[[B:.*]] = qat.constant dense<[8.031250e+00, -15.96875]>
 // CHECK: %[[Y:.*]] = qat.requantize(%[[SUMS]]) times(%[[M]]) plus %[[B]] within[0, 48]
 // CHECK: qat.dequantize %[[Y]]
 // CHECK-NOT: fake_quant

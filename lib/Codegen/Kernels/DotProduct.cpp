@@ -45,9 +45,9 @@ std::optional<Weights> Weights::read(Value tensor, int64_t depth,
     run = llvm::product_of(
         stored.getShape().drop_front(perAxis.getQuantizedDimension() + 1));
   } else {
-    zeroPoints = {perAxis
-                      ? perAxis.getZeroPoints().front()
-                      : cast<quant::UniformQuantizedType>(element).getZeroPoint()};
+    zeroPoints = {
+        perAxis ? perAxis.getZeroPoints().front()
+                : cast<quant::UniformQuantizedType>(element).getZeroPoint()};
   }
   Weights weights{Tensor(ScalarType::I32, stored.getShape()), depth, columns};
   if (stored.getType() == ScalarType::I8)
@@ -72,8 +72,8 @@ DotProduct DotProduct::choose(const TargetInfo &target, Operation *layer,
   // The zero point stands in for padding, so it counts as a level.
   int64_t lowest = std::min(levels.getStorageTypeMin(), dot.zeroPoint);
   int64_t highest = std::max(levels.getStorageTypeMax(), dot.zeroPoint);
-  auto use = [&](Kind kind, int64_t group, ScalarType operand, ScalarType weight,
-                 int64_t least, int64_t most) {
+  auto use = [&](Kind kind, int64_t group, ScalarType operand,
+                 ScalarType weight, int64_t least, int64_t most) {
     dot.kind = kind;
     dot.group = group;
     dot.operand = operand;
@@ -82,9 +82,7 @@ DotProduct DotProduct::choose(const TargetInfo &target, Operation *layer,
     return dot;
   };
   auto fit = [&](unsigned bits) {
-    return llvm::isUIntN(bits, highest - lowest) &&
-           llvm::isIntN(bits, weights->lowest) &&
-           llvm::isIntN(bits, weights->highest);
+    return llvm::isUIntN(bits, highest - lowest) && weights->fit(bits);
   };
   if (dot.accumulator != ScalarType::I32 || !target.vectorBytes || !fit(16))
     return dot;
@@ -94,23 +92,25 @@ DotProduct DotProduct::choose(const TargetInfo &target, Operation *layer,
     return use(Kind::SignedBytes, 4, ScalarType::I8, ScalarType::I8, -128, 127);
   if (fit(8) && target.has("ssse3") && !isa<DepthwiseConv2DOp>(layer)) {
     use(Kind::NarrowBytes, 4, ScalarType::U8, ScalarType::I8, 0, 255);
-    int64_t largestPair = 2 * (highest - dot.shift) *
-                          std::max({-weights->lowest, weights->highest, int64_t(1)});
+    int64_t largestPair =
+        2 * (highest - dot.shift) *
+        std::max({-weights->lowest, weights->highest, int64_t(1)});
     dot.narrowSteps = INT16_MAX / std::max<int64_t>(largestPair, 1);
     if (dot.narrowSteps > 0)
       return dot;
   }
-  return use(target.isX86() ? Kind::Words : Kind::Multiply, target.isX86() ? 2 : 1,
-             ScalarType::I16, ScalarType::I16, INT16_MIN, INT16_MAX);
+  return use(target.isX86() ? Kind::Words : Kind::Multiply,
+             target.isX86() ? 2 : 1, ScalarType::I16, ScalarType::I16,
+             INT16_MIN, INT16_MAX);
 }
 
 int64_t DotProduct::getTemporaries(const TargetInfo &target) const {
   if (kind == Kind::NarrowBytes)
     return narrowSteps > 1 ? 1 : 2;
-  bool accumulatesInPlace = target.isAArch64() ||
-                            (isFloat(accumulator) ? target.hasFma()
-                                                  : kind != Kind::Multiply &&
-                                                        target.hasVnni());
+  bool accumulatesInPlace =
+      target.isAArch64() ||
+      (isFloat(accumulator) ? target.hasFma()
+                            : kind != Kind::Multiply && target.hasVnni());
   return !accumulatesInPlace;
 }
 
@@ -130,7 +130,8 @@ static int64_t getRegisterBits(Value vector) {
 static Value emitPairSums(Emitter &e, ArrayRef<StringLiteral> forms, Value lhs,
                           Value rhs) {
   unsigned bits = getElementTypeOrSelf(lhs).getIntOrFloatBitWidth();
-  Type type = e.getVectorType(e.getIntegerType(2 * bits), getLaneCount(lhs) / 2);
+  Type type =
+      e.getVectorType(e.getIntegerType(2 * bits), getLaneCount(lhs) / 2);
   return e.callIntrinsic("x86." + forms[getRegisterBits(lhs) / 256], type,
                          {lhs, rhs});
 }
@@ -139,7 +140,8 @@ static Value emitWordStep(Emitter &e, Value sums, Value lhs, Value rhs) {
   static constexpr StringLiteral kForms[] = {"sse2.pmadd.wd", "avx2.pmadd.wd",
                                              "avx512.pmaddw.d.512"};
   if (e.target.hasVnni())
-    return e.callIntrinsic("x86.avx512.vpdpwssd." + Twine(getRegisterBits(sums)),
+    return e.callIntrinsic("x86.avx512.vpdpwssd." +
+                               Twine(getRegisterBits(sums)),
                            sums.getType(), {sums, lhs, rhs});
   return e.emit<arith::AddIOp>(sums, emitPairSums(e, kForms, lhs, rhs));
 }
@@ -162,7 +164,8 @@ Value DotProduct::emitStep(Emitter &e, Value sums, Value operands,
   case Kind::Words:
     return emitWordStep(e, sums, operands, weights);
   case Kind::Bytes:
-    return e.callIntrinsic("x86.avx512.vpdpbusd." + Twine(getRegisterBits(sums)),
+    return e.callIntrinsic("x86.avx512.vpdpbusd." +
+                               Twine(getRegisterBits(sums)),
                            sums.getType(), {sums, operands, weights});
   case Kind::SignedBytes:
     return e.callIntrinsic("aarch64.neon.sdot", sums.getType(),

@@ -13,6 +13,15 @@ struct Weights {
   static std::optional<Weights> read(Value tensor, int64_t depth,
                                      int64_t columns);
 
+  bool fit(unsigned bits) const {
+    return llvm::isIntN(bits, lowest) && llvm::isIntN(bits, highest);
+  }
+  ScalarType getNarrowestType() const {
+    return fit(8)    ? ScalarType::I8
+           : fit(16) ? ScalarType::I16
+                     : ScalarType::I32;
+  }
+
   /// For quantized weights these are the levels less their zero points.
   Tensor values;
   int64_t depth;

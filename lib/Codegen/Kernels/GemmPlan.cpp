@@ -60,14 +60,9 @@ void GemmPlan::chooseWeightStorage(Operation *op) {
       getElementTypeOrSelf(op->getOperand(0)));
   if (!levels)
     return;
-  auto fit = [&](unsigned bits) {
-    return llvm::isIntN(bits, weights->lowest) &&
-           llvm::isIntN(bits, weights->highest);
-  };
-  storedWeight = fit(8)    ? ScalarType::I8
-                 : fit(16) ? ScalarType::I16
-                           : ScalarType::I32;
-  nibbles = fit(4) && width > 1 && depth * width <= kUnpackedPanelBytes;
+  storedWeight = weights->getNarrowestType();
+  nibbles =
+      weights->fit(4) && width > 1 && depth * width <= kUnpackedPanelBytes;
 }
 
 /// Picks the tile that takes the fewest issue slots, on a CPU that can start

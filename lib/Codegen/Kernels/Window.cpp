@@ -12,7 +12,8 @@ namespace {
 /// The taps of one window position that fall inside the image.
 struct TapRange {
   TapRange(const WindowAxis &axis, const Index &output)
-      : origin(output * axis.stride - axis.padBefore), begin(0), end(axis.taps) {
+      : origin(output * axis.stride - axis.padBefore), begin(0),
+        end(axis.taps) {
     if (axis.padBefore > 0)
       begin = (origin * -1).max(0).ceilDiv(axis.dilation);
     if (axis.padAfter > 0)
@@ -43,6 +44,7 @@ private:
   Window window;
   ReduceKind kind = ReduceKind::Sum;
   std::optional<Buffer> filter;
+  bool sumsLevels = false;
   Epilogue epilogue;
 };
 } // namespace
@@ -57,20 +59,33 @@ WindowKernel::WindowKernel(Program &program, const Step &step)
     return;
   }
   window = cast<DepthwiseConv2DOp>(op).getWindow();
-  auto weights =
-      Weights::read(op->getOperand(1), window[0].taps * window[1].taps, channels);
-  filter = weights ? program.addConstant(weights->values)
-                   : program.getBuffer(op->getOperand(1));
+  auto weights = Weights::read(op->getOperand(1),
+                               window[0].taps * window[1].taps, channels);
+  if (!weights || !isa<quant::QuantizedType>(getElementTypeOrSelf(input))) {
+    filter = program.getBuffer(op->getOperand(1));
+    return;
+  }
+  // The filter of an integer average pool is all ones, and takes no memory.
+  ArrayRef<int32_t> levels = weights->values.getValues<int32_t>();
+  if (llvm::all_of(levels, [](int32_t level) { return level == 1; })) {
+    sumsLevels = true;
+    return;
+  }
+  Tensor stored(weights->getNarrowestType(), int64_t(levels.size()));
+  for (auto [index, level] : llvm::enumerate(levels))
+    stored.setInt(index, level);
+  filter = program.addConstant(stored);
 }
 
 Value WindowKernel::emitTap(Value total, Value elements, const Index &tap,
                             const Index &channel, const Lanes &lanes) {
+  if (filter || sumsLevels)
+    elements = emitCentred(e, elements, input, type);
   if (filter) {
     Value weights = e.load(*filter, tap * channels + channel, lanes);
     if (!isFloat(type))
       weights = e.resize(weights, getByteSize(type) * 8, /*isUnsigned=*/false);
-    elements = emitBinary(e, BinaryKind::Mul, type,
-                          emitCentred(e, elements, input, type), weights);
+    elements = emitBinary(e, BinaryKind::Mul, type, elements, weights);
   }
   return emitCombine(e, kind, type, total, elements);
 }
@@ -81,19 +96,25 @@ Value WindowKernel::emitTotal(const Index &image, const TapRange &rows,
   auto [vertical, horizontal] = window;
   Buffer pixels = program.getBuffer(input);
   Value identity = emitIdentity(e, kind, input, type, lanes.width);
-  Value total = e.loop(rows.begin, rows.end, 1, identity, [&](Index row,
-                                                              ValueRange above) {
-    Index y = image * vertical.input + rows.origin + row * vertical.dilation;
-    return e.loop(
-        columns.begin, columns.end, 1, above, [&](Index column, ValueRange left) {
-          Index x = columns.origin + column * horizontal.dilation;
-          Value elements = e.load(
-              pixels, (y * horizontal.input + x) * channels + channel, lanes);
-          return Emitter::Values{emitTap(left.front(), elements,
-                                         row * horizontal.taps + column, channel,
-                                         lanes)};
-        });
-  }).front();
+  Value total =
+      e.loop(rows.begin, rows.end, 1, identity,
+             [&](Index row, ValueRange above) {
+               Index y = image * vertical.input + rows.origin +
+                         row * vertical.dilation;
+               return e.loop(
+                   columns.begin, columns.end, 1, above,
+                   [&](Index column, ValueRange left) {
+                     Index x = columns.origin + column * horizontal.dilation;
+                     Value elements =
+                         e.load(pixels,
+                                (y * horizontal.input + x) * channels + channel,
+                                lanes);
+                     return Emitter::Values{emitTap(
+                         left.front(), elements, row * horizontal.taps + column,
+                         channel, lanes)};
+                   });
+             })
+          .front();
   if (kind != ReduceKind::Mean)
     return total;
   Index taps =
@@ -114,11 +135,11 @@ void WindowKernel::emit() {
       TapRange rows(window[0], at[1]);
       e.loop(0, width, 1, [&](const Index &x) {
         TapRange columns(window[1], x);
-        e.vectorLoop(0, channels, e.target.getLanes(1),
-                     [&](Index channel, Lanes lanes) {
-                       Value total = emitTotal(at[0], rows, columns, channel, lanes);
-                       epilogue.store(total, task * width + x, channel, lanes);
-                     });
+        e.vectorLoop(
+            0, channels, e.target.getLanes(1), [&](Index channel, Lanes lanes) {
+              Value total = emitTotal(at[0], rows, columns, channel, lanes);
+              epilogue.store(total, task * width + x, channel, lanes);
+            });
       });
     });
   });

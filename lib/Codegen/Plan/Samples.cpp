@@ -93,7 +93,10 @@ LogicalResult SampleAnalysis::addOp(Operation *op) {
     return failure();
   for (Value operand : llvm::make_filter_range(op->getOperands(), isBatched)) {
     sameBatch.unionSets(operand, result);
-    bool fits = rows[operand] == rows[result];
+    // Broadcasting aligns the last axes, so only equal ranks align the first.
+    bool aligned = getShape(operand).size() == getShape(result).size() ||
+                   isa<ReduceOp, ArgReduceOp, GatherOp>(op);
+    bool fits = aligned && rows[operand] == rows[result];
     if (isa<ReshapeOp>(op))
       fits = rows[operand] * llvm::product_of(getShape(operand).drop_front()) ==
              rows[result] * llvm::product_of(getShape(result).drop_front());

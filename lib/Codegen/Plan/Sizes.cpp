@@ -38,8 +38,10 @@ Sizes::Sizes(Emitter &e, func::FuncOp function, SizeResolver &resolver,
     if (auto dim = dyn_cast<tensor::DimOp>(op)) {
       auto argument = dyn_cast<BlockArgument>(dim.getSource());
       std::optional<int64_t> axis = dim.getConstantIndex();
-      if (!argument || !getRankedType(argument).isDynamicDim(*axis))
+      if (!argument || !getRankedType(argument).isDynamicDim(*axis)) {
+        mapping.map(dim.getResult(), e.materialize(getIndex(dim)));
         continue;
+      }
       Value position = e.materialize(getDimsPosition(argument, *axis));
       mapping.map(dim.getResult(), e.emit<memref::LoadOp>(dims, position));
     } else if (isa<arith::ArithDialect>(op.getDialect()) &&
@@ -74,7 +76,8 @@ void Sizes::require(CmpIPredicate predicate, const Index &lhs,
 }
 
 void Sizes::requireBroadcast(ArrayRef<Index> from, ArrayRef<Index> to) {
-  for (auto [source, target] : llvm::zip(llvm::reverse(from), llvm::reverse(to)))
+  for (auto [source, target] :
+       llvm::zip(llvm::reverse(from), llvm::reverse(to)))
     if (source != 1)
       require(CmpIPredicate::eq, source, target);
 }

@@ -29,9 +29,13 @@ static constexpr unsigned kMostHoists = 4;
 static bool commutesWithRounding(Operation *op) {
   if (auto pool = dyn_cast<Pool2DOp>(op))
     return pool.getKind() == PoolKind::Max;
+  // The extreme of no elements is infinite.
   if (auto reduce = dyn_cast<ReduceOp>(op))
-    return reduce.getKind() == ReduceKind::Min ||
-           reduce.getKind() == ReduceKind::Max;
+    return (reduce.getKind() == ReduceKind::Min ||
+            reduce.getKind() == ReduceKind::Max) &&
+           llvm::all_of(reduce.getAxes(), [&](int64_t axis) {
+             return getShape(reduce.getInput())[axis] > 0;
+           });
   return op->hasTrait<Movement>();
 }
 
@@ -123,6 +127,8 @@ Value IntegerConverter::cloneOnLevels(
   IRMapping mapping;
   for (Value operand :
        llvm::make_filter_range(op->getOperands(), isFloatTensor)) {
+    if (mapping.contains(operand))
+      continue;
     Value quantized = getOperandLevels(operand);
     if (!quantized)
       return nullptr;
@@ -157,8 +163,10 @@ bool IntegerConverter::reachesForm(Value tensor, unsigned hoists) {
 Value IntegerConverter::emitLevels(Value tensor, Type levelType, bool tiesUp,
                                    unsigned hoists) {
   RankedTensorType type = getRankedType(tensor).clone(levelType);
-  if (auto found = forms.find(tensor); found != forms.end())
-    return found->second.emitLevels(builder, type);
+  if (auto found = forms.find(tensor); found != forms.end()) {
+    Value exact = found->second.emitLevels(builder, type, tiesUp);
+    return exact ? exact : QuantizeOp::create(builder, type, tensor, tiesUp);
+  }
   if (reachesForm(tensor, hoists))
     return cloneOnLevels(tensor.getDefiningOp(), levelType, [&](Value operand) {
       return emitLevels(operand, levelType, tiesUp, hoists - 1);
@@ -169,15 +177,20 @@ Value IntegerConverter::emitLevels(Value tensor, Type levelType, bool tiesUp,
 }
 
 void IntegerConverter::visitQuantizer(FakeQuantOp op) {
-  // The layer that uses a constant quantizes it in its own way.
-  if (op.getInput().getDefiningOp<ConstantOp>())
+  // A layer quantizes its weights in its own way; an embedding table is data.
+  auto isLookup = [](Operation *user) {
+    auto gather = dyn_cast<GatherOp>(user);
+    return gather && !gather.getIndices().getDefiningOp<ConstantOp>();
+  };
+  bool isConstant = op.getInput().getDefiningOp<ConstantOp>() != nullptr;
+  if (isConstant && !llvm::all_of(op->getUsers(), isLookup))
     return;
   SmallVector<std::optional<Grid>> grids = getGrids(op);
   if (grids.empty() || !grids.front() || !llvm::all_equal(grids))
     return;
   if (Type type = getLevelType(op.getContext(), *grids.front()))
     setLevels(op,
-              emitLevels(op.getInput(), type,
+              emitLevels(isConstant ? op.getResult() : op.getInput(), type,
                          grids.front()->ties == Rounding::HalfUp, kMostHoists));
 }
 
@@ -255,7 +268,8 @@ void IntegerConverter::visitBinary(BinaryOp op) {
   for (Value operand : op->getOperands())
     if (Value quantized = levels.lookup(operand);
         quantized && op.getKind() == BinaryKind::Max && form->lowest == 0)
-      setLevels(op, form->emitLevels(builder, getRankedType(quantized)));
+      setLevels(op, form->emitLevels(builder, getRankedType(quantized),
+                                     /*tiesUp=*/false));
 }
 
 void IntegerConverter::visitMovement(Operation *op) {
@@ -295,7 +309,8 @@ void IntegerConverter::visitMovement(Operation *op) {
 
 void IntegerConverter::visitMean(ReduceOp op) {
   Value input = levels.lookup(op.getInput());
-  if (!input || op.getKind() == ReduceKind::Prod)
+  if (!input ||
+      (op.getKind() != ReduceKind::Sum && op.getKind() != ReduceKind::Mean))
     return;
   double scale = getScale(input);
   for (int64_t axis : op.getAxes()) {

@@ -7,6 +7,8 @@ using namespace mlir::qat;
 
 /// More terms would recompute long sums for each of their users.
 static constexpr size_t kMostTerms = 4;
+/// At this many levels, `f32` resolves an eighth of one.
+static constexpr double kMostCancellation = 0x1p20;
 
 std::optional<Coefficients> qat::getCoefficients(const Tensor &constant) {
   if (constant.getType() != ScalarType::F32 || constant.size() == 0 ||
@@ -102,8 +104,36 @@ Value qat::emitCoefficients(ImplicitLocOpBuilder &builder,
   return ConstantOp::create(builder, Tensor::fromFloats(shape, rounded));
 }
 
+/// How many levels the terms with zero points can reach.
+static double getCancellation(const LinearForm &form) {
+  double total = 0;
+  for (const LinearForm::Term &term : form.terms)
+    if (auto levels =
+            dyn_cast<quant::QuantizedType>(getElementTypeOrSelf(term.input))) {
+      auto [least, most] = std::ranges::minmax(term.multiplier);
+      total += std::max(-least, most) * double(levels.getStorageTypeMax());
+    }
+  return total;
+}
+
+/// Scales in a simple ratio put every sum on a coarse lattice, and many on a
+/// tie. This is a shift that rounds those up, and moves no other sum.
+static double getTieBreak(const LinearForm &form) {
+  constexpr int kFinestLattice = 256;
+  for (int steps = 1; steps <= kFinestLattice; ++steps)
+    if (allCoefficients(form, [&](const Coefficients &values) {
+          return llvm::all_of(values, [&](double value) {
+            double count = value * steps;
+            return std::abs(count - std::round(count)) <=
+                   1e-6 * std::min(std::abs(count), 1e3);
+          });
+        }))
+      return steps % 2 == 0 ? 0.25 / steps : 0;
+  return 0;
+}
+
 Value LinearForm::emitLevels(ImplicitLocOpBuilder &builder,
-                             RankedTensorType type) const {
+                             RankedTensorType type, bool tiesUp) const {
   auto levels = cast<quant::UniformQuantizedType>(type.getElementType());
   auto zeroPoint = double(levels.getZeroPoint());
   auto getBound = [&](double limit) {
@@ -124,6 +154,10 @@ Value LinearForm::emitLevels(ImplicitLocOpBuilder &builder,
   }
 
   LinearForm scaled = scale(*this, {levels.getScale()}, std::divides());
+  if (!scaled.isFinite() || getCancellation(scaled) > kMostCancellation)
+    return nullptr;
+  if (tiesUp)
+    zeroPoint += getTieBreak(scaled);
   SmallVector<Value> inputs, multipliers;
   for (const Term &term : scaled.terms) {
     inputs.push_back(term.input);

@@ -38,8 +38,11 @@ struct LinearForm {
   /// Whether every coefficient is a finite float.
   bool isFinite() const;
 
-  /// Rounds the form to the levels of `type`.
-  Value emitLevels(ImplicitLocOpBuilder &builder, RankedTensorType type) const;
+  /// Rounds the form to the levels of `type`. Null if its terms are so much
+  /// larger
+  /// than a level that `f32` would lose the result when they cancel.
+  Value emitLevels(ImplicitLocOpBuilder &builder, RankedTensorType type,
+                   bool tiesUp) const;
 
   SmallVector<Term, 2> terms;
   Coefficients offset = {0};

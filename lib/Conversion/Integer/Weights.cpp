@@ -139,7 +139,9 @@ static LogicalResult divideColumns(const Tensor &weights, const Tensor &scales,
       if (*weight != 0) {
         if (columnScale == 0)
           columnScale = *scale;
-        if (*scale == 0 || *scale != columnScale || std::isnan(*weight))
+        // A measured range does not clamp, so a level can be any size.
+        bool fits = std::abs(*weight) <= 0x1p16 * *scale;
+        if (!fits || *scale != columnScale)
           return failure();
         *level = int32_t(std::lrint(double(*weight) / *scale));
       }
@@ -218,7 +220,6 @@ qat::emitIntegerWeights(ImplicitLocOpBuilder &builder, Operation *layer,
   Tensor levels(ScalarType::I32, shape);
   if (failed(divideColumns(*weights, *scales, columnScales, levels)))
     return std::nullopt;
-  // A measured range does not clamp.
   for (int32_t level : levels.getValues<int32_t>()) {
     lowest = level < lowest ? level : lowest;
     highest = level > highest ? level : highest;

@@ -75,8 +75,11 @@ class Harness:
         path.write_text(str(function))
         return path
 
-    def interpret(self, function):
-        flags = []
+    def transform(self, function, *passes):
+        return call("qat-opt", self.write(function), *passes)
+
+    def interpret(self, function, *options):
+        flags = list(options)
         for index, data in enumerate(function.data):
             np.save(self.folder / f"x{index}.npy", data)
             flags.append(f"--input=x{index}={self.folder}/x{index}.npy")

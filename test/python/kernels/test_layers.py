@@ -192,3 +192,24 @@ def test_run_fixes_a_batch_whose_samples_mix(tmp_path):
     command = ["qat", "run", "gram.pbtxt", "--input=x=x.npy", "--output=y=y.npy"]
     subprocess.run(command, cwd=tmp_path, check=True)
     np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), x.T @ x)
+
+
+def test_dynamic_axis_that_is_not_the_batch(harness, seed):
+    f = Function(seed)
+    y = f.op("matmul", [f.argument([4, 4], dynamic=[0]), f.constant([4, 4])])
+    by_row = f.op("reduce max", [y], [4], axes=[1])
+    f.output(f.op("binary sub", [y, by_row]), SUM_TOLERANCE)
+    harness.check(f)
+
+
+def test_size_of_an_intermediate_tensor(harness, seed):
+    f = Function(seed)
+    y = f.op("unary neg", [f.argument([6], dynamic=[0])])
+    f.lines += [
+        "%c0 = arith.constant 0 : index",
+        "%c2 = arith.constant 2 : index",
+        f"%size = tensor.dim {y.name}, %c0 : {y.type}",
+        "%half = arith.divsi %size, %c2 : index",
+    ]
+    f.output(f.define(f"qat.reshape {y.name}[%half] : {y.type} to {{type}}", [3, 2], "f32", [0]))
+    harness.check(f)
