@@ -26,17 +26,6 @@ qat_set_compile_options(QatPrecompiled)
 target_precompile_headers(QatPrecompiled PRIVATE
   ${CMAKE_CURRENT_LIST_DIR}/Precompiled.h)
 
-# clang-tidy's time goes with the size of the precompiled header, so scripts/lint
-# uses one without the dialects of code generation where it can.
-file(STRINGS ${CMAKE_CURRENT_LIST_DIR}/Precompiled.h lines REGEX "^#include")
-list(FILTER lines EXCLUDE REGEX
-  "mlir/(Transforms|Dialect/(Affine|LLVMIR|Math|MemRef|SCF|Vector))/")
-list(TRANSFORM lines REPLACE "#include .(.*).$" "<\\1>")
-add_library(QatLintPrecompiled OBJECT EXCLUDE_FROM_ALL
-  ${PROJECT_BINARY_DIR}/Precompiled.cpp)
-qat_set_compile_options(QatLintPrecompiled)
-target_precompile_headers(QatLintPrecompiled PRIVATE ${lines})
-
 function(qat_configure_target target)
   qat_set_compile_options(${target})
   target_precompile_headers(${target} REUSE_FROM QatPrecompiled)

@@ -1,6 +1,6 @@
 // Lowers the quantizers of someone else's function to upstream dialects.
 
-#include "Emit/Arithmetic.h"
+#include "Emit/Pointwise.h"
 #include "Kernels/Kernels.h"
 #include "qat/Codegen/Passes.h"
 #include "qat/Transforms/Quantizers.h"
@@ -10,7 +10,6 @@
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::qat {
 #define GEN_PASS_DEF_LOWERQUANTIZERSPASS
@@ -38,25 +37,7 @@ static Value emitElement(Emitter &e, Operation *op, ValueRange elements) {
                      : reinterpret(e, element,
                                    getStorageType(e.getContext(),
                                                   getScalarTypeOf(operand))));
-  ScalarType type = getScalarTypeOf(op->getOperand(0));
-  Value result =
-      TypeSwitch<Operation *, Value>(op)
-          .Case([&](UnaryOp op) {
-            return emitUnary(e, op.getKind(), type, in[0]);
-          })
-          .Case([&](BinaryOp op) {
-            return emitBinary(e, op.getKind(), type, in[0], in[1]);
-          })
-          .Case([&](CompareOp op) {
-            return emitCompare(e, op.getKind(), type, in[0], in[1]);
-          })
-          .Case([&](SelectOp) {
-            return e.emit<arith::SelectOp>(in[0], in[1], in[2]);
-          })
-          .Case([&](FmaOp) { return e.emit<math::FmaOp>(in[0], in[1], in[2]); })
-          .Case([&](CastOp op) {
-            return emitCast(e, in[0], type, getScalarTypeOf(op));
-          });
+  Value result = emitOnElements(e, op, in);
   return reinterpret(e, result, getElementTypeOrSelf(op->getResult(0)));
 }
 

@@ -83,16 +83,8 @@ Value PointwiseEmitter::emitSplat(const Tensor &element) {
                   element.getInt(0));
 }
 
-Value PointwiseEmitter::emitOp(Operation *op) {
-  Value input = op->getOperand(0);
-  if (isa<CastOp>(op))
-    return emitCastOp(input, getScalarTypeOf(op->getResult(0)));
-  if (isa<DequantizeOp>(op))
-    return emitDequantize(input);
-
-  ScalarType type = getScalarTypeOf(input);
-  auto in = llvm::map_to_vector(op->getOperands(),
-                                [&](Value operand) { return get(operand); });
+Value qat::emitOnElements(Emitter &e, Operation *op, ArrayRef<Value> in) {
+  ScalarType type = getScalarTypeOf(op->getOperand(0));
   return TypeSwitch<Operation *, Value>(op)
       .Case([&](UnaryOp op) { return emitUnary(e, op.getKind(), type, in[0]); })
       .Case([&](BinaryOp op) {
@@ -104,8 +96,23 @@ Value PointwiseEmitter::emitOp(Operation *op) {
       .Case([&](SelectOp) {
         return e.emit<arith::SelectOp>(in[0], in[1], in[2]);
       })
-      .Case([&](FmaOp) { return e.emit<LLVM::FMAOp>(in[0], in[1], in[2]); })
+      .Case([&](FmaOp) { return e.emit<math::FmaOp>(in[0], in[1], in[2]); })
+      .Case([&](CastOp op) {
+        return emitCast(e, in[0], type, getScalarTypeOf(op));
+      })
       .DefaultUnreachable("not a pointwise op");
+}
+
+Value PointwiseEmitter::emitOp(Operation *op) {
+  Value input = op->getOperand(0);
+  if (isa<CastOp>(op))
+    return emitCastOp(input, getScalarTypeOf(op->getResult(0)));
+  if (isa<DequantizeOp>(op))
+    return emitDequantize(input);
+
+  auto in = llvm::map_to_vector(op->getOperands(),
+                                [&](Value operand) { return get(operand); });
+  return emitOnElements(e, op, in);
 }
 
 /// The `v` of `abs(v) <= 2^31 ? v : 0`, if all of that is yet to be computed.
