@@ -86,3 +86,18 @@ def test_embedding_feeds_an_integer_layer(harness, seed):
     f.output(add_dense(f, f.op("gather", [table, words], [6, 8], axis=0)))
     np.testing.assert_allclose(*run_both(harness, f), atol=1e-5)
     assert "-> tensor<6x8xi32>" in harness.transform(f, "--qat-convert-to-integer")
+
+
+@pytest.mark.parametrize("attributes", ["", ", signed_input", ", signed_input, narrow_range"])
+def test_quantize_and_dequantize_pairs(harness, seed, attributes):
+    def pair(x, limit):
+        low, high = (f"dense<{bound:e}> : tensor<f32>" for bound in (-limit, limit))
+        text = f"qat.fake_quant qdq {x.name} bits 8 {{static_min = {low}, static_max = {high}"
+        return f.define(text + f"{attributes}}} : {x.type} -> {{type}}", x.shape, "f32")
+
+    f = Function(seed)
+    product = f.op("matmul", [pair(f.argument([99, 21]), 3.0), pair(f.constant([21, 21]), 2.0)])
+    f.output(pair(product, 12.7))
+    got, want = run_both(harness, f)
+    assert np.abs(got - want).max() < 0.11 and np.mean(got != want) < 0.01
+    assert "qat.requantize" in harness.transform(f, "--qat-convert-to-integer")
