@@ -28,7 +28,7 @@ ROWS: dict[str, tuple[int, int, dict[str, Any]]] = {
     "w2a8-minmax": (2, 8, PLAIN),
     "w4a4-distilled": (4, 4, {"epochs": 1}),
     "w2a8-labels": (2, 8, {"epochs": 1, "labels": True}),
-    "w4a4-five-epochs": (4, 4, {"epochs": 5}),
+    "w4a4-five-epochs": (4, 4, {"epochs": 5, "labels": True}),
 }
 
 

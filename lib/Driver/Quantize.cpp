@@ -193,8 +193,10 @@ void QuantizeCommand::addWidthFlags(Flags &flags) {
 
 void QuantizeCommand::addFlags(Flags &flags) {
   modelFlags.addModel(flags);
-  flags.add("o", "FILE", "The GraphDef; as text if it ends in .pbtxt", path)
-      .required = true;
+  flags.add("o", "FILE",
+            "The GraphDef; as text if it ends in .pbtxt. Needed unless "
+            "--save-stats is given",
+            path);
   modelFlags.addBoundary(flags);
   addWidthFlags(flags);
   flags.addChoice("method",
@@ -220,6 +222,10 @@ void QuantizeCommand::addFlags(Flags &flags) {
 }
 
 llvm::Error QuantizeCommand::checkUsage(const Flags &flags) {
+  if (path.empty() && (savedStatsPath.empty() || options.targetSize))
+    return llvm::createStringError("-o FILE is required");
+  if (path.empty())
+    correction = "none";
   if (modelFlags.inputs.empty() && statsPaths.empty())
     return llvm::createStringError(
         "calibration needs --input NAME=SAMPLES.npy, or --stats FILE");
@@ -298,7 +304,8 @@ LogicalResult QuantizeCommand::run(const Console &console) {
   if (model->feeds.empty() &&
       options.correction.value_or(Correction::None) != Correction::None)
     return console.emitError() << "--correction needs samples";
-  llvm::Expected<raw_ostream &> os = files.open(path);
+  llvm::Expected<raw_ostream &> os =
+      path.empty() ? llvm::nulls() : files.open(path);
   if (!os)
     return console.report(os.takeError());
 

@@ -108,7 +108,7 @@ def _distillation_loss(scores: Any, target: Any, variance: float) -> Any:
     if has_softmax or target.shape.rank == 2:
         wanted = tf.reshape(target, tf.shape(logits)) if has_softmax else tf.nn.softmax(target)
         divergence = tf.math.xlogy(wanted, wanted) - wanted * tf.nn.log_softmax(logits)
-        loss += tf.reduce_mean(tf.reduce_sum(divergence, -1))
+        loss = loss / 4 + tf.reduce_mean(tf.reduce_sum(divergence, -1))
     return loss
 
 
@@ -198,7 +198,7 @@ def finetune(
     activation_bits: int = 4,
     epochs: int = 1,
     *,
-    batch_size: int = 128,
+    batch_size: int = 64,
     learning_rate: float | None = None,
     seed: int | None = 0,
     progress: bool | ProgressFn = True,

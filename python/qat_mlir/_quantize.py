@@ -89,13 +89,13 @@ def quantize(
     """Quantizes a model after training. It needs no TensorFlow.
 
     `calibration` has the samples of each input, stacked on axis 0; an array alone serves a model
-    with one input. `layers` maps name patterns to widths such as 4, "w4a8" or "float". The other
-    options are those of `qat quantize`.
+    with one input. `layers` maps name patterns to widths such as 4, "w4a8" or "float", and a
+    `target_size` takes the place of `weight_bits`. The other options are those of `qat quantize`.
     """
     named = calibration.items() if isinstance(calibration, Mapping) else [("", calibration)]
     flags = spell_flags(
         output=outputs,
-        weight_bits=None if target_size is not None and weight_bits == 8 else weight_bits,
+        weight_bits=weight_bits if target_size is None else None,
         activation_bits=activation_bits,
         edge_bits=edge_bits,
         layer=layers,

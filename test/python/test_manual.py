@@ -10,6 +10,7 @@ from command_line import EXAMPLES
 
 PAGES = [
     "README.md",
+    "docs/accuracy.md",
     "docs/c-api.md",
     "docs/command-line.md",
     "docs/embedding.md",

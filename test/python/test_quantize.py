@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import shutil
 import subprocess
 
@@ -10,6 +11,7 @@ import pytest
 import qat_mlir
 import tensorflow as tf
 from command_line import EXAMPLES, qat, refusal, save
+from graph_runner import run_tool
 
 v1 = tf.compat.v1
 
@@ -123,7 +125,7 @@ def test_merged_shards_give_the_model_that_all_samples_do(files, tmp_path):
     for index, shard in enumerate(np.split(np.load(files[1]), [64])):
         words.append(f"--stats={tmp_path / str(index)}")
         saving = f"--save-stats={tmp_path / str(index)}"
-        quantize((files[0], save(tmp_path, shard)), tmp_path / "shard.pb", saving)
+        assert qat("quantize", files[0], "--input", save(tmp_path, shard), saving).returncode == 0
     assert qat("quantize", files[0], "-o", tmp_path / "merged.pb", *words).returncode == 0
     assert (tmp_path / "merged.pb").read_bytes() == (tmp_path / "whole.pb").read_bytes()
 
@@ -228,3 +230,22 @@ def test_the_page_in_a_browser(files, tmp_path):
     assert (seen["worst"], seen["float"], seen["loaded"]) == (markup, "Softmax", 0)
     assert seen["drawn"] == [True] * 9
     assert seen["bits"] == ["8"] * 8 + ["2"]
+
+
+@pytest.mark.parametrize("expanded", [False, True])
+def test_ranges_fold_from_a_checkpoint(tmp_path, expanded):
+    graph = build(lambda x, w: tf.matmul(x, w(4, 2)), [None, 4]).SerializeToString()
+    imported = run_tool("qat-translate", "--import-graphdef", stdin=graph)
+    passes = ["--qat-insert-fake-quant"]
+    passes += ["--qat-expand-to-tf", "--qat-raise-quantizers"] * expanded
+    stored = {"x/act_quant": 3.0, "MatMul/weights_quant": [5.0, 7.0], "MatMul/act_quant": 9.0}
+    values = {f"{name}/max": np.float32(value) for name, value in stored.items()}
+    values |= {f"{name}/min": -np.float32(value) for name, value in stored.items()}
+    prefix = str(tmp_path / "ranges")
+    tf.raw_ops.SaveV2(
+        prefix=prefix, tensor_names=[*values], shape_and_slices=[""] * 6, tensors=[*values.values()]
+    )
+    folded = run_tool("qat-opt", *passes, f"--qat-fold-min-max=checkpoint={prefix}", stdin=imported)
+    maxima = re.findall(r"static_max = dense<(.*?)>", folded.decode())
+    assert list(map(json.loads, maxima)) == list(stored.values())
+    assert b"qat.observe" not in folded and b"BatchMax" not in folded
