@@ -124,7 +124,7 @@ std::vector<Stage> Corrector::planStages(ArrayRef<QuantizedLayer> layers,
   DenseMap<Value, size_t> lastReaders;
   for (Value input : flow.getInputs())
     lastReaders[input] = 0;
-  for (QuantizedLayer layer : layers) {
+  for (const QuantizedLayer &layer : layers) {
     if (!added.contains(layer.weights) || !isCorrectable(layer, flow))
       continue;
     Stage &stage = stages.emplace_back(Stage{layer});

@@ -102,14 +102,17 @@ def _distillation_loss(scores: Any, target: Any, variance: float) -> Any:
     import tensorflow as tf
 
     logits, has_softmax = _find_logits(scores)
-    loss = tf.reduce_mean(tf.square(scores - target)) / variance
-    # Rows may be class scores, of which the highest matter most. If they are not, this term is
-    # still least where the two models agree.
-    if has_softmax or target.shape.rank == 2:
-        wanted = tf.reshape(target, tf.shape(logits)) if has_softmax else tf.nn.softmax(target)
-        divergence = tf.math.xlogy(wanted, wanted) - wanted * tf.nn.log_softmax(logits)
-        loss = loss / 4 + tf.reduce_mean(tf.reduce_sum(divergence, -1))
-    return loss
+
+    def diverge_from(wanted: Any) -> Any:
+        terms = tf.math.xlogy(wanted, wanted) - wanted * tf.nn.log_softmax(logits)
+        return tf.reduce_mean(tf.reduce_sum(terms, -1))
+
+    if has_softmax:
+        return diverge_from(tf.reshape(target, tf.shape(logits)))
+    error = tf.reduce_mean(tf.square(scores - target)) / variance
+    # Rows may be class scores, of which the highest matter most. If they are not, the divergence
+    # is still least where the two models agree.
+    return error / 4 + diverge_from(tf.nn.softmax(target)) if target.shape.rank == 2 else error
 
 
 def _label_loss(scores: Any, labels: Any) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qat_mlir._rewriting import QuantizationWarning
 from qat_mlir._tools import model_file, run_tool
 
 
@@ -66,7 +67,8 @@ def spell_flags(**options: object) -> list[str]:
 def pass_on_warnings(stderr: bytes, stacklevel: int) -> None:
     for line in stderr.decode(errors="replace").splitlines():
         if line.startswith("warning: "):
-            warnings.warn(line.removeprefix("warning: "), stacklevel=stacklevel + 1)
+            message = line.removeprefix("warning: ")
+            warnings.warn(message, QuantizationWarning, stacklevel=stacklevel + 1)
 
 
 def quantize(

@@ -33,8 +33,8 @@ def test_labels_from_a_dataset_teach_what_the_float_model_does_not_know():
     dataset = tf.data.Dataset.from_tensor_slices((x, np.full(640, label, np.uint8)))
     steps = []
     options = {**QUICK, "progress": lambda *state: steps.append(state[:2])}
-    tuned = qat_mlir.finetune(graph, dataset, epochs=2, **options)
-    assert steps == [(step, 40) for step in range(1, 41)]
+    tuned = qat_mlir.finetune(graph, dataset, epochs=4, **options)
+    assert steps == [(step, 80) for step in range(1, 81)]
     assert run_tensorflow(tuned.graph_def, x[:32])[:, label].mean() > 1.5 * before[:, label].mean()
 
 

@@ -29,7 +29,9 @@ public:
   int64_t getZeros() const { return zeros; }
   double getWidth() const;
   /// The lower edge of a bin.
-  double getEdge(int64_t bin) const { return (bin - kBins / 2) * getWidth(); }
+  double getEdge(int64_t bin) const {
+    return (double(bin) - kBins / 2.0) * getWidth();
+  }
 
 private:
   friend class Statistics;
