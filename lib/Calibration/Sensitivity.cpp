@@ -14,7 +14,7 @@ void Noise::add(const Tensor &exact, const Tensor &copy) {
   const float *b = copy.getValues<float>().data();
   for (int64_t i = 0, size = exact.size(); i < size; ++i) {
     double value = a[i], difference = value - b[i];
-    if (difference - difference != 0)
+    if (!std::isfinite(difference))
       continue;
     signal += value * value;
     error += difference * difference;

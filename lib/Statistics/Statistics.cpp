@@ -60,7 +60,7 @@ void TensorStatistics::addBatch(ArrayRef<float> values) {
   for (float value : values) {
     low = value < low ? value : low;
     high = value > high ? value : high;
-    allFinite &= value - value == 0;
+    allFinite &= std::isfinite(value);
   }
   if (!allFinite) {
     auto finite = llvm::filter_to_vector(
