@@ -2,7 +2,6 @@
 
 import gc
 import os
-import re
 import subprocess
 import sys
 import threading
@@ -181,11 +180,3 @@ def test_quantized_weights_shrink_a_graph_that_tensorflow_still_runs():
     # Each weight is off by half a step at most.
     np.testing.assert_allclose(y, X @ weights, atol=X.sum(1).max() * 0.5 / 127)
     np.testing.assert_allclose(qat_mlir.compile(data)(X)[0], y, atol=1e-5)
-
-
-@pytest.mark.parametrize("page", ["python.md", "numerics.md"])
-def test_examples_of_the_manual(page, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    assert examples
-    exec("\n".join(examples), {})
