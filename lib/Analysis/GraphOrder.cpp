@@ -128,10 +128,8 @@ FailureOr<SmallVector<Value>> qat::getGraphOutputs(GraphOp graph) {
 // Order
 //===----------------------------------------------------------------------===//
 
-static bool closesLoop(Operation *node) {
-  auto generic = dyn_cast<NodeOp>(node);
-  return generic &&
-         (generic.is("NextIteration") || generic.is("RefNextIteration"));
+bool qat::closesLoop(Operation *node) {
+  return isAnyOf(node, {"NextIteration", "RefNextIteration"});
 }
 
 static FailureOr<SmallVector<Operation *>>

@@ -113,18 +113,6 @@ FailureOr<SmallVector<OpOutput>> qat::getOpOutputs(const OpRow &row,
   return outputs;
 }
 
-FailureOr<SmallVector<Type>> qat::getResultDTypes(const OpRow &row,
-                                                  DictionaryAttr attrs,
-                                                  MLIRContext *context) {
-  FailureOr<SmallVector<OpOutput>> outputs = getOpOutputs(row, attrs, context);
-  if (failed(outputs))
-    return failure();
-  SmallVector<Type> dtypes;
-  for (const OpOutput &output : *outputs)
-    dtypes.append(output.dtypes);
-  return dtypes;
-}
-
 //===----------------------------------------------------------------------===//
 // Operands and roles
 //===----------------------------------------------------------------------===//
@@ -181,6 +169,12 @@ bool qat::isChannelsFirst(NodeOp node) {
   return format && format.getValue().starts_with("NC");
 }
 
-std::pair<float, float> qat::getActivationBounds(NodeOp node) {
-  return {0, node.is("Relu6") ? 6 : std::numeric_limits<float>::infinity()};
+bool qat::isAnyOf(Operation *op, ArrayRef<StringRef> opNames) {
+  auto node = dyn_cast_or_null<NodeOp>(op);
+  return node && llvm::is_contained(opNames, node.getOpName());
+}
+
+StringRef qat::getOpDisplayName(Operation *op) {
+  auto node = dyn_cast<NodeOp>(op);
+  return node ? node.getOpName() : op->getName().getStringRef();
 }

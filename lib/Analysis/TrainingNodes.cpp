@@ -267,11 +267,6 @@ DenseSet<Operation *> qat::findBackwardNodes(GraphOp graph) {
   return backward;
 }
 
-static bool isAnyOf(Operation *op, StringRef plain, StringRef reference) {
-  auto node = dyn_cast<NodeOp>(op);
-  return node && (node.is(plain) || node.is(reference));
-}
-
 DenseSet<Operation *> qat::findLoopNodes(GraphOp graph) {
   DenseSet<Operation *> inside;
   SmallVector<Operation *> pending;
@@ -281,12 +276,14 @@ DenseSet<Operation *> qat::findLoopNodes(GraphOp graph) {
         if (!isBarrier(next) && inside.insert(next).second)
           pending.push_back(next);
   };
-  auto isEnter = [](Operation *op) { return isAnyOf(op, "Enter", "RefEnter"); };
+  auto isEnter = [](Operation *op) {
+    return isAnyOf(op, {"Enter", "RefEnter"});
+  };
   for (Operation &op : *graph.getBody())
     if (isEnter(&op) && inside.insert(&op).second)
       pending.push_back(&op);
   spread([](Operation *op) { return op->getUsers(); },
-         [](Operation *op) { return isAnyOf(op, "Exit", "RefExit"); });
+         [](Operation *op) { return isAnyOf(op, {"Exit", "RefExit"}); });
 
   // What follows an inner loop, or a constant, is found from its consumers.
   llvm::copy_if(inside, std::back_inserter(pending), std::not_fn(isEnter));

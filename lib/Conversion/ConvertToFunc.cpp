@@ -1,4 +1,5 @@
 #include "qat/Conversion/ConvertToFunc.h"
+#include "qat/Analysis/OpTable.h"
 
 #include "Obstacles.h"
 

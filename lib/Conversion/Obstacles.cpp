@@ -14,11 +14,6 @@ using namespace mlir::qat;
 /// More cuts than this are no help.
 static constexpr size_t kMaxSuggestedCuts = 6;
 
-StringRef qat::getOpDisplayName(Operation *node) {
-  auto generic = dyn_cast<NodeOp>(node);
-  return generic ? generic.getOpName() : node->getName().getStringRef();
-}
-
 /// What would remove the obstacle, short of a cut.
 static StringRef getRemedy(Operation *op) {
   if (isa<ObserveOp>(op))

@@ -7,9 +7,6 @@
 
 namespace mlir::qat {
 
-/// TensorFlow's name of the op, or MLIR's for a typed one.
-StringRef getOpDisplayName(Operation *node);
-
 /// Fails if any of the sorted `nodes` cannot be converted. The error lists each
 /// such op, and the tensors at which a cut would avoid them all.
 LogicalResult reportObstacles(GraphOp graph, ArrayRef<Operation *> nodes,

@@ -2,6 +2,7 @@
 
 #include "ModelFlags.h"
 
+#include "qat/Codegen/Passes.h"
 #include "qat/Support/Files.h"
 #include "qat/Target/Compile.h"
 
@@ -66,7 +67,7 @@ public:
                                      path + "'");
     if (!flags.isGiven("prefix"))
       codegen.prefix = makeIdentifier(llvm::sys::path::stem(path));
-    if (codegen.prefix != makeIdentifier(codegen.prefix))
+    if (!isValidPrefix(codegen.prefix))
       return llvm::createStringError("--prefix must be a C identifier, not '" +
                                      codegen.prefix + "'");
     return modelFlags.checkUsage();

@@ -28,11 +28,6 @@ static std::string toText(StringRef bytes) {
   return json::isUTF8(bytes) ? bytes.str() : json::fixUTF8(bytes);
 }
 
-static StringRef getOpName(Operation *op) {
-  auto node = dyn_cast<NodeOp>(op);
-  return node ? node.getOpName() : op->getName().getStringRef();
-}
-
 static json::Value describeTensor(StringRef name, Type type) {
   auto tensor = dyn_cast<TensorType>(type);
   json::Object entry{
@@ -69,7 +64,7 @@ static LogicalResult countOps(const Model &model, json::Object &report) {
   model.module.get().walk([&](Operation *op) {
     if (op->getNumRegions() != 0 || op->hasTrait<OpTrait::IsTerminator>())
       return;
-    ++counts[toText(getOpName(op))];
+    ++counts[toText(getOpDisplayName(op))];
     ++nodes;
     variables += isa<NodeOp>(op) && isVariable(cast<NodeOp>(op));
   });
@@ -139,7 +134,7 @@ static json::Array describeQuantizers(GraphOp graph) {
     if (node ? getRole(node) == OpRole::Quantizer : isQuantizer(&op))
       quantizers.push_back(
           json::Object{{"name", toText(getNodeName(&op))},
-                       {"op", toText(getOpName(&op))},
+                       {"op", toText(getOpDisplayName(&op))},
                        {"bits", getBitWidth(&op)},
                        {"min", findBound(&op, false, analysis)},
                        {"max", findBound(&op, true, analysis)}});
@@ -194,7 +189,7 @@ static json::Array findUnsupported(GraphOp graph) {
        sortNeededNodes(graph, *outputs, *inputs, /*followControlEdges=*/false)
            .value_or(SmallVector<Operation *>()))
     if (!isConvertible(op) && op->getNumOperands() != 0)
-      names.insert(toText(getOpName(op)));
+      names.insert(toText(getOpDisplayName(op)));
   return json::Array(names);
 }
 

@@ -1,6 +1,7 @@
+// `qat rewrite`.
+
 #include "ModelFlags.h"
 
-#include "qat/Support/Files.h"
 #include "qat/Transforms/Rewrite.h"
 
 using namespace mlir;
@@ -117,16 +118,11 @@ LogicalResult RewriteCommand::run(const Console &console) {
   if (failed(rewriteGraph(*graph, options, expandOptions)))
     return failure();
 
-  OutputFiles files;
-  llvm::Expected<raw_ostream &> os = files.open(outputPath);
-  if (!os)
-    return console.report(os.takeError());
-  if (failed(isMetaGraph ? exportMetaGraph(*opened, *os)
-                         : exportGraphDef(*graph, *os,
-                                          isText ? ProtoFormat::Text
-                                                 : ProtoFormat::Binary)))
-    return failure();
-  return console.report(files.commit());
+  return console.writeFile(outputPath, [&](raw_ostream &os) {
+    ProtoFormat format = isText ? ProtoFormat::Text : ProtoFormat::Binary;
+    return isMetaGraph ? exportMetaGraph(*opened, os)
+                       : exportGraphDef(*graph, os, format);
+  });
 }
 
 std::unique_ptr<Command> qat::createRewriteCommand() {

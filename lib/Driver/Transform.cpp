@@ -1,8 +1,9 @@
+// `qat transform`.
+
 #include "Command.h"
 
 #include "qat/Dialect/Graph.h"
 #include "qat/Formats/Model.h"
-#include "qat/Support/Files.h"
 #include "qat/Transforms/GraphTransforms.h"
 
 using namespace mlir;
@@ -65,14 +66,10 @@ LogicalResult TransformCommand::run(const Console &console) {
   if (failed(applyTransforms(*model->module, transforms)))
     return failure();
 
-  OutputFiles files;
-  llvm::Expected<raw_ostream &> os = files.open(outputPath);
-  if (!os)
-    return console.report(os.takeError());
-  if (failed(exportGraphDef(*getOnlyGraph(*model->module), *os,
-                            asText ? ProtoFormat::Text : ProtoFormat::Binary)))
-    return failure();
-  return console.report(files.commit());
+  return console.writeFile(outputPath, [&](raw_ostream &os) {
+    return exportGraphDef(*getOnlyGraph(*model->module), os,
+                          asText ? ProtoFormat::Text : ProtoFormat::Binary);
+  });
 }
 
 std::unique_ptr<Command> qat::createTransformCommand() {

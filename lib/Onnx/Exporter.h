@@ -23,6 +23,10 @@ private:
   /// A failure has been reported.
   using Result = FailureOr<OnnxTensor>;
 
+  static ScalarType getDataType(Value tensor) {
+    return *getScalarType(getRankedType(tensor).getElementType());
+  }
+
   // Export.cpp
   static InFlightDiagnostic refuse(Operation *op);
   LogicalResult convert(Operation *op);
@@ -73,10 +77,6 @@ private:
   /// Additions that a layer has taken as its bias, and the layer's result.
   DenseMap<Operation *, Value> absorbed;
 };
-
-inline ScalarType getScalarTypeOf(Value tensor) {
-  return *getScalarType(getRankedType(tensor).getElementType());
-}
 
 /// Where an axis lies in `layout`.
 inline int64_t mapAxis(int64_t axis, Layout layout) {

@@ -130,7 +130,7 @@ OnnxExporter::Result OnnxExporter::emit(DepthwiseConv2DOp op) {
 OnnxExporter::Result OnnxExporter::emit(MatMulOp op) {
   SmallVector<Name> inputs = {values.get(op.getLhs()), values.get(op.getRhs())};
   const KnownTensor *weights = values.getKnown(op.getRhs());
-  if (weights && getShape(op).size() == 2 && isFloat(getScalarTypeOf(op)))
+  if (weights && getShape(op).size() == 2 && isFloat(getDataType(op)))
     addBias(op, *weights, /*channelAxis=*/1, inputs);
   return OnnxTensor{writer.add(inputs.size() == 3 ? "Gemm" : "MatMul", inputs)};
 }
@@ -160,7 +160,7 @@ OnnxExporter::Result OnnxExporter::emit(ReduceOp op) {
   Layout layout = isSpatial ? values.getLayout(op.getInput()) : Layout::Plain;
   auto axes = llvm::map_to_vector(
       op.getAxes(), [&](int64_t axis) { return mapAxis(axis, layout); });
-  bool isBoolean = getScalarTypeOf(op) == ScalarType::Bool;
+  bool isBoolean = getDataType(op) == ScalarType::Bool;
   auto castIfBoolean = [&](const Name &name, ScalarType type) {
     return isBoolean ? writer.add("Cast", name,
                                   {{"to", OnnxWriter::getTypeCode(type)}})

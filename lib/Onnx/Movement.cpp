@@ -31,7 +31,7 @@ OnnxExporter::Result OnnxExporter::emit(SizesOp op) {
       joinSizes(Ints(op.getNumOperands(), ShapedType::kDynamic), op.getSizes());
   sizes = writer.add("Reshape", {sizes, writer.addInts(getShape(op))});
   return OnnxTensor{writer.add(
-      "Cast", sizes, {{"to", OnnxWriter::getTypeCode(getScalarTypeOf(op))}})};
+      "Cast", sizes, {{"to", OnnxWriter::getTypeCode(getDataType(op))}})};
 }
 
 OnnxExporter::Result OnnxExporter::emit(ReshapeOp op) {

@@ -63,7 +63,7 @@ std::optional<OnnxTensor> OnnxExporter::emitClip(BinaryOp op) {
                                           BinaryKind::Min, values);
         bound && bound->values.getFloat(0) >= low->values.getFloat(0))
       std::tie(input, high) = std::pair(deeper, bound);
-  if (!low || getScalarTypeOf(input) != ScalarType::F32)
+  if (!low || getDataType(input) != ScalarType::F32)
     return std::nullopt;
 
   Layout layout = values.getLayout(input);
@@ -91,7 +91,7 @@ OnnxExporter::Result OnnxExporter::emit(BinaryOp op) {
   // In the order of `BinaryKind`.
   constexpr StringLiteral kOpTypes[] = {"Add", "Sub", "Mul", "Div", "",  "Mod",
                                         "Min", "Max", "Pow", "And", "Or"};
-  ScalarType type = getScalarTypeOf(op);
+  ScalarType type = getDataType(op);
   if (op.getKind() == BinaryKind::FloorDiv)
     return emitFloorDiv(op, type);
   if (op.getKind() == BinaryKind::FloorMod && isFloat(type))
@@ -115,6 +115,6 @@ OnnxExporter::Result OnnxExporter::emit(CastOp op) {
   Layout layout = chooseLayout(op);
   return OnnxTensor{
       writer.add("Cast", values.get(op.getInput(), layout),
-                 {{"to", OnnxWriter::getTypeCode(getScalarTypeOf(op))}}),
+                 {{"to", OnnxWriter::getTypeCode(getDataType(op))}}),
       layout};
 }

@@ -1,4 +1,5 @@
 #include "qat/Placement/Dataflow.h"
+#include "qat/Analysis/OpTable.h"
 
 #include "qat/Analysis/GraphOrder.h"
 #include "qat/Analysis/TrainingNodes.h"
@@ -11,11 +12,6 @@ using namespace mlir;
 using namespace mlir::qat;
 using Kind = PlacementRole::Kind;
 
-static bool isNode(Operation *op, std::initializer_list<StringRef> opNames) {
-  auto node = dyn_cast<NodeOp>(op);
-  return node && llvm::is_contained(opNames, node.getOpName());
-}
-
 StringRef qat::getDisplayName(Operation *op) {
   if (isa<GraphOp>(op->getParentOp()))
     return getNodeName(op);
@@ -26,7 +22,7 @@ StringRef qat::getDisplayName(Operation *op) {
 
 /// Whether `op` reduces the batch, as moments, losses and observers do.
 static bool reducesBatch(Operation *op) {
-  if (!isNode(op, {"Mean", "Sum", "Min", "Max"}) || op->getNumOperands() != 2)
+  if (!isAnyOf(op, {"Mean", "Sum", "Min", "Max"}) || op->getNumOperands() != 2)
     return false;
   // Computed axes are what TensorFlow emits for "all of them".
   FailureOr<Tensor> axes = readConst(op->getOperand(1));
@@ -88,13 +84,13 @@ FailureOr<Dataflow> Dataflow::analyze(Block &body, bool training) {
 bool Dataflow::markDropout(Operation *op) {
   SmallVector<Value, 2> kept = getActivationOperands(op);
   auto isMask = [&](Value v) { return noise.contains(v) && !isActivation(v); };
-  if (!isNode(op, {"Mul", "Select", "SelectV2"}) || kept.size() != 1 ||
+  if (!isAnyOf(op, {"Mul", "Select", "SelectV2"}) || kept.size() != 1 ||
       llvm::none_of(op->getOperands(), isMask))
     return false;
   auto position = llvm::find(op->getOperands(), kept.front());
   roles[op] = {Kind::Movement, {unsigned(position.getIndex())}};
   Operation *scale = kept.front().getDefiningOp();
-  if (contains(scale) && isNode(scale, {"Mul", "RealDiv", "Div"}) &&
+  if (contains(scale) && isAnyOf(scale, {"Mul", "RealDiv", "Div"}) &&
       isActivation(scale->getOperand(0)))
     roles[scale] = {Kind::Movement, {0}};
   return true;
@@ -132,7 +128,7 @@ void Dataflow::visit(Operation *op, bool training) {
                 op->getNumOperands() == 0 || readsFromAbove(op);
   bool active = source || llvm::any_of(op->getOperands(), isActive);
   for (OpResult result : op->getResults()) {
-    bool isMask = noisy && (isNode(op, {"Floor"}) ||
+    bool isMask = noisy && (isAnyOf(op, {"Floor"}) ||
                             getElementTypeOrSelf(result).isInteger(1));
     if (noisy)
       noise.insert(result);
@@ -186,7 +182,7 @@ SmallVector<OpOperand *, 2> Dataflow::getFlowingUses(Value tensor) const {
   SmallVector<OpOperand *, 2> uses;
   for (OpOperand &use : tensor.getUses()) {
     Operation *user = use.getOwner();
-    bool feedsVariance = isNode(user, {"Square", "SquaredDifference"}) &&
+    bool feedsVariance = isAnyOf(user, {"Square", "SquaredDifference"}) &&
                          !user->use_empty() &&
                          llvm::all_of(user->getUsers(), measures);
     auto node = dyn_cast<NodeOp>(user);

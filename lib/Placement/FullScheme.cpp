@@ -104,11 +104,6 @@ static bool isPointwise(Kind kind) {
   return kind == Kind::Affine || kind == Kind::Clamp || kind == Kind::Pointwise;
 }
 
-static StringRef getOpName(Operation *op) {
-  auto node = dyn_cast<NodeOp>(op);
-  return node ? node.getOpName() : op->getName().getStringRef();
-}
-
 /// Whether `op` is a batch norm that measures each batch.
 static bool measuresBatch(Operation *op) {
   auto node = dyn_cast<NodeOp>(op);
@@ -160,9 +155,9 @@ std::string FullPlanner::findObstacle(Operation *op,
   if (hasBody(op))
     return "quantizers are not placed in its body";
   if (kind == Kind::Opaque || kind == Kind::Random)
-    return (getOpName(op) + " has no integer form").str();
+    return (getOpDisplayName(op) + " has no integer form").str();
   if (kind == Kind::Steep)
-    return (getOpName(op) + " would magnify rounding errors").str();
+    return (getOpDisplayName(op) + " would magnify rounding errors").str();
   if (kind == Kind::Movement)
     return "";
   if (widths.keepFloat)

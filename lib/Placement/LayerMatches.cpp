@@ -3,15 +3,15 @@
 
 #include "LayerMatches.h"
 
+#include "qat/Analysis/OpTable.h"
 #include "qat/Dialect/Constants.h"
 
 using namespace mlir;
 using namespace mlir::qat;
 
 bool qat::isNodeOf(Operation *op, ArrayRef<StringRef> opNames) {
-  auto node = dyn_cast_or_null<NodeOp>(op);
-  return node && node.getNumOperands() > 0 && node.getNumResults() > 0 &&
-         llvm::is_contained(opNames, node.getOpName());
+  return isAnyOf(op, opNames) && op->getNumOperands() > 0 &&
+         op->getNumResults() > 0;
 }
 
 static Operation *getProducer(Operation *op) {
@@ -135,9 +135,6 @@ Match LayerMatcher::matchActivation(Operation *op) const {
   }
   // The identity that ends a norm is no activation if one follows, since the
   // eval graph has no such node.
-  auto isRelu = [](Operation *user) {
-    return isNodeOf(user, {"Relu", "Relu6"});
-  };
   if (isNodeOf(op, {"Identity"}) && matchBiasOrCopy(op) &&
       llvm::any_of(op->getUsers(), [&](Operation *user) {
         return isRelu(user) ||

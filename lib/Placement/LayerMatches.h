@@ -27,6 +27,7 @@ SmallVector<LayerMatch> matchLayers(const TrainingGraph &model);
 bool isNodeOf(Operation *op, ArrayRef<StringRef> opNames);
 
 inline bool isSum(Operation *op) { return isNodeOf(op, {"Add", "AddV2"}); }
+inline bool isRelu(Operation *op) { return isNodeOf(op, {"Relu", "Relu6"}); }
 
 } // namespace mlir::qat
 

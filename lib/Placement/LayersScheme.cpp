@@ -47,8 +47,6 @@ private:
 
 } // namespace
 
-static bool isRelu(Operation *op) { return isNodeOf(op, {"Relu", "Relu6"}); }
-
 /// Whether `user` is to read quantized values. Gradients are, so that the
 /// caller can see what they would miss.
 bool LayersPlanner::isRewired(Operation *user) const {

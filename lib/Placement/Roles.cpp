@@ -61,15 +61,6 @@ static PlacementRole getLayerRole(NodeOp node) {
   return role;
 }
 
-/// Whether a node that may pad with any value pads with zero, which is a level
-/// of every range.
-static bool padsWithZero(NodeOp node) {
-  if (!node.is("PadV2"))
-    return true;
-  FailureOr<Tensor> value = readConst(node->getOperand(2));
-  return succeeded(value) && value->size() == 1 && value->getFloat(0) == 0;
-}
-
 /// The kinds that are finer than the op table's roles, or outside them.
 static std::optional<Kind> getKindByName(StringRef opName) {
   if (opName.contains("Random") || opName.ends_with("TruncatedNormal"))
@@ -101,9 +92,8 @@ static Kind getKind(NodeOp node) {
   case OpRole::Activation:
     return Kind::Clamp;
   case OpRole::Identity:
-    return Kind::Movement;
   case OpRole::Movement:
-    return padsWithZero(node) ? Kind::Movement : Kind::Average;
+    return Kind::Movement;
   case OpRole::Join:
     return Kind::Join;
   case OpRole::Average:

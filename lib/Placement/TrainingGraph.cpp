@@ -10,8 +10,7 @@ using namespace mlir::qat;
 bool qat::isLayerOp(StringRef opName) {
   const OpRow *row = lookupOp(opName);
   return (row && row->role == OpRole::Layer) ||
-         llvm::is_contained({"Conv3D", "Conv3DBackpropInputV2", "Einsum",
-                             "SparseMatMul", "BatchMatMulV3"},
+         llvm::is_contained({"Conv3DBackpropInputV2", "Einsum", "SparseMatMul"},
                             opName);
 }
 

@@ -43,11 +43,7 @@ llvm::Expected<Widths> InsertFakeQuantPass::getWidths() {
 }
 
 llvm::Expected<RewriteOptions> InsertFakeQuantPass::getOptions() {
-  auto known = llvm::StringSwitch<std::optional<Scheme>>(scheme)
-                   .Case("full", Scheme::Full)
-                   .Case("inputs", Scheme::Inputs)
-                   .Case("layers", Scheme::Layers)
-                   .Default(std::nullopt);
+  std::optional<Scheme> known = parseScheme(scheme);
   if (!known)
     return llvm::createStringError("unknown scheme '" + scheme +
                                    "'; expected full, inputs or layers");

@@ -1,11 +1,11 @@
 // Turns TensorFlow's quantization nodes into the typed quantizers.
 
+#include "Leftovers.h"
+
 #include "qat/Dialect/Constants.h"
 #include "qat/Transforms/Passes.h"
 #include "qat/Transforms/Quantizers.h"
 
-#include "llvm/ADT/SetVector.h"
-#include "llvm/ADT/StringSet.h"
 #include "llvm/ADT/StringSwitch.h"
 
 namespace mlir::qat {
@@ -246,28 +246,9 @@ FailureOr<Operation *> NodeRaiser::raise() {
   return rejected ? FailureOr<Operation *>() : op;
 }
 
-/// Erases the `constants` that nothing refers to any more, which would
-/// otherwise count as outputs of the graph.
-static void eraseOrphans(GraphOp graph, NodeIndex &index,
-                         ArrayRef<Operation *> constants) {
-  llvm::StringSet<> named;
-  auto collect = [&](ArrayAttr names) {
-    if (names)
-      for (StringRef name : names.getAsValueRange<StringAttr>())
-        named.insert(parseTensorName(name).first);
-  };
-  collect(graph.getInputsAttr());
-  collect(graph.getOutputsAttr());
-  for (auto node : graph.getOps<NodeInterface>())
-    collect(node.getAfterAttr());
-  for (Operation *constant : constants)
-    if (constant->use_empty() && !named.contains(getNodeName(constant)))
-      index.erase(constant);
-}
-
 LogicalResult qat::raiseQuantizers(GraphOp graph, bool fused) {
   NodeIndex index(graph);
-  SetVector<Operation *> constants;
+  Leftovers leftovers(*graph.getBody());
   for (NodeOp node : llvm::make_early_inc_range(graph.getOps<NodeOp>())) {
     FailureOr<Operation *> typed = NodeRaiser(node, fused).raise();
     if (failed(typed))
@@ -275,12 +256,11 @@ LogicalResult qat::raiseQuantizers(GraphOp graph, bool fused) {
     if (!*typed)
       continue;
     for (Value input : node.getInputs())
-      if (NodeOp constant = matchNode(input, "Const"))
-        constants.insert(constant);
+      if (matchNode(input, "Const"))
+        leftovers.add(input);
     index.replace(node, *typed);
   }
-  if (!constants.empty())
-    eraseOrphans(graph, index, constants.getArrayRef());
+  leftovers.erase();
   return success();
 }
 

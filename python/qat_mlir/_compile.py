@@ -14,16 +14,12 @@ from numpy.typing import ArrayLike
 
 from qat_mlir._cache import load_library
 from qat_mlir._native import Array, NativeFunction, Shape, TensorInfo, check_threads
-from qat_mlir._tools import ToolError, model_file, run_tool
+from qat_mlir._tools import ToolError, model_file, run_tool, tensor_name
 
 OpenShape = Sequence[int | None]
 
 # The compiler gives this advice whenever a size that it needs is open.
 _ADVICE_TO_GIVE_SHAPES = re.compile(r"give the shapes|as in --input")
-
-
-def _tensor_name(name: str) -> str:
-    return name if ":" in name else f"{name}:0"
 
 
 def _input_flags(shapes: Mapping[str, OpenShape | None]) -> list[str]:
@@ -90,8 +86,8 @@ class CompiledModel:
         return function.bind(ordered, out)
 
     def _order(self, ordered: list[Any], named: Mapping[str, ArrayLike]) -> list[Any]:
-        by_tensor = {_tensor_name(name): value for name, value in named.items()}
-        missing = [_tensor_name(name) for name in self.input_names[len(ordered) :]]
+        by_tensor = {tensor_name(name): value for name, value in named.items()}
+        missing = [tensor_name(name) for name in self.input_names[len(ordered) :]]
         if len(ordered) + len(named) != len(self.input_names) or set(missing) != set(by_tensor):
             raise TypeError(
                 f"the model takes the inputs {self.input_names}, "
@@ -167,7 +163,7 @@ def compile(
                 raise
             if not shapes:
                 report = json.loads(run_tool("qat", "inspect", path, "--json", *boundary).stdout)
-                bound = {_tensor_name(name) for name in consts or ()}
+                bound = {tensor_name(name) for name in consts or ()}
                 shapes = dict.fromkeys(
                     entry["name"] for entry in report["inputs"] if entry["name"] not in bound
                 )

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qat_mlir._batches import Array, ArrayBatches, Batches, DatasetBatches, order_inputs
+from qat_mlir._batches import ArrayBatches, Batches, DatasetBatches, order_inputs
 from qat_mlir._compile import compile
+from qat_mlir._native import Array
 from qat_mlir._quantize import QuantizedModel, quantize, spell_flags
 from qat_mlir._tools import QatError, model_file, run_tool
 

@@ -6,9 +6,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.framework.variable_pb2 import VariableDef
 
-
-def _tensor_name(edge: str) -> str:
-    return edge if ":" in edge else f"{edge}:0"
+from qat_mlir._tools import tensor_name
 
 
 def _import_nodes(graph: Any, nodes: Iterable[Any], existing: set[str], versions: Any) -> None:
@@ -21,7 +19,7 @@ def _import_nodes(graph: Any, nodes: Iterable[Any], existing: set[str], versions
         node.input[:] = [e for e in node.input if not (e[0] == "^" and e[1:] in existing)]
         for edge in node.input:
             if edge.partition(":")[0] in existing:
-                input_map[_tensor_name(edge)] = graph.get_tensor_by_name(_tensor_name(edge))
+                input_map[tensor_name(edge)] = graph.get_tensor_by_name(tensor_name(edge))
 
     # It would also rename, in silence, a node that is named like an existing scope.
     scopes = {name[:i] for name in existing for i, c in enumerate(name) if c == "/"}
@@ -37,8 +35,8 @@ def _move_edges(graph: Any, node: Any) -> None:
         if edge.startswith("^"):
             if edge[1:] not in controls:
                 op._add_control_input(graph.get_operation_by_name(edge[1:]))
-        elif op.inputs[position].name != _tensor_name(edge):
-            op._update_input(position, graph.get_tensor_by_name(_tensor_name(edge)))
+        elif op.inputs[position].name != tensor_name(edge):
+            op._update_input(position, graph.get_tensor_by_name(tensor_name(edge)))
 
 
 def _wrap_variable(node: Any) -> Any:

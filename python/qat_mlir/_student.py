@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from qat_mlir._batches import Array
+from qat_mlir._native import Array
 from qat_mlir._quantize import QuantizedModel
 
 _GRADIENTS = {

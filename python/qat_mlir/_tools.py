@@ -50,6 +50,11 @@ def run_tool(
     return done
 
 
+def tensor_name(name: str) -> str:
+    """`node:port`, as the tools spell a tensor."""
+    return name if ":" in name else f"{name}:0"
+
+
 @contextlib.contextmanager
 def model_file(model: Any) -> Iterator[Path]:
     """Yields a path under which the tools can read `model`.

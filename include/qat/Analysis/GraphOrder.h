@@ -26,6 +26,9 @@ FailureOr<SmallVector<Value>> getGraphInputs(GraphOp graph);
 /// nothing uses. Sources, variable updates and savers do not count.
 FailureOr<SmallVector<Value>> getGraphOutputs(GraphOp graph);
 
+/// Whether `node` is the `NextIteration` at the back edge of a v1 loop.
+bool closesLoop(Operation *node);
+
 /// Every node, each after the producers of its operands and after its control
 /// inputs. The edges that leave `NextIteration` nodes close loops and do not
 /// count; any other cycle is reported.

@@ -19,7 +19,7 @@ enum class OpRole : uint8_t {
   Bias,
   /// A fused batch normalization.
   Norm,
-  /// Clamps to bounds; see `getActivationBounds`.
+  /// Clamps to fixed bounds, as Relu and Relu6 do.
   Activation,
   /// Returns its operands as they are.
   Identity,
@@ -75,10 +75,6 @@ struct OpOutput {
 FailureOr<SmallVector<OpOutput>>
 getOpOutputs(const OpRow &row, DictionaryAttr attrs, MLIRContext *context);
 
-/// The dtypes of `getOpOutputs`, one for each port.
-FailureOr<SmallVector<Type>>
-getResultDTypes(const OpRow &row, DictionaryAttr attrs, MLIRContext *context);
-
 /// Whether `row` allows `count` operands.
 bool acceptsOperandCount(const OpRow &row, size_t count);
 
@@ -105,8 +101,11 @@ std::optional<LayerWeights> getLayerWeights(NodeOp node);
 /// Whether the node's `data_format` has channels on axis 1, not on the last.
 bool isChannelsFirst(NodeOp node);
 
-/// The bounds, perhaps infinite, of a node of role `Activation`.
-std::pair<float, float> getActivationBounds(NodeOp node);
+/// Whether `op`, which may be null, is a node of one of `opNames`.
+bool isAnyOf(Operation *op, ArrayRef<StringRef> opNames);
+
+/// TensorFlow's name of the op, or MLIR's for a typed one.
+StringRef getOpDisplayName(Operation *op);
 
 } // namespace mlir::qat
 

@@ -41,8 +41,8 @@ public:
   Epilogue(Program &program, const Step &step);
 
   /// Lane `i` of `accumulators` holds column `column + order[i]`, if there is
-  /// an
-  /// `order`. It must be its own inverse, and `column` a multiple of its size.
+  /// an `order`. It must be its own inverse, and `column` a multiple of its
+  /// size.
   void store(Value accumulators, const Index &row, const Index &column,
              const Lanes &lanes, ArrayRef<int64_t> order = {});
 

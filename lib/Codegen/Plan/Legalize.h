@@ -7,10 +7,10 @@
 
 namespace mlir::qat {
 
-/// Rewrites what it can, and reports each op that still has no kernel.
+/// Rewrites what it can, and reports the first op that still has no kernel.
 LogicalResult legalizeForKernels(func::FuncOp function);
 
-/// Reports each argument and op of `function` that has no kernel.
+/// Reports the first argument or op of `function` that has no kernel.
 LogicalResult verifyHasKernels(func::FuncOp function);
 
 } // namespace mlir::qat

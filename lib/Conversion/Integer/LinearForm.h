@@ -39,8 +39,7 @@ struct LinearForm {
   bool isFinite() const;
 
   /// Rounds the form to the levels of `type`. Null if its terms are so much
-  /// larger
-  /// than a level that `f32` would lose the result when they cancel.
+  /// larger than a level that `f32` would lose the result when they cancel.
   Value emitLevels(ImplicitLocOpBuilder &builder, RankedTensorType type,
                    bool tiesUp) const;
 

@@ -7,6 +7,7 @@
 #include "Steps.h"
 
 #include "qat/Analysis/GraphAnalysis.h"
+#include "qat/Analysis/TrainingNodes.h"
 
 #include <cmath>
 
@@ -18,13 +19,10 @@ static constexpr int kMaxRateDepth = 6;
 /// Stands for a rate that arrives at run time.
 static constexpr double kProbeRate = 0.375;
 
-/// The producer of `tensor`, if it is one of `opNames` and has `arity` inputs.
+/// `matchAny`, for a node of one result.
 static NodeOp match(Value tensor, ArrayRef<StringRef> opNames, unsigned arity) {
-  auto node = tensor.getDefiningOp<NodeOp>();
-  return node && node.getNumOperands() == arity && node.getNumResults() == 1 &&
-                 llvm::is_contained(opNames, node.getOpName())
-             ? node
-             : nullptr;
+  NodeOp node = matchAny(tensor, opNames, arity);
+  return node && node.getNumResults() == 1 ? node : nullptr;
 }
 
 namespace {

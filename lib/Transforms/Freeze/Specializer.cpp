@@ -98,8 +98,7 @@ void Specializer::keepGuards(Operation *op) {
   SmallVector<Attribute> kept;
   for (Operation *source : getControlInputs(op))
     if (guarded.contains(source) &&
-        isAnyOf(dyn_cast<NodeOp>(source),
-                {"Identity", "Merge", "Switch", "Enter", "LoopCond"}))
+        isAnyOf(source, {"Identity", "Merge", "Switch", "Enter", "LoopCond"}))
       kept.push_back(cast<NodeInterface>(source).getNodeNameAttr());
   cast<NodeInterface>(op).setAfterAttr(
       kept.empty() ? nullptr : ArrayAttr::get(op->getContext(), kept));

@@ -7,15 +7,13 @@
 #include "Steps.h"
 
 #include "qat/Analysis/GraphAnalysis.h"
+#include "qat/Analysis/GraphOrder.h"
+#include "qat/Analysis/OpTable.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/TypeUtilities.h"
 
 namespace mlir::qat {
-
-inline bool isAnyOf(NodeOp node, ArrayRef<StringRef> opNames) {
-  return node && llvm::is_contained(opNames, node.getOpName());
-}
 
 inline bool isSwitch(NodeOp node) {
   return isAnyOf(node, {"Switch", "RefSwitch"});
@@ -27,10 +25,6 @@ inline bool isEnter(NodeOp node) {
 
 inline bool isMerge(NodeOp node) {
   return isAnyOf(node, {"Merge", "RefMerge"});
-}
-
-inline bool closesLoop(Operation *node) {
-  return isAnyOf(dyn_cast<NodeOp>(node), {"NextIteration", "RefNextIteration"});
 }
 
 /// Longer loops and lists stay as they are.
