@@ -12,7 +12,7 @@ namespace {
 class RewriteCommand : public Command {
 public:
   RewriteCommand()
-      : Command({"rewrite", "adds quantizers for quantization-aware training",
+      : Command({"rewrite", "add quantizers for quantization-aware training",
                  "qat rewrite model.meta -o quantized.meta --num-bits=4"}) {}
 
   void addFlags(Flags &flags) override;
@@ -33,16 +33,16 @@ private:
 } // namespace
 
 void RewriteCommand::addVariableFlags(Flags &flags) {
-  flags.addSwitch("resource-variables", "keep ranges in resource variables",
+  flags.addSwitch("resource-variables", "Keep ranges in resource variables",
                   options.resource);
-  flags.addSwitch("separate-towers", "give each tower ranges of its own",
+  flags.addSwitch("separate-towers", "Give each tower ranges of its own",
                   options.separateTowers);
-  flags.add("variable-scope", "SCOPE", "a prefix for the checkpoint keys",
+  flags.add("variable-scope", "SCOPE", "A prefix for the checkpoint keys",
             options.variableScope);
-  flags.add("name-scope", "SCOPE", "a prefix to drop from the checkpoint keys",
+  flags.add("name-scope", "SCOPE", "A prefix to drop from the checkpoint keys",
             options.nameScope);
   flags.addSwitch("in-place",
-                  "only add nodes and move edges, as a live graph allows",
+                  "Only add nodes and move edges, as a live graph allows",
                   options.inPlace);
 }
 
@@ -51,31 +51,31 @@ void RewriteCommand::addFlags(Flags &flags) {
   model.addModel(flags);
   flags
       .add("o", "OUT",
-           "the result: a MetaGraph if named .meta, a GraphDef if .pb or "
+           "The result: a MetaGraph if named .meta, a GraphDef if .pb or "
            ".pbtxt, and otherwise of the model's own kind",
            outputPath)
       .required = true;
-  flags.addChoice("scheme", "where quantizers go", scheme,
+  flags.addChoice("scheme", "Where quantizers go", scheme,
                   {"inputs", "layers", "full"});
-  flags.addChoice("mode", "whether runs update the ranges", mode,
+  flags.addChoice("mode", "Whether runs update the ranges", mode,
                   {"train", "eval"});
   bits.add(flags, 1, 63);
   flags.addInteger("edge-bits",
-                   "scheme full: the least width of the inputs, the outputs "
+                   "Scheme full: the least width of the inputs, the outputs "
                    "and the first and last weights",
                    options.widths.edgeBits, kFewestBits, kMostBits);
-  flags.add("output", "TENSOR", "scheme full: quantize only what this needs",
+  flags.add("output", "TENSOR", "Scheme full: quantize only what this needs",
             model.outputs);
-  flags.addChoice("quant-op", "scheme inputs: the quantizer", options.quantOp,
+  flags.addChoice("quant-op", "Scheme inputs: the quantizer", options.quantOp,
                   {"QuantizeAndDequantizeV2", "FakeQuantWithMinMaxVars"});
-  flags.addSwitch("symmetric", "scheme layers: make zero the middle level",
+  flags.addSwitch("symmetric", "Scheme layers: make zero the middle level",
                   options.symmetric);
-  flags.add("scope", "SCOPE", "scheme layers: quantize only this name scope",
+  flags.add("scope", "SCOPE", "Scheme layers: quantize only this name scope",
             options.scope);
-  flags.addInteger("quant-delay", "the run from which quantizers act",
+  flags.addInteger("quant-delay", "The run from which quantizers act",
                    options.delay, 0, kLongestDelay);
   flags.addInteger("freeze-bn-delay",
-                   "the run from which norms use their moving statistics",
+                   "The run from which norms use their moving statistics",
                    options.freezeDelay, 0, kLongestDelay);
   addVariableFlags(flags);
 }
@@ -106,10 +106,11 @@ LogicalResult RewriteCommand::run(const Console &console) {
         Builder(console.context)
             .getStrArrayAttr(llvm::to_vector_of<StringRef>(outputs)));
 
-  bool isText = outputPath.ends_with(".pbtxt");
+  ProtoFormat format = getProtoFormat(outputPath);
   bool isMetaGraph =
       outputPath.ends_with(".meta") ||
-      (!opened->metaGraph.empty() && !isText && !outputPath.ends_with(".pb"));
+      (!opened->metaGraph.empty() && format == ProtoFormat::Binary &&
+       !outputPath.ends_with(".pb"));
   // A live graph's Savers stay as they are: they restore float checkpoints.
   ExpandOptions expandOptions{.extendSavers = !options.inPlace,
                               .requireRestore =
@@ -119,7 +120,6 @@ LogicalResult RewriteCommand::run(const Console &console) {
     return failure();
 
   return console.writeFile(outputPath, [&](raw_ostream &os) {
-    ProtoFormat format = isText ? ProtoFormat::Text : ProtoFormat::Binary;
     return isMetaGraph ? exportMetaGraph(*opened, os)
                        : exportGraphDef(*graph, os, format);
   });

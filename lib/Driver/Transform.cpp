@@ -14,22 +14,22 @@ namespace {
 class TransformCommand : public Command {
 public:
   TransformCommand()
-      : Command({"transform", "stands in for TensorFlow's graph transform tool",
+      : Command({"transform", "stand in for TensorFlow's graph transform tool",
                  "qat transform --in_graph=in.pb --out_graph=out.pb --inputs=x "
                  "--outputs=y --transforms=fold_constants"}) {}
 
   void addFlags(Flags &flags) override {
-    flags.add("in-graph", "FILE", "the model", inputPath).required = true;
-    flags.add("out-graph", "FILE", "the result", outputPath).required = true;
-    flags.add("inputs", "A,B", "the nodes that are fed", inputs);
-    flags.add("outputs", "A,B", "the nodes that are fetched", outputs);
+    flags.add("in-graph", "FILE", "The model", inputPath).required = true;
+    flags.add("out-graph", "FILE", "The result", outputPath).required = true;
+    flags.add("inputs", "A,B", "The nodes that are fed", inputs);
+    flags.add("outputs", "A,B", "The nodes that are fetched", outputs);
     flags
-        .add("transforms", "LIST", "names, each perhaps with (arg=value, ...)",
+        .add("transforms", "LIST", "Names, each perhaps with (arg=value, ...)",
              [this](StringRef text) {
                return parseTransforms(text).moveInto(transforms);
              })
         .required = true;
-    flags.addSwitch("output-as-text", "write a text GraphDef", asText);
+    flags.addSwitch("output-as-text", "Write a text GraphDef", asText);
   }
 
   LogicalResult run(const Console &console) override;

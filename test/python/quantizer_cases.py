@@ -3,13 +3,9 @@
 import dataclasses
 import functools
 import itertools
-import os
 
 import numpy as np
-
-# oneDNN replaces some of the kernels by ones that round differently.
-os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
-import tensorflow as tf  # noqa: E402
+import tensorflow as tf
 
 v1 = tf.compat.v1
 CODES = {f"q{name}": np.dtype(name) for name in ("int8", "uint8", "int16", "uint16", "int32")}

@@ -7,8 +7,9 @@ using namespace mlir::qat;
 
 Value qat::emitConstant(Emitter &e, ScalarType type, int64_t lanes,
                         double value) {
-  Type element = type == ScalarType::Bool ? e.getI1Type()
-                                          : getStorageType(e.getContext(), type);
+  Type element = type == ScalarType::Bool
+                     ? e.getI1Type()
+                     : getStorageType(e.getContext(), type);
   Type vector = e.getVectorType(element, lanes);
   return isa<FloatType>(element) ? e.getFloat(vector, value)
                                  : e.getInt(vector, int64_t(value));
@@ -19,7 +20,8 @@ Value qat::emitCompare(Emitter &e, Predicate kind, ScalarType type, Value lhs,
   using F = arith::CmpFPredicate;
   using I = arith::CmpIPredicate;
   // In the order of `Predicate`.
-  static constexpr F kFloat[] = {F::OEQ, F::UNE, F::OLT, F::OLE, F::OGT, F::OGE};
+  static constexpr F kFloat[] = {F::OEQ, F::UNE, F::OLT,
+                                 F::OLE, F::OGT, F::OGE};
   static constexpr I kSigned[] = {I::eq, I::ne, I::slt, I::sle, I::sgt, I::sge};
   static constexpr I kUnsigned[] = {I::eq,  I::ne,  I::ult,
                                     I::ule, I::ugt, I::uge};
@@ -121,9 +123,9 @@ static Value emitIntegerDivision(Emitter &e, BinaryKind kind, ScalarType type,
   // Dividing by 0 traps, and so can dividing by -1: multiply by those instead.
   Value traps = emitCompare(e, Predicate::Eq, type, rhs, zero);
   if (!isUnsigned(type))
-    traps = e.emit<arith::OrIOp>(traps,
-                                 emitCompare(e, Predicate::Eq, type, rhs,
-                                             e.getInt(lhs.getType(), -1)));
+    traps =
+        e.emit<arith::OrIOp>(traps, emitCompare(e, Predicate::Eq, type, rhs,
+                                                e.getInt(lhs.getType(), -1)));
   lhs = e.emit<arith::SelectOp>(traps, e.emit<arith::MulIOp>(lhs, rhs), lhs);
   rhs = e.emit<arith::SelectOp>(traps, one, rhs);
 
@@ -142,7 +144,8 @@ static Value emitIntegerDivision(Emitter &e, BinaryKind kind, ScalarType type,
 
 template <typename FloatOp, typename IntegerOp>
 static Value emitEither(Emitter &e, ScalarType type, Value lhs, Value rhs) {
-  return isFloat(type) ? e.emit<FloatOp>(lhs, rhs) : e.emit<IntegerOp>(lhs, rhs);
+  return isFloat(type) ? e.emit<FloatOp>(lhs, rhs)
+                       : e.emit<IntegerOp>(lhs, rhs);
 }
 
 Value qat::emitBinary(Emitter &e, BinaryKind kind, ScalarType type, Value lhs,

@@ -114,9 +114,10 @@ SmallVector<Value> Schedule::getLeaves(Value tensor, bool asRoot) const {
 
 /// Whether a matrix of `result`, with its last axis as columns, can read `leaf`
 /// with one stride for rows and one for columns.
-static bool spansRowsOrColumns(ArrayRef<int64_t> leaf, ArrayRef<int64_t> result) {
-  if (leaf.empty() || llvm::all_of(leaf.drop_back(),
-                                   [](int64_t size) { return size == 1; }))
+static bool spansRowsOrColumns(ArrayRef<int64_t> leaf,
+                               ArrayRef<int64_t> result) {
+  if (leaf.empty() ||
+      llvm::all_of(leaf.drop_back(), [](int64_t size) { return size == 1; }))
     return true;
   return leaf.drop_back() == result.drop_back();
 }
@@ -131,7 +132,8 @@ Operation *Schedule::findAnchor(const Step &step) const {
       return nullptr;
     auto isInStep = [&](Operation *user) {
       return user == step.root ||
-             (isPointwise(user) && inlined.lookup(user->getResult(0)) == step.root);
+             (isPointwise(user) &&
+              inlined.lookup(user->getResult(0)) == step.root);
     };
     if (op && takesEpilogue(op) && getShape(leaf) == shape &&
         llvm::all_of(getDataUsers(leaf), isInStep) &&
