@@ -115,11 +115,25 @@ static SmallVector<Field> scanFields(StringRef bytes, size_t limit) {
   return fields;
 }
 
+static size_t countLibraryNodes(StringRef library) {
+  size_t count = 0;
+  visitFields(library, [&](const Field &function) {
+    ++count;
+    visitFields(function.bytes, [&](const Field &field) {
+      count += field.number == 3;
+      return count <= kMaxNodes;
+    });
+    return count <= kMaxNodes;
+  });
+  return count;
+}
+
 size_t qat::countNodes(StringRef bytes, ProtoKind kind) {
   size_t count = 0;
   visitFields(bytes, [&](const Field &field) {
     if (kind == ProtoKind::Graph)
-      count += field.number == 1;
+      count += field.number == 2 ? countLibraryNodes(field.bytes)
+                                 : field.number == 1;
     else if (field.number == 2)
       count += countNodes(field.bytes, kind == ProtoKind::SavedModel
                                            ? ProtoKind::MetaGraph

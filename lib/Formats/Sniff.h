@@ -23,8 +23,8 @@ enum class ProtoKind { Graph, MetaGraph, SavedModel };
 ProtoKind guessBinaryKind(StringRef bytes);
 ProtoKind guessTextKind(StringRef text);
 
-/// The nodes of a binary file's graphs, counted without parsing them, and only
-/// until they pass the limit.
+/// The nodes of a binary file's graphs, their functions and the nodes of those,
+/// counted without parsing them, and only until they pass the limit.
 size_t countNodes(StringRef bytes, ProtoKind kind);
 
 /// What a file is and what to do about it, if it is a known kind of non-model.

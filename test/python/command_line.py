@@ -9,11 +9,11 @@ import numpy as np
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-def qat(*words, stdin=b"", limited=False):
-    """Under `limited`, the command has 10 seconds and 4 GiB of address space."""
+def qat(*words, stdin=b"", limited=False, memory=4 << 30):
+    """Under `limited`, the command has 10 seconds and `memory` bytes of address space."""
 
     def limit():
-        resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
+        resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
         resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
 
     done = subprocess.run(

@@ -243,5 +243,12 @@ def test_limits_are_met_quickly(tmp_path):
     model.write_text('node { name: "a" op: "b" ' + "attr { value { func { " * 100_000)
     assert "too deep" in refusal("inspect", model, limited=True)
     model.write_bytes(b"\x0a\x06\x0a\x01a\x12\x01b\x12\x80\x84\xaf\x5f" + b"\x0a\x00" * 10**8)
-    assert "out of memory" in refusal("inspect", model, limited=True)
+    assert "the limit is 2000000" in refusal("inspect", model, limited=True)
     assert "is a device" in refusal("inspect", "/dev/zero", limited=True)
+
+
+def test_lack_of_memory_is_an_error(tmp_path):
+    model = tmp_path / "model.pb"
+    # One node with 2**25 empty attributes.
+    model.write_bytes(b"\x0a\x86\x80\x80\x20\x0a\x01a\x12\x01b" + b"\x2a\x00" * 2**25)
+    assert "out of memory" in refusal("inspect", model, limited=True, memory=1 << 30)
