@@ -353,9 +353,10 @@ static SetVector<StringRef> findReachable(GraphOp graph,
     if (node.getAttrsAttr())
       walker.walk(node.getAttrsAttr());
   }
-  for (size_t next = 0; next < reachable.size(); ++next) {
-    use(gradients.lookup(reachable[next]));
-    for (const proto::Node &node : functions[reachable[next]]->node_def()) {
+  for (size_t visited = 0; visited < reachable.size();) {
+    StringRef name = reachable[visited++];
+    use(gradients.lookup(name));
+    for (const proto::Node &node : functions[name]->node_def()) {
       use(node.op());
       visitCallees(node.attr(), use);
     }

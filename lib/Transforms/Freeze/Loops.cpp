@@ -130,8 +130,8 @@ SmallVector<Value> Specializer::copyStep(const Frame &frame,
   };
   for (Value result : results)
     reach(result.getDefiningOp());
-  for (size_t next = 0; next < originals.size(); ++next) {
-    Operation *op = originals[next];
+  for (size_t visited = 0; visited < originals.size();) {
+    Operation *op = originals[visited++];
     for (Value operand : op->getOperands())
       reach(operand.getDefiningOp());
     llvm::for_each(getControlInputs(op), reach);
