@@ -18,6 +18,8 @@ import numpy as np
 from ops import describe_machine, print_head, print_row, race
 
 NETWORKS = ["MobileNet", "MobileNetV2", "ResNet50"]
+# Long enough for a contender to get its weights back into the caches, whoever ran before it.
+TURN_SECONDS = 0.1
 EXAMPLE = Path(__file__).parent.parent / "examples" / "fashion-mobile.pb"
 
 
@@ -84,22 +86,23 @@ def measure(name: str, folder: Path, scratch: Path, cpu: str, rounds: int) -> di
         call_qat("quantize", graph, "-o", quantized, f"--weight-bits={bits}", *flags)
         ours[bits] = Compiled(quantized, quantized.with_suffix(".so"), image, cpu)
 
-    slower = {
+    others = {
         "qat, float": ours[32].bind(),
         "TensorFlow, float": peers.tensorflow_runner(graph, image),
     }
     if name != "example":
         onnx = folder / f"{name}.onnx"
-        slower["LiteRT with XNNPACK, int8"] = peers.litert_runner(folder / f"{name}.tflite", image)
-        slower["ONNX Runtime, int8, exact"] = peers.onnx_runner(onnx, image, exact=True)
-        slower["ONNX Runtime, int8, default"] = peers.onnx_runner(onnx, image, exact=False)
-    faster = {"qat, 4-bit weights": ours[4].bind(), "qat, 8 bits, two threads": ours[8].bind(2)}
-    base, *times = race([ours[8].bind(), *slower.values(), *faster.values()], rounds, repeats=2)
+        others["LiteRT with XNNPACK, int8"] = peers.litert_runner(folder / f"{name}.tflite", image)
+        others["ONNX Runtime, int8, exact"] = peers.onnx_runner(onnx, image, exact=True)
+        others["ONNX Runtime, int8, default"] = peers.onnx_runner(onnx, image, exact=False)
+    others["qat, 4-bit weights"] = ours[4].bind()
+    others["qat, 8 bits, two threads"] = ours[8].bind(2)
+    base, *times = race([ours[8].bind(), *others.values()], rounds, turn_seconds=TURN_SECONDS)
 
     column = {"qat, 8 bits": f"{base * 1e3:.3g} ms"}
-    for label, seconds in zip([*slower, *faster], times, strict=True):
+    for label, seconds in zip(others, times, strict=True):
         ratio = (
-            f"{seconds / base:.2f}x slower" if label in slower else f"{base / seconds:.2f}x faster"
+            f"{seconds / base:.2f}x slower" if seconds > base else f"{base / seconds:.2f}x faster"
         )
         column[label] = f"{seconds * 1e3:.3g} ms, {ratio}"
     arena = ours[8].description

@@ -31,7 +31,6 @@ from op_peers import STAGES, Array, Call, bind_litert, bind_onnx_runtime
 from qat_mlir import ops
 
 CHANNELS = 64
-TURN_SECONDS = 0.002
 LAYOUTS = {"per tensor": None, "first axis": 0, "last axis": 1}
 rng = np.random.default_rng(0)
 
@@ -41,6 +40,7 @@ def race(
     rounds: int,
     repeats: int = 1,
     clock: Callable[[], float] = time.perf_counter,
+    turn_seconds: float = 0.002,
 ) -> list[float]:
     """The least time of each call, in seconds."""
     best = [math.inf] * len(calls)
@@ -48,7 +48,7 @@ def race(
         for index, call in enumerate(calls):
             # Quick calls run until their data and code are back in the caches.
             turn = clock()
-            while (start := clock()) - turn < TURN_SECONDS:
+            while (start := clock()) - turn < turn_seconds:
                 for _ in range(repeats):
                     call()
                 best[index] = min(best[index], (clock() - start) / repeats)

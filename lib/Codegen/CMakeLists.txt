@@ -39,6 +39,7 @@ qat_add_library(Codegen
   Plan/Samples.cpp
   Plan/Schedule.cpp
   Plan/Sizes.cpp
+  Plan/Strides.cpp
   Program.cpp
   TargetInfo.cpp
 

@@ -228,6 +228,7 @@ LogicalResult qat::legalizeForKernels(func::FuncOp function) {
       function, std::move(patterns),
       GreedyRewriteConfig().setUseTopDownTraversal().setMaxIterations(
           GreedyRewriteConfig::kNoLimit));
+  hoistStrides(function);
 
   IRRewriter rewriter(context);
   DominanceInfo dominance;

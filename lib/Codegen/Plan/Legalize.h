@@ -10,6 +10,9 @@ namespace mlir::qat {
 /// Rewrites what it can, and reports the first op that still has no kernel.
 LogicalResult legalizeForKernels(func::FuncOp function);
 
+/// Computes an image only at the pixels that its strided users read.
+void hoistStrides(func::FuncOp function);
+
 /// Reports the first argument or op of `function` that has no kernel.
 LogicalResult verifyHasKernels(func::FuncOp function);
 

@@ -64,11 +64,20 @@ void Schedule::placeTensors(Block &body) {
     return inlined.lookup_or(user->getResult(0), user);
   };
 
+  auto canReadView = [&](Operation *view, Operation *user) {
+    // A layer's epilogue reads only dense tensors, and copying a slice costs
+    // less than storing the accumulators.
+    if (isa<SliceOp>(view) && isPointwise(user) &&
+        sources.lookup(getRoot(user)->getResult(0)))
+      return false;
+    return readsByElement(user) || isStridedView(user);
+  };
+
   for (Operation &op : llvm::reverse(body)) {
     if (isa<ReshapeOp>(op) ||
         (isStridedView(&op) &&
-         llvm::all_of(getDataUsers(op.getResult(0)), [](Operation *user) {
-           return readsByElement(user) || isStridedView(user);
+         llvm::all_of(getDataUsers(op.getResult(0)), [&](Operation *user) {
+           return canReadView(&op, user);
          })))
       views.insert(op.getResult(0));
     if (!isPointwise(&op))

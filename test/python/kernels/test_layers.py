@@ -180,6 +180,49 @@ def test_blocks_of_rows(harness, cpu, seed):
     harness.check(f, cpu)
 
 
+def read_sparsely(f, x, step):
+    """Reads every `step`-th pixel or fewer, as one of the ops that can."""
+    strides = [size * f.pick(1, 1, 2) for size in step]
+    sides = [-(-size // stride) for size, stride in zip(x.shape[1:3], strides, strict=True)]
+    shape = [x.shape[0], *sides, x.shape[3]]
+    kind = f.pick("conv2d", "pool2d", "slice")
+    if kind == "slice":
+        spec = {"begin": [0] * 4, "sizes": [-1, *shape[1:]], "strides": [1, *strides, 1]}
+        return f.output(f.op(kind, [x], shape, **spec))
+    if kind == "pool2d":
+        return f.output(f.op("pool2d max", [x], shape, extent=[1, 1], strides=strides))
+    weights = f.constant([1, 1, shape[3], shape[3]], Levels(-127, 127))
+    f.output(f.op(kind, [x, weights], shape, "i32", strides=strides, dilations=[1, 1]))
+
+
+@pytest.mark.parametrize("dynamic", [[], [0]])
+@pytest.mark.parametrize("case", range(4))
+def test_pixels_that_nothing_reads(harness, seed, dynamic, case):
+    f, levels = Function(seed), Levels(0, 255, 7)
+    for _ in range(6):
+        image, taps, output, window = draw_window(f)
+        channels = f.between(1, 40)
+        x, shape = f.argument([2, *image, channels], levels, dynamic), [2, *output, channels]
+        name, last = f.pick(("conv2d", channels), ("depthwise_conv2d", 1))
+        weights = f.constant([*taps, channels, last], Levels(-127, 127))
+        y = f.op(name, [x, weights], shape, "i32", **window)
+        y = f.requantize([(y, 30_000 * (math.prod(taps) * last) ** 0.7)], levels)
+        other = f.pick(shape, shape[1:], shape[2:], [output[0], 1, 1])
+        if len(other) == 4:
+            other = f.argument(other, levels, dynamic)
+        else:
+            other = f.constant(other, levels)
+        if f.pick(True, False):
+            y = f.requantize([(y, 255), (other, 255)], levels)
+        else:
+            terms = [f.convert("dequantize", term, "f32") for term in (y, other)]
+            y = f.convert("quantize", f.op("binary sub", terms), levels)
+        step = [f.between(1, 3) for _ in "yx"]
+        for _ in range(f.between(1, 3)):
+            read_sparsely(f, y, step)
+    harness.check(f)
+
+
 def test_run_fixes_a_batch_whose_samples_mix(tmp_path):
     x = np.arange(12, dtype=np.float32).reshape(3, 4)
     np.save(tmp_path / "x.npy", x)
