@@ -24,15 +24,27 @@ struct Slice {
   Index firstColumn;
 };
 
-/// The operands of one tile.
-struct Tile {
-  Buffer operands;
-  SmallVector<Index> rowStarts;
-  Index weightStart;
+/// The columns that the tiles of one task share.
+struct Panel {
+  Index column;
   Lanes lanes;
   int64_t vectors;
-  /// Where the tile's share of the next panel starts.
-  Index prefetchStart;
+  Index weightStart;
+  /// Where the weights of the next panel start.
+  Index next;
+};
+
+struct Tile {
+  const Panel &panel;
+  /// Its place among the tiles of the task.
+  Index number;
+  SmallVector<Index> rows;
+  SmallVector<Index> rowStarts;
+  /// The runs that it needs.
+  Index firstRun = 0;
+  Index endRun = 1;
+  /// The steps before the present run.
+  Index stepsBefore = 0;
 };
 
 class GemmKernel {
@@ -42,12 +54,16 @@ public:
 
 private:
   Slice locate(const Index &slice);
-  void emitPanel(const Slice &slice, const Index &firstRow, const Index &endRow,
-                 const Index &panel, int64_t count);
-  Emitter::Values emitSums(const Tile &tile, ValueRange initial);
+  Panel openPanel(const Slice &slice, const Index &number, int64_t count);
+  void emitTilesOfRows(const Slice &slice, const Panel &panel,
+                       const Index &firstRow, const Index &endRow);
+  void emitTilesOfLines(const Slice &slice, const Panel &panel,
+                        const Index &firstRow, const Index &endRow);
+  void emitTile(const Slice &slice, const Tile &tile);
+  Emitter::Values emitRun(const Tile &tile, ValueRange initial);
   Emitter::Values emitStep(const Tile &tile, const Index &step, ValueRange sums,
                            bool narrow);
-  Value loadWeights(const Tile &tile, const Index &step, int64_t vector);
+  Value loadWeights(const Panel &panel, const Index &step, int64_t vector);
   void unpackPanel(const Index &start, int64_t count);
   Value broadcastGroup(const Buffer &buffer, const Index &offset);
 
@@ -64,9 +80,8 @@ private:
 
 GemmKernel::GemmKernel(Program &program, const Step &step, const GemmPlan &plan)
     : program(program), e(program.e), op(step.anchor), plan(plan),
-      dot(plan.dot),
-
-      input(program.getBuffer(op->getOperand(0))), epilogue(program, step) {
+      dot(plan.dot), input(program.getBuffer(op->getOperand(0))),
+      epilogue(program, step) {
   if (!plan.weights) {
     weights = program.getBuffer(op->getOperand(1));
     return;
@@ -77,6 +92,9 @@ GemmKernel::GemmKernel(Program &program, const Step &step, const GemmPlan &plan)
 }
 
 Slice GemmKernel::locate(const Index &slice) {
+  if (plan.isDirect)
+    return {slice * llvm::product_of(getShape(op->getOperand(0)).drop_front()),
+            0, slice * plan.rows, 0};
   if (plan.batch.empty())
     return {slice * (getShape(op->getOperand(0)).back() / plan.groups), slice,
             0, slice * plan.columns};
@@ -119,32 +137,36 @@ void GemmKernel::unpackPanel(const Index &start, int64_t count) {
   });
 }
 
-Value GemmKernel::loadWeights(const Tile &tile, const Index &step,
+Value GemmKernel::loadWeights(const Panel &panel, const Index &step,
                               int64_t vector) {
   int64_t lanes = plan.width * dot.group;
-  Index first = tile.weightStart + vector * lanes;
+  Index first = panel.weightStart + vector * lanes;
   if (!plan.weights)
     return e.load(weights, first + step * (plan.columns * plan.groups),
-                  {lanes, (tile.lanes.active - vector * lanes).min(lanes)});
+                  {lanes, (panel.lanes.active - vector * lanes).min(lanes)});
   Value stored = e.load(plan.nibbles ? unpacked : weights,
-                        first + step * (tile.vectors * lanes), lanes);
+                        first + step * (panel.vectors * lanes), lanes);
   return emitCast(e, stored, plan.storedWeight, dot.weight);
 }
 
 Emitter::Values GemmKernel::emitStep(const Tile &tile, const Index &step,
                                      ValueRange sums, bool narrow) {
+  const Panel &panel = tile.panel;
+  Index ofRow = tile.stepsBefore + step;
   for (int64_t line = 0; line < plan.prefetchStride;
        line += kLineBytes / weights.getElementBytes()) {
-    Value position =
-        e.materialize(tile.prefetchStart + step * plan.prefetchStride + line);
+    Value position = e.materialize(
+        panel.next +
+        (tile.number * plan.getSteps() + ofRow) * plan.prefetchStride + line);
     memref::PrefetchOp::create(e, weights.memref, position, /*isWrite=*/false,
                                /*localityHint=*/2, /*isDataCache=*/true);
   }
   Emitter::Values factors, next;
-  for (int64_t vector = 0; vector < tile.vectors; ++vector)
-    factors.push_back(loadWeights(tile, step, vector));
+  for (int64_t vector = 0; vector < panel.vectors; ++vector)
+    factors.push_back(loadWeights(panel, ofRow, vector));
   for (const Index &start : tile.rowStarts) {
-    Value operands = broadcastGroup(tile.operands, start + step * dot.group);
+    Value operands = broadcastGroup(plan.packsRows ? scratch : input,
+                                    start + step * dot.group);
     for (Value factor : factors) {
       Value sum = sums[next.size()];
       next.push_back(narrow ? dot.emitNarrowStep(e, sum, operands, factor)
@@ -154,19 +176,19 @@ Emitter::Values GemmKernel::emitStep(const Tile &tile, const Index &step,
   return next;
 }
 
-Emitter::Values GemmKernel::emitSums(const Tile &tile, ValueRange initial) {
-  int64_t steps = plan.getSteps();
+Emitter::Values GemmKernel::emitRun(const Tile &tile, ValueRange initial) {
+  int64_t steps = plan.getSteps() / plan.runs;
   auto walk = [&](const Index &first, int64_t count, ValueRange sums,
                   bool narrow) {
     return e.loop(0, count, 1, sums, [&](Index step, ValueRange in) {
       return emitStep(tile, first + step, in, narrow);
     });
   };
-  int64_t run = std::min(steps, dot.narrowSteps);
-  if (dot.kind != DotProduct::Kind::NarrowBytes || run < 2)
+  int64_t burst = std::min(steps, dot.narrowSteps);
+  if (dot.kind != DotProduct::Kind::NarrowBytes || burst < 2)
     return walk(0, steps, initial, /*narrow=*/false);
 
-  auto emitRun = [&](const Index &first, int64_t count, ValueRange sums) {
+  auto emitBurst = [&](const Index &first, int64_t count, ValueRange sums) {
     Emitter::Values zeros(sums.size(),
                           emitConstant(e, ScalarType::I16, 2 * plan.width, 0));
     Emitter::Values next = walk(first, count, zeros, /*narrow=*/true);
@@ -174,77 +196,127 @@ Emitter::Values GemmKernel::emitSums(const Tile &tile, ValueRange initial) {
       narrowSum = dot.emitWiden(e, sum, narrowSum);
     return next;
   };
-  int64_t whole = steps / run * run;
+  int64_t whole = steps / burst * burst;
   Emitter::Values sums =
-      e.loop(0, whole, run, initial, [&](Index first, ValueRange in) {
-        return emitRun(first, run, in);
+      e.loop(0, whole, burst, initial, [&](Index first, ValueRange in) {
+        return emitBurst(first, burst, in);
       });
-  return whole < steps ? emitRun(whole, steps - whole, sums) : sums;
+  return whole < steps ? emitBurst(whole, steps - whole, sums) : sums;
 }
 
-void GemmKernel::emitPanel(const Slice &slice, const Index &firstRow,
-                           const Index &endRow, const Index &panel,
-                           int64_t count) {
-  Index column = panel * plan.getPanelWidth();
+Panel GemmKernel::openPanel(const Slice &slice, const Index &number,
+                            int64_t count) {
+  Index column = number * plan.getPanelWidth();
   int64_t vectors = llvm::divideCeil(count, plan.width);
-  Index weightStart =
+  Index start =
       plan.weights
           ? slice.matrix * plan.getMatrixSize() +
-                panel * plan.getPanelSize(plan.getPanelWidth())
+                number * plan.getPanelSize(plan.getPanelWidth())
           : (plan.batch.empty() ? slice.firstColumn
                                 : slice.matrix * (plan.depth * plan.columns)) +
                 column;
-  Index nextPanel = weightStart + plan.getPanelSize(count);
   if (plan.nibbles)
-    unpackPanel(std::exchange(weightStart, 0), count);
-  Index rowStride = getShape(op->getOperand(0)).back();
+    unpackPanel(start, count);
+  return {column,
+          {vectors * plan.width, count},
+          vectors,
+          plan.nibbles ? 0 : start,
+          start + plan.getPanelSize(count)};
+}
 
+void GemmKernel::emitTile(const Slice &slice, const Tile &tile) {
+  const Panel &panel = tile.panel;
+  int64_t vectors = panel.vectors;
+  Emitter::Values initial;
+  for (int64_t vector = 0; vector < vectors; ++vector)
+    initial.push_back(corrections
+                          ? e.load(*corrections,
+                                   slice.matrix * plan.columns + panel.column +
+                                       vector * plan.width,
+                                   plan.width)
+                          : emitConstant(e, dot.accumulator, plan.width, 0));
+  for (int64_t index = vectors; index < plan.tileRows * vectors; ++index)
+    initial.push_back(Value(initial[index - vectors]));
+
+  int64_t runStride =
+      plan.isDirect ? (*plan.window)[0].dilation * plan.lineSize : 0;
+  Emitter::Values sums = e.loop(
+      tile.firstRun, tile.endRun, 1, initial, [&](Index run, ValueRange in) {
+        Tile part = tile;
+        part.stepsBefore = run * (plan.getSteps() / plan.runs);
+        for (Index &start : part.rowStarts)
+          start = start + run * runStride;
+        return emitRun(part, in);
+      });
+  for (auto [index, row] : llvm::enumerate(tile.rows))
+    epilogue.store(e.concat(ArrayRef(sums).slice(index * vectors, vectors)),
+                   slice.firstRow + row, slice.firstColumn + panel.column,
+                   panel.lanes);
+}
+
+void GemmKernel::emitTilesOfRows(const Slice &slice, const Panel &panel,
+                                 const Index &firstRow, const Index &endRow) {
+  int64_t rowStride = getShape(op->getOperand(0)).back();
   e.loop(firstRow, endRow, plan.tileRows, [&](const Index &nominal) {
     // The last tile repeats rows: of the tile before it, or else its own last.
-    Tile tile{plan.packsRows ? scratch : input,
-              {},
-              weightStart,
-              {vectors * plan.width, count},
-              vectors};
-    tile.prefetchStart =
-        nextPanel + (nominal - firstRow) / plan.tileRows *
-                        (plan.getSteps() * plan.prefetchStride);
+    Tile tile{panel, (nominal - firstRow) / plan.tileRows};
     Index top = nominal;
     if (plan.rows.isStatic() && plan.rows % plan.tileRows != 0)
       top = top.min(endRow - plan.tileRows);
-    SmallVector<Index> rows;
-    for (int64_t row = 0; row < plan.tileRows; ++row) {
-      rows.push_back(plan.rows.isStatic() ? top + row
-                                          : (top + row).min(endRow - 1));
+    for (int64_t offset = 0; offset < plan.tileRows; ++offset) {
+      Index row =
+          plan.rows.isStatic() ? top + offset : (top + offset).min(endRow - 1);
+      tile.rows.push_back(row);
       tile.rowStarts.push_back(plan.packsRows
-                                   ? (rows.back() - firstRow) * plan.paddedDepth
-                                   : slice.input + rows.back() * rowStride);
+                                   ? (row - firstRow) * plan.paddedDepth
+                                   : slice.input + row * rowStride);
     }
+    emitTile(slice, tile);
+  });
+}
 
-    Emitter::Values initial;
-    for (int64_t vector = 0; vector < vectors; ++vector)
-      initial.push_back(corrections
-                            ? e.load(*corrections,
-                                     slice.matrix * plan.columns + column +
-                                         vector * plan.width,
-                                     plan.width)
-                            : emitConstant(e, dot.accumulator, plan.width, 0));
-    for (int64_t index = vectors; index < plan.tileRows * vectors; ++index)
-      initial.push_back(Value(initial[index - vectors]));
+void GemmKernel::emitTilesOfLines(const Slice &slice, const Panel &panel,
+                                  const Index &firstRow, const Index &endRow) {
+  auto [vertical, horizontal] = *plan.window;
+  int64_t length = horizontal.getOutput();
+  int64_t tiles = llvm::divideCeil(length, plan.tileRows);
+  int64_t rowStride = horizontal.stride * getShape(op->getOperand(0)).back();
+  int64_t lineStride = vertical.stride * plan.lineSize;
+  // Rows of taps in the padding add nothing if it is made of zeros. That pays
+  // for loops of varying length only where lines are few.
+  constexpr int64_t kFewLines = 32;
+  bool skipsPadding = dot.shift == dot.zeroPoint && vertical.dilation == 1 &&
+                      vertical.getOutput() <= kFewLines &&
+                      vertical.padBefore + vertical.padAfter > 0;
 
-    Emitter::Values sums = emitSums(tile, initial);
-    for (auto [index, row] : llvm::enumerate(rows)) {
-      Value line = e.concat(ArrayRef(sums).slice(index * vectors, vectors));
-
-      epilogue.store(line, slice.firstRow + row, slice.firstColumn + column,
-                     tile.lanes);
-    }
+  Index firstLine = firstRow / length;
+  e.loop(firstLine, endRow / length, 1, [&](const Index &line) {
+    Index start = plan.packsRows ? (line - firstLine) * lineStride
+                                 : slice.input + line * lineStride;
+    e.loop(0, tiles, 1, [&](const Index &number) {
+      Tile tile{panel, (line - firstLine) * tiles + number};
+      tile.endRun = vertical.taps;
+      if (skipsPadding) {
+        Index above = Index(vertical.padBefore) - line * vertical.stride;
+        tile.firstRun = above.max(0);
+        tile.endRun = (above + vertical.input).min(vertical.taps);
+      }
+      Index left = number * plan.tileRows;
+      if (length % plan.tileRows != 0)
+        left = left.min(length - plan.tileRows);
+      for (int64_t offset = 0; offset < plan.tileRows; ++offset) {
+        tile.rows.push_back(line * length + left + offset);
+        tile.rowStarts.push_back(start + (left + offset) * rowStride);
+      }
+      emitTile(slice, tile);
+    });
   });
 }
 
 void GemmKernel::emit() {
-  SmallVector<Index> grid = {getProduct(plan.batch) * plan.groups,
-                             plan.getBlocks(), plan.getPanels()};
+  Index slices = plan.isDirect ? program.getSizes(op->getOperand(0)).front()
+                               : getProduct(plan.batch) * plan.groups;
+  SmallVector<Index> grid = {slices, plan.getBlocks(), plan.getPanels()};
   Index work =
       grid[0] * plan.rows *
       (llvm::divideCeil(plan.columns, plan.width) * (plan.getSteps() + 6));
@@ -253,7 +325,7 @@ void GemmKernel::emit() {
   program.launch(op, getProduct(grid), work, [&](Index begin, Index end) {
     if (plan.packsRows)
       scratch = e.allocateScratch(getStorageType(e.getContext(), dot.operand),
-                                  plan.blockRows * plan.paddedDepth);
+                                  plan.getScratchSize());
     if (plan.nibbles)
       unpacked =
           e.allocateScratch(e.getI8Type(), 2 * plan.getPanelSize(panelWidth));
@@ -262,7 +334,7 @@ void GemmKernel::emit() {
       Slice slice = locate(at[0]);
       Index firstRow = plan.getFirstRow(at[1]);
       Index endRow = plan.getFirstRow(at[1] + 1).min(plan.rows);
-      if (plan.rows.isStatic())
+      if (plan.rows.isStatic() && !plan.isDirect)
         firstRow = firstRow.min(plan.rows - plan.tileRows);
 
       // A thread's later panels of a block find its rows packed.
@@ -272,9 +344,14 @@ void GemmKernel::emit() {
                        scratch);
         });
 
-      auto emitColumns = [&](const Index &panel, int64_t count) {
-        if (count > 0)
-          emitPanel(slice, firstRow, endRow, panel, count);
+      auto emitColumns = [&](const Index &number, int64_t count) {
+        if (count == 0)
+          return;
+        Panel panel = openPanel(slice, number, count);
+        if (plan.isDirect)
+          emitTilesOfLines(slice, panel, firstRow, endRow);
+        else
+          emitTilesOfRows(slice, panel, firstRow, endRow);
       };
       int64_t whole = plan.columns / panelWidth;
       e.branch(
@@ -286,7 +363,7 @@ void GemmKernel::emit() {
 
 LogicalResult qat::emitGemm(Program &program, const Step &step) {
   GemmPlan plan(program, step.anchor);
-  if (plan.packsRows &&
+  if (plan.packsRows && !plan.isDirect &&
       plan.paddedDepth * int64_t(getByteSize(plan.dot.operand)) >
           kLongestPackedRowBytes)
     return emitError(step.anchor->getLoc(), "each output sums ")

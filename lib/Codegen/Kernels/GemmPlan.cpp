@@ -11,6 +11,8 @@ static constexpr int64_t kUnpackedPanelBytes = 512 << 10;
 static constexpr int64_t kLeastSharedTiles = 10;
 /// What may be expected to stay in the first-level cache.
 static constexpr int64_t kNearBytes = 16 << 10;
+/// What it takes to gather one vector of operands.
+static constexpr int64_t kPackSlots = 6;
 
 GemmPlan::GemmPlan(Program &program, Operation *op) {
   readShape(program, op);
@@ -30,8 +32,55 @@ GemmPlan::GemmPlan(Program &program, Operation *op) {
   packsRows =
       window || !dot.takesInputAsStored() ||
       (paddedDepth != depth && !program.getBuffer(op->getOperand(0)).padded);
-  chooseTile(program.e.target);
+  constexpr int64_t kTypicalRows = 24;
+  double cost = chooseTile(program.e.target,
+                           rows.isStatic() ? rows.getStatic() : kTypicalRows);
+  if (window)
+    considerDirect(program, op, cost);
   chooseBlock();
+}
+
+/// Becomes a direct convolution if a row then costs less than it does with
+/// patches, whose products take `patchCost`.
+void GemmPlan::considerDirect(Program &program, Operation *op,
+                              double patchCost) {
+  // Threads share out lines, and each image fetches the weights anew.
+  constexpr int64_t kLeastLines = 4, kLeastRowsOfBatchedImage = 128;
+  auto [vertical, horizontal] = *window;
+  int64_t length = horizontal.getOutput();
+  int64_t imageRows = vertical.getOutput() * length;
+  if (groups != 1 || horizontal.dilation != 1 || depth == 0 ||
+      vertical.getOutput() < kLeastLines ||
+      (rows != imageRows && imageRows < kLeastRowsOfBatchedImage))
+    return;
+
+  GemmPlan direct = *this;
+  direct.isDirect = true;
+  direct.rows = imageRows;
+  direct.runs = vertical.taps;
+  int64_t run = depth / vertical.taps;
+  direct.paddedDepth = vertical.taps * llvm::alignTo(run, dot.group);
+  direct.lineSize =
+      (horizontal.padBefore + horizontal.input + horizontal.padAfter) *
+      (run / horizontal.taps);
+  direct.packsRows = (vertical.padBefore | vertical.padAfter |
+                      horizontal.padBefore | horizontal.padAfter) != 0 ||
+                     !dot.takesInputAsStored() ||
+                     (direct.paddedDepth != depth &&
+                      !program.getBuffer(op->getOperand(0)).padded);
+  int64_t operandBytes = getByteSize(dot.operand);
+  if (direct.packsRows &&
+      getLinesRead(1) * direct.lineSize * operandBytes > kBlockBytes)
+    return;
+
+  int64_t lanes = program.e.target.getLanes(operandBytes);
+  double cost = direct.chooseTile(program.e.target, length);
+  if (direct.packsRows)
+    cost += double(kPackSlots * vertical.stride * direct.lineSize) /
+            double(lanes * length);
+  if (cost < patchCost + double(kPackSlots * vertical.taps *
+                                llvm::divideCeil(run, lanes)))
+    *this = std::move(direct);
 }
 
 void GemmPlan::readShape(Program &program, Operation *op) {
@@ -66,16 +115,15 @@ void GemmPlan::chooseWeightStorage(Operation *op) {
 }
 
 /// Picks the tile that takes the fewest issue slots, on a CPU that can start
-/// two products and two loads in a cycle.
-void GemmPlan::chooseTile(const TargetInfo &target) {
-  constexpr int64_t kLatencySlots = 8, kMostTileRows = 14, kTypicalRows = 24;
-  int64_t totalRows = rows.isStatic() ? rows.getStatic() : kTypicalRows;
+/// two products and two loads in a cycle. Returns the slots for each row.
+double GemmPlan::chooseTile(const TargetInfo &target, int64_t totalRows) {
+  constexpr int64_t kLatencySlots = 8, kMostTileRows = 14;
   int64_t totalVectors = llvm::divideCeil(columns, width);
   int64_t registers = target.vectorRegisters - 1 - dot.getTemporaries(target);
   int64_t rowBytes =
       std::max<int64_t>(1, paddedDepth * getByteSize(dot.operand));
   int64_t mostRows = std::min(totalRows, kMostTileRows);
-  if (packsRows)
+  if (packsRows && !isDirect)
     mostRows = std::clamp<int64_t>(kBlockBytes / rowBytes, 1, mostRows);
   bool convertsWeights = storedWeight != dot.weight;
 
@@ -107,36 +155,46 @@ void GemmPlan::chooseTile(const TargetInfo &target) {
         std::tie(best, tileRows, tileVectors) =
             std::tuple(cost, height, vectors);
     }
+  return best / double(totalRows);
 }
 
 void GemmPlan::chooseBlock() {
-  int64_t rowBytes =
-      std::max<int64_t>(1, paddedDepth * getByteSize(dot.operand));
+  int64_t unitRows = getUnitRows(), operandBytes = getByteSize(dot.operand);
+  int64_t unitTiles = llvm::divideCeil(unitRows, tileRows);
+  int64_t inputBytes = std::max<int64_t>(
+      1, operandBytes * (isDirect ? (*window)[0].stride * lineSize
+                                  : tileRows * paddedDepth));
+  int64_t unitBytes = inputBytes + unitRows * columns;
   int64_t weightBytes = paddedDepth * columns * getByteSize(storedWeight);
   // Small weights stay near for all rows, so the rows might as well. Large ones
   // are fetched again for each block, so blocks are few.
   int64_t budget = std::clamp(weightBytes, kNearBytes, kBlockBytes);
-  int64_t tiles = std::max<int64_t>(1, budget / (rowBytes * tileRows));
+  int64_t units = std::max<int64_t>(1, budget / inputBytes);
   if (weightBytes < kBlockBytes)
-    tiles = std::clamp<int64_t>(2 * budget / ((rowBytes + columns) * tileRows),
-                                1, tiles);
+    units = std::clamp<int64_t>(2 * budget / unitBytes, 1, units);
   if (rows.isStatic()) {
-    int64_t total = llvm::divideCeil(rows.getStatic(), tileRows);
-    blocks = llvm::divideCeil(total, tiles);
+    int64_t total = llvm::divideCeil(rows.getStatic(), unitRows);
+    blocks = llvm::divideCeil(total, units);
     // Threads that share out rows keep their activations from layer to layer,
     // and those that share out panels each fetch part of the weights.
-    int64_t tensorBytes = rows.getStatic() * (rowBytes + columns);
-    if (weightBytes <= 4 * tensorBytes && total >= kLeastSharedTiles)
+    if (weightBytes <= 4 * total * unitBytes &&
+        total * unitTiles >= kLeastSharedTiles)
       blocks = llvm::alignTo(blocks, 2);
     blocks = std::min(blocks, total);
-    tiles = llvm::divideCeil(total, blocks);
+    units = llvm::divideCeil(total, blocks);
   }
-  blockRows = tiles * tileRows;
+  blockRows = units * unitRows;
   // Otherwise the first tile of each panel would wait for memory, and the rest
   // leave it idle.
+  int64_t tiles = units * unitTiles;
   if (weights && weightBytes >= 4 * kNearBytes && tiles > 1)
     prefetchStride =
         llvm::divideCeil(getPanelSize(getPanelWidth()), tiles * getSteps());
+}
+
+int64_t GemmPlan::getScratchSize() const {
+  return isDirect ? getLinesRead(blockRows / getUnitRows()) * lineSize
+                  : blockRows * paddedDepth;
 }
 
 Index GemmPlan::getBlocks() const {
@@ -146,7 +204,7 @@ Index GemmPlan::getBlocks() const {
 Index GemmPlan::getFirstRow(const Index &block) const {
   if (!rows.isStatic())
     return block * blockRows;
-  return block * rows.ceilDiv(tileRows) / blocks * tileRows;
+  return block * rows.ceilDiv(getUnitRows()) / blocks * getUnitRows();
 }
 
 int64_t GemmPlan::getPanelSize(int64_t count) const {
@@ -166,7 +224,7 @@ static void forEachWeight(const GemmPlan &plan, Put put) {
   const T *source = weights.values.getValues<T>().data();
   int64_t group = plan.dot.group, panelWidth = plan.getPanelWidth();
   int64_t matrices = weights.values.size() / (weights.depth * weights.columns);
-  int64_t panel = 0;
+  int64_t run = plan.depth / plan.runs, panel = 0;
   for (int64_t slice = 0; slice < matrices * plan.groups; ++slice) {
     const T *matrix = source +
                       slice / plan.groups * plan.depth * weights.columns +
@@ -175,7 +233,8 @@ static void forEachWeight(const GemmPlan &plan, Put put) {
       int64_t count = std::min(panelWidth, plan.columns - first);
       int64_t stride = llvm::alignTo(count, plan.width) * group;
       for (int64_t k = 0; k < plan.depth; ++k) {
-        int64_t position = panel + k / group * stride + k % group;
+        int64_t padded = k / run * (plan.paddedDepth / plan.runs) + k % run;
+        int64_t position = panel + padded / group * stride + padded % group;
         const T *row = matrix + k * weights.columns + first;
         for (int64_t column = 0; column < count; ++column)
           put(position + column * group, row[column]);

@@ -12,6 +12,10 @@ namespace mlir::qat {
 /// A convolution is a product too: a row is the patch under one window
 /// position. Its groups, like the matrices of a batch, are separate slices.
 ///
+/// A direct convolution gathers no patches. Its tiles lie within one line of
+/// the result, and read each row of taps from a line of the image. Each image
+/// is a slice.
+///
 /// A tile of the result stays in registers. Tiles above one another share a
 /// panel of the weights, and all panels share a block of rows.
 struct GemmPlan {
@@ -22,6 +26,13 @@ struct GemmPlan {
     return llvm::divideCeil(columns, getPanelWidth());
   }
   int64_t getSteps() const { return paddedDepth / dot.group; }
+
+  /// The lines of the image that `count` lines of the result read.
+  int64_t getLinesRead(int64_t count) const {
+    return (count - 1) * (*window)[0].stride + (*window)[0].getReach();
+  }
+  /// The operands that a thread keeps on its stack.
+  int64_t getScratchSize() const;
 
   Index getBlocks() const;
   Index getFirstRow(const Index &block) const;
@@ -52,9 +63,14 @@ struct GemmPlan {
   /// Whether weights are stored in four bits. A panel is then unpacked on the
   /// stack before use, which keeps the inner loop free of it.
   bool nibbles = false;
+  /// A row is read in so many runs, each padded to whole steps.
+  int64_t runs = 1;
   int64_t paddedDepth;
 
-  /// Whether rows are first gathered, and converted, on the stack.
+  bool isDirect = false;
+  /// If direct: the operands in a line of the image, with its padding.
+  int64_t lineSize = 0;
+  /// Whether rows, or lines, are first gathered and converted on the stack.
   bool packsRows;
   /// The lanes of a register.
   int64_t width;
@@ -69,12 +85,17 @@ struct GemmPlan {
 private:
   void readShape(Program &program, Operation *op);
   void chooseWeightStorage(Operation *op);
-  void chooseTile(const TargetInfo &target);
+  double chooseTile(const TargetInfo &target, int64_t totalRows);
+  void considerDirect(Program &program, Operation *op, double patchCost);
   void chooseBlock();
+  /// Blocks are made of whole units: tiles, or lines if direct.
+  int64_t getUnitRows() const {
+    return isDirect ? (*window)[1].getOutput() : tileRows;
+  }
 };
 
-/// Writes rows `[begin, end)` of the slice at `start` to `scratch`, as operands
-/// of the dot product. It may write up to a vector beyond the last.
+/// Writes what rows `[begin, end)` of the slice at `start` read to `scratch`,
+/// as operands of the dot product. It may write up to a vector beyond the last.
 void emitPackRows(Program &program, Operation *op, const GemmPlan &plan,
                   const Index &start, const Index &begin, const Index &end,
                   const Buffer &scratch);

@@ -1,4 +1,4 @@
-// Gathers the rows of a product on the stack, a block at a time.
+// Gathers the operands of a product on the stack, a block at a time.
 
 #include "Kernels/GemmPlan.h"
 
@@ -19,12 +19,14 @@ public:
 
   void packRows(const Index &begin, const Index &end);
   void packPatches(const Index &begin, const Index &end);
+  void packLines(const Index &begin, const Index &end);
 
 private:
   /// Writes `count` operands, in whole vectors.
   void write(const Index &destination, int64_t count,
              function_ref<Value(Index, Lanes)> getStored);
   void copy(const Index &source, const Index &destination, int64_t count);
+  void pad(const Index &destination, int64_t count);
   void packPatch(const Index &image, const Index &top, const Index &left,
                  const Index &destination, bool isInside);
 
@@ -51,6 +53,12 @@ void RowPacker::copy(const Index &source, const Index &destination,
                      int64_t count) {
   write(destination, count, [&](const Index &position, const Lanes &lanes) {
     return e.load(input, start + source + position, lanes);
+  });
+}
+
+void RowPacker::pad(const Index &destination, int64_t count) {
+  write(destination, count, [&](const Index &, const Lanes &lanes) {
+    return emitConstant(e, plan.dot.input, lanes.width, plan.dot.zeroPoint);
   });
 }
 
@@ -83,12 +91,7 @@ void RowPacker::packPatch(const Index &image, const Index &top,
       Value insideRows = e.isWithin(y, vertical.input);
       Value inside = e.createOrFold<arith::AndIOp>(
           insideRows, e.isWithin(x, horizontal.input));
-      e.branch(inside, copyTaps, [&] {
-        write(target, channels, [&](const Index &, const Lanes &lanes) {
-          return emitConstant(e, plan.dot.input, lanes.width,
-                              plan.dot.zeroPoint);
-        });
-      });
+      e.branch(inside, copyTaps, [&] { pad(target, channels); });
     });
   });
 }
@@ -128,11 +131,34 @@ void RowPacker::packPatches(const Index &begin, const Index &end) {
   });
 }
 
+void RowPacker::packLines(const Index &begin, const Index &end) {
+  auto [vertical, horizontal] = *plan.window;
+  int64_t length = horizontal.getOutput();
+  int64_t left = horizontal.padBefore * pixelStride;
+  int64_t width = horizontal.input * pixelStride;
+  Index top = begin / length * vertical.stride - vertical.padBefore;
+  Index count =
+      ((end - begin) / length - 1) * vertical.stride + vertical.getReach();
+  e.loop(0, count, 1, [&](const Index &line) {
+    Index destination = line * plan.lineSize;
+    e.branch(
+        e.isWithin(top + line, vertical.input),
+        [&] {
+          pad(destination, left);
+          copy((top + line) * width, destination + left, width);
+          pad(destination + (left + width), plan.lineSize - left - width);
+        },
+        [&] { pad(destination, plan.lineSize); });
+  });
+}
+
 void qat::emitPackRows(Program &program, Operation *op, const GemmPlan &plan,
                        const Index &start, const Index &begin, const Index &end,
                        const Buffer &scratch) {
   RowPacker packer(program, op, plan, start, scratch);
-  if (plan.window)
+  if (plan.isDirect)
+    packer.packLines(begin, end);
+  else if (plan.window)
     packer.packPatches(begin, end);
   else
     packer.packRows(begin, end);

@@ -63,12 +63,12 @@ def draw_weights(f, shape, element):
     return (f.argument if is_argument else f.constant)(shape, element)
 
 
-def draw_window(f, dilates=True, most_taps=5):
+def draw_window(f, dilates=True, most_taps=5, spare=(0, 9)):
     taps = f.pick([1, 1], [3, 3], [3, 3], [f.between(1, most_taps) for _ in "yx"])
     strides = f.pick([1, 1], [2, 2], [f.between(1, 3) for _ in "yx"])
     dilations = [f.pick(1, 1, 1, 2) if dilates else 1 for _ in "yx"]
     reach = [(k - 1) * d + 1 for k, d in zip(taps, dilations, strict=True)]
-    image = [f.between(size, size + 9) for size in reach]
+    image = [size + f.between(*spare) for size in reach]
     padding = f.pick(None, [0] * 4, [f.between(0, size - 1) for size in reach for _ in "ab"])
     output = [
         -(-image[axis] // strides[axis])
@@ -94,9 +94,9 @@ def add_matmul(f, dynamic=()):
     add_layer(f, "matmul", x, draw_weights(f, [*right, k, n], weights), shape, k)
 
 
-def add_conv(f, batch=None):
+def add_conv(f, batch=None, spare=(0, 9)):
     inputs, weights = draw_operand_types(f)
-    image, taps, output, window = draw_window(f)
+    image, taps, output, window = draw_window(f, spare=spare)
     groups, dynamic, batch = f.pick(1, 1, 1, 3), [0] if batch else [], batch or f.between(1, 2)
     filter_shape = [*taps, f.pick(1, 3, f.between(1, 70)), groups * f.between(1, 90 // groups)]
     x = draw_input(f, [batch, *image, groups * filter_shape[2]], inputs, dynamic)
@@ -128,6 +128,14 @@ def test_layer(harness, cpu, seed, add):
     f = Function(seed)
     for _ in range(4 if add is add_pool else 10):
         add(f)
+    harness.check(f, cpu)
+
+
+def test_direct_convolution(harness, cpu, seed):
+    # Large images make it worth reading lines instead of patches.
+    f = Function(seed)
+    for _ in range(6):
+        add_conv(f, spare=(12, 28))
     harness.check(f, cpu)
 
 
