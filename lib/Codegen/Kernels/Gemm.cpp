@@ -38,12 +38,14 @@ struct Tile {
   const Panel &panel;
   /// Its place among the tiles of the task.
   Index number;
+  /// The parts of the steps that it needs.
+  Index firstPart;
+  Index endPart;
+  /// The first row of the tile before it, if that is parked.
+  Index previousTop = 0;
   SmallVector<Index> rows;
   SmallVector<Index> rowStarts;
-  /// The runs that it needs.
-  Index firstRun = 0;
-  Index endRun = 1;
-  /// The steps before the present run.
+  /// The steps before the present part.
   Index stepsBefore = 0;
 };
 
@@ -59,8 +61,14 @@ private:
                        const Index &firstRow, const Index &endRow);
   void emitTilesOfLines(const Slice &slice, const Panel &panel,
                         const Index &firstRow, const Index &endRow);
+  Emitter::Values getInitialSums(const Slice &slice, const Panel &panel);
   void emitTile(const Slice &slice, const Tile &tile);
-  Emitter::Values emitRun(const Tile &tile, ValueRange initial);
+  void finishRow(const Slice &slice, const Panel &panel, const Index &row,
+                 Value sums);
+  void finishParkedRow(const Slice &slice, const Panel &panel, const Index &top,
+                       const Index &offset);
+  Emitter::Values emitSteps(const Tile &tile, int64_t steps,
+                            ValueRange initial);
   Emitter::Values emitStep(const Tile &tile, const Index &step, ValueRange sums,
                            bool narrow);
   Value loadWeights(const Panel &panel, const Index &step, int64_t vector);
@@ -72,7 +80,7 @@ private:
   Operation *op;
   const GemmPlan &plan;
   const DotProduct &dot;
-  Buffer input, weights, scratch, unpacked;
+  Buffer input, weights, scratch, unpacked, parked;
   std::optional<Buffer> corrections;
   Epilogue epilogue;
 };
@@ -176,8 +184,8 @@ Emitter::Values GemmKernel::emitStep(const Tile &tile, const Index &step,
   return next;
 }
 
-Emitter::Values GemmKernel::emitRun(const Tile &tile, ValueRange initial) {
-  int64_t steps = plan.getSteps() / plan.runs;
+Emitter::Values GemmKernel::emitSteps(const Tile &tile, int64_t steps,
+                                      ValueRange initial) {
   auto walk = [&](const Index &first, int64_t count, ValueRange sums,
                   bool narrow) {
     return e.loop(0, count, 1, sums, [&](Index step, ValueRange in) {
@@ -224,8 +232,8 @@ Panel GemmKernel::openPanel(const Slice &slice, const Index &number,
           start + plan.getPanelSize(count)};
 }
 
-void GemmKernel::emitTile(const Slice &slice, const Tile &tile) {
-  const Panel &panel = tile.panel;
+Emitter::Values GemmKernel::getInitialSums(const Slice &slice,
+                                           const Panel &panel) {
   int64_t vectors = panel.vectors;
   Emitter::Values initial;
   for (int64_t vector = 0; vector < vectors; ++vector)
@@ -237,21 +245,57 @@ void GemmKernel::emitTile(const Slice &slice, const Tile &tile) {
                           : emitConstant(e, dot.accumulator, plan.width, 0));
   for (int64_t index = vectors; index < plan.tileRows * vectors; ++index)
     initial.push_back(Value(initial[index - vectors]));
+  return initial;
+}
 
-  int64_t runStride =
-      plan.isDirect ? (*plan.window)[0].dilation * plan.lineSize : 0;
-  Emitter::Values sums = e.loop(
-      tile.firstRun, tile.endRun, 1, initial, [&](Index run, ValueRange in) {
-        Tile part = tile;
-        part.stepsBefore = run * (plan.getSteps() / plan.runs);
-        for (Index &start : part.rowStarts)
-          start = start + run * runStride;
-        return emitRun(part, in);
-      });
-  for (auto [index, row] : llvm::enumerate(tile.rows))
-    epilogue.store(e.concat(ArrayRef(sums).slice(index * vectors, vectors)),
-                   slice.firstRow + row, slice.firstColumn + panel.column,
-                   panel.lanes);
+void GemmKernel::finishRow(const Slice &slice, const Panel &panel,
+                           const Index &row, Value sums) {
+  epilogue.store(sums, slice.firstRow + row, slice.firstColumn + panel.column,
+                 panel.lanes);
+}
+
+/// `top` is the first row of the parked tile.
+void GemmKernel::finishParkedRow(const Slice &slice, const Panel &panel,
+                                 const Index &top, const Index &offset) {
+  int64_t lanes = panel.lanes.width;
+  finishRow(slice, panel, top + offset, e.load(parked, offset * lanes, lanes));
+}
+
+void GemmKernel::emitTile(const Slice &slice, const Tile &tile) {
+  const Panel &panel = tile.panel;
+  // The steps are taken in parts, with room between them for parked rows.
+  int64_t parts = plan.getParts(), partSteps = plan.getSteps() / parts;
+  int64_t partStride = plan.isDirect
+                           ? (*plan.window)[0].dilation * plan.lineSize
+                           : partSteps * dot.group;
+  auto emitPart = [&](const Index &part, int64_t steps, ValueRange sums) {
+    Tile shifted = tile;
+    shifted.stepsBefore = part * partSteps;
+    for (Index &start : shifted.rowStarts)
+      start = start + part * partStride;
+    return emitSteps(shifted, steps, sums);
+  };
+  Emitter::Values sums =
+      e.loop(tile.firstPart, tile.endPart, 1, getInitialSums(slice, panel),
+             [&](const Index &part, ValueRange in) {
+               Emitter::Values next = emitPart(part, partSteps, in);
+               if (plan.overlapsEpilogue)
+                 e.branch(e.isAtLeast(tile.number, 1), [&] {
+                   finishParkedRow(slice, panel, tile.previousTop, part);
+                 });
+               return next;
+             });
+  if (int64_t rest = plan.getSteps() % parts)
+    sums = emitPart(parts, rest, sums);
+
+  for (auto [index, row] : llvm::enumerate(tile.rows)) {
+    Value line =
+        e.concat(ArrayRef(sums).slice(index * panel.vectors, panel.vectors));
+    if (plan.overlapsEpilogue)
+      e.store(line, parked, index * panel.lanes.width, panel.lanes.width);
+    else
+      finishRow(slice, panel, row, line);
+  }
 }
 
 void GemmKernel::emitTilesOfRows(const Slice &slice, const Panel &panel,
@@ -259,7 +303,8 @@ void GemmKernel::emitTilesOfRows(const Slice &slice, const Panel &panel,
   int64_t rowStride = getShape(op->getOperand(0)).back();
   e.loop(firstRow, endRow, plan.tileRows, [&](const Index &nominal) {
     // The last tile repeats rows: of the tile before it, or else its own last.
-    Tile tile{panel, (nominal - firstRow) / plan.tileRows};
+    Tile tile{panel, (nominal - firstRow) / plan.tileRows, 0, plan.getParts(),
+              nominal - plan.tileRows};
     Index top = nominal;
     if (plan.rows.isStatic() && plan.rows % plan.tileRows != 0)
       top = top.min(endRow - plan.tileRows);
@@ -282,24 +327,16 @@ void GemmKernel::emitTilesOfLines(const Slice &slice, const Panel &panel,
   int64_t tiles = llvm::divideCeil(length, plan.tileRows);
   int64_t rowStride = horizontal.stride * getShape(op->getOperand(0)).back();
   int64_t lineStride = vertical.stride * plan.lineSize;
-  // Rows of taps in the padding add nothing if it is made of zeros. That pays
-  // for loops of varying length only where lines are few.
-  constexpr int64_t kFewLines = 32;
-  bool skipsPadding = dot.shift == dot.zeroPoint && vertical.dilation == 1 &&
-                      vertical.getOutput() <= kFewLines &&
-                      vertical.padBefore + vertical.padAfter > 0;
-
   Index firstLine = firstRow / length;
   e.loop(firstLine, endRow / length, 1, [&](const Index &line) {
     Index start = plan.packsRows ? (line - firstLine) * lineStride
                                  : slice.input + line * lineStride;
     e.loop(0, tiles, 1, [&](const Index &number) {
-      Tile tile{panel, (line - firstLine) * tiles + number};
-      tile.endRun = vertical.taps;
-      if (skipsPadding) {
+      Tile tile{panel, (line - firstLine) * tiles + number, 0, vertical.taps};
+      if (plan.skipsPadding) {
         Index above = Index(vertical.padBefore) - line * vertical.stride;
-        tile.firstRun = above.max(0);
-        tile.endRun = (above + vertical.input).min(vertical.taps);
+        tile.firstPart = above.max(0);
+        tile.endPart = (above + vertical.input).min(vertical.taps);
       }
       Index left = number * plan.tileRows;
       if (length % plan.tileRows != 0)
@@ -329,6 +366,8 @@ void GemmKernel::emit() {
     if (plan.nibbles)
       unpacked =
           e.allocateScratch(e.getI8Type(), 2 * plan.getPanelSize(panelWidth));
+    if (plan.overlapsEpilogue)
+      parked = e.allocateScratch(e.getI32Type(), plan.tileRows * panelWidth);
     e.loop(begin, end, 1, [&](const Index &task) {
       SmallVector<Index> at = e.delinearize(task, grid);
       Slice slice = locate(at[0]);
@@ -352,6 +391,10 @@ void GemmKernel::emit() {
           emitTilesOfLines(slice, panel, firstRow, endRow);
         else
           emitTilesOfRows(slice, panel, firstRow, endRow);
+        if (plan.overlapsEpilogue)
+          e.loop(0, plan.tileRows, 1, [&](const Index &offset) {
+            finishParkedRow(slice, panel, endRow - plan.tileRows, offset);
+          });
       };
       int64_t whole = plan.columns / panelWidth;
       e.branch(

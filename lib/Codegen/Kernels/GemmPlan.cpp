@@ -9,6 +9,7 @@ using namespace mlir::qat;
 static constexpr int64_t kBlockBytes = 256 << 10;
 static constexpr int64_t kUnpackedPanelBytes = 512 << 10;
 static constexpr int64_t kLeastSharedTiles = 10;
+static constexpr int64_t kMostTileRows = 14;
 /// What may be expected to stay in the first-level cache.
 static constexpr int64_t kNearBytes = 16 << 10;
 /// What it takes to gather one vector of operands.
@@ -32,7 +33,10 @@ GemmPlan::GemmPlan(Program &program, Operation *op) {
   packsRows =
       window || !dot.takesInputAsStored() ||
       (paddedDepth != depth && !program.getBuffer(op->getOperand(0)).padded);
-  constexpr int64_t kTypicalRows = 24;
+  constexpr int64_t kTypicalRows = 24, kLeastOverlappedSteps = 4;
+  overlapsEpilogue = dot.kind == DotProduct::Kind::Bytes && rows.isStatic() &&
+                     rows.getStatic() > kMostTileRows &&
+                     getSteps() >= kLeastOverlappedSteps;
   double cost = chooseTile(program.e.target,
                            rows.isStatic() ? rows.getStatic() : kTypicalRows);
   if (window)
@@ -46,6 +50,7 @@ void GemmPlan::considerDirect(Program &program, Operation *op,
                               double patchCost) {
   // Threads share out lines, and each image fetches the weights anew.
   constexpr int64_t kLeastLines = 4, kLeastRowsOfBatchedImage = 128;
+  constexpr int64_t kFewLines = 32;
   auto [vertical, horizontal] = *window;
   int64_t length = horizontal.getOutput();
   int64_t imageRows = vertical.getOutput() * length;
@@ -56,6 +61,7 @@ void GemmPlan::considerDirect(Program &program, Operation *op,
 
   GemmPlan direct = *this;
   direct.isDirect = true;
+  direct.overlapsEpilogue = false;
   direct.rows = imageRows;
   direct.runs = vertical.taps;
   int64_t run = depth / vertical.taps;
@@ -68,6 +74,11 @@ void GemmPlan::considerDirect(Program &program, Operation *op,
                      !dot.takesInputAsStored() ||
                      (direct.paddedDepth != depth &&
                       !program.getBuffer(op->getOperand(0)).padded);
+  // Padding adds nothing if it is made of zeros. That pays for loops of varying
+  // length only where lines are few.
+  direct.skipsPadding = dot.shift == dot.zeroPoint && vertical.dilation == 1 &&
+                        vertical.getOutput() <= kFewLines &&
+                        vertical.padBefore + vertical.padAfter > 0;
   int64_t operandBytes = getByteSize(dot.operand);
   if (direct.packsRows &&
       getLinesRead(1) * direct.lineSize * operandBytes > kBlockBytes)
@@ -117,14 +128,18 @@ void GemmPlan::chooseWeightStorage(Operation *op) {
 /// Picks the tile that takes the fewest issue slots, on a CPU that can start
 /// two products and two loads in a cycle. Returns the slots for each row.
 double GemmPlan::chooseTile(const TargetInfo &target, int64_t totalRows) {
-  constexpr int64_t kLatencySlots = 8, kMostTileRows = 14;
+  constexpr int64_t kLatencySlots = 8, kRegistersBesideEpilogue = 20;
   int64_t totalVectors = llvm::divideCeil(columns, width);
   int64_t registers = target.vectorRegisters - 1 - dot.getTemporaries(target);
+  if (overlapsEpilogue)
+    registers = std::min(registers, kRegistersBesideEpilogue);
   int64_t rowBytes =
       std::max<int64_t>(1, paddedDepth * getByteSize(dot.operand));
   int64_t mostRows = std::min(totalRows, kMostTileRows);
   if (packsRows && !isDirect)
     mostRows = std::clamp<int64_t>(kBlockBytes / rowBytes, 1, mostRows);
+  if (overlapsEpilogue)
+    mostRows = std::min(mostRows, getSteps());
   bool convertsWeights = storedWeight != dot.weight;
 
   auto getTileCost = [&](int64_t height, int64_t vectors) -> double {
@@ -132,9 +147,10 @@ double GemmPlan::chooseTile(const TargetInfo &target, int64_t totalRows) {
       return 0;
     int64_t products = height * vectors + (convertsWeights ? vectors : 0);
     // Weights may come from afar, and operands are near.
+    bool isFar = rowBytes * width * vectors >= 2 * kNearBytes;
     double step =
         double(std::max({products, height + vectors, kLatencySlots})) +
-        0.2 * double(height) + 0.5 * double(vectors);
+        0.2 * double(height) + (isFar ? 1 : 0.5) * double(vectors);
     // The epilogue packs four registers at a time.
     return step * double(getSteps()) +
            double(height * (2 * vectors + 3 * llvm::divideCeil(vectors, 4)));

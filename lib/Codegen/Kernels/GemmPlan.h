@@ -27,6 +27,8 @@ struct GemmPlan {
   }
   int64_t getSteps() const { return paddedDepth / dot.group; }
 
+  /// Into how many parts a tile's steps fall.
+  int64_t getParts() const { return overlapsEpilogue ? tileRows : runs; }
   /// The lines of the image that `count` lines of the result read.
   int64_t getLinesRead(int64_t count) const {
     return (count - 1) * (*window)[0].stride + (*window)[0].getReach();
@@ -70,6 +72,8 @@ struct GemmPlan {
   bool isDirect = false;
   /// If direct: the operands in a line of the image, with its padding.
   int64_t lineSize = 0;
+  /// If direct: whether the rows of taps that lie in the padding are left out.
+  bool skipsPadding = false;
   /// Whether rows, or lines, are first gathered and converted on the stack.
   bool packsRows;
   /// The lanes of a register.
@@ -81,6 +85,9 @@ struct GemmPlan {
   int64_t blocks = 0;
   /// How many elements of the next panel each step asks the cache for.
   int64_t prefetchStride = 0;
+  /// Whether a tile's sums wait on the stack, to be finished a row at a time
+  /// between the steps of the next tile, on units that the products leave idle.
+  bool overlapsEpilogue = false;
 
 private:
   void readShape(Program &program, Operation *op);

@@ -57,6 +57,16 @@ Value Epilogue::load(Operand &operand, const Index &row, const Index &column,
 
 void Epilogue::store(Value accumulators, const Index &row, const Index &column,
                      const Lanes &lanes, ArrayRef<int64_t> order) {
+  // LLVM takes a vector of any other width apart, lane by lane, when it is live
+  // across a loop.
+  if (int64_t head = llvm::bit_floor<uint64_t>(lanes.width);
+      head != lanes.width) {
+    int64_t rest = lanes.width - head;
+    store(e.slice(accumulators, 0, head), row, column,
+          {head, lanes.active.min(head)});
+    return store(e.slice(accumulators, head, rest), row, column + head,
+                 {rest, (lanes.active - head).max(0)});
+  }
   PointwiseEmitter pointwise(e, lanes.width);
   pointwise.bind(step.anchor->getResult(0), accumulators);
   for (Operand &operand : operands)
