@@ -13,6 +13,13 @@ static inline Line load(const char *from) {
   return line;
 }
 
+// The barriers keep the compiler from merging this with an ordinary store.
+static inline void stream(Line line, Line *to) {
+  __asm__ volatile("" ::: "memory");
+  __builtin_nontemporal_store(line, to);
+  __asm__ volatile("" ::: "memory");
+}
+
 // Each step reads `reads` cache lines and writes `writes`, to an aligned `to`.
 static inline void move(const char *from, Line *to, size_t steps, int reads,
                         int writes, int streams, int prefetches) {
@@ -25,7 +32,7 @@ static inline void move(const char *from, Line *to, size_t steps, int reads,
     }
     for (int write = 0; write < writes; ++write, ++to)
       if (streams)
-        __builtin_nontemporal_store(line, to);
+        stream(line, to);
       else
         *to = line;
   }

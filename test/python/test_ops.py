@@ -46,14 +46,18 @@ def test_one_kernel_serves_every_shape(shape, threads):
 
 
 @pytest.mark.parametrize("offset", [0, 1])
-@pytest.mark.parametrize("shape, axis", [((2**23 + 77,), None), ((2**17 + 3, 67), 1)])
+@pytest.mark.parametrize(
+    "shape, axis",
+    [((2**23 + 77,), None), ((2**17 + 3, 67), 1), ((7, 2**21 + 5), 0), ((999, 9001), 0)],
+)
 def test_arrays_beyond_the_cache(shape, axis, offset):
     codes = rng.integers(-128, 128, shape, np.int8)
     low, high = draw_range(shape, axis)
     block = np.zeros(codes.size + 2, np.float32)
     out = block[offset : offset + codes.size].reshape(shape)
     ops.dequantize(codes, low, high, "SCALED", axis=axis, out=out, threads=2)
-    assert np.array_equal(out, codes * np.maximum(low / np.float32(-128), high / np.float32(127)))
+    scale = np.maximum(low / np.float32(-128), high / np.float32(127))
+    assert np.array_equal(out, codes * (scale[:, None] if axis == 0 else scale))
     assert not block[:offset].any() and not block[offset + codes.size :].any()
     assert ops.min_max(out, threads=2) == (out.min(), out.max())
 

@@ -11,6 +11,9 @@ namespace mlir::qat {
 
 /// From this size on, a tensor is unlikely to be in a core's own caches.
 constexpr int64_t kLeastPrefetchedElements = 1 << 19;
+/// Memory serves one core faster at several places than at one. Each needs its
+/// own instructions, since hardware prefetchers follow those.
+constexpr int64_t kStreams = 2;
 
 /// Emits the kernels of `step`, by the kind of its anchor.
 LogicalResult emitStep(Program &program, const Step &step);

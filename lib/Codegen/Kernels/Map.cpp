@@ -4,6 +4,7 @@
 
 #include "Emit/Pointwise.h"
 
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -20,6 +21,7 @@ static constexpr int64_t kMostPeriodicLeaves = 8;
 static constexpr int64_t kLongRun = 1024;
 /// A kernel that moves more bytes than this overflows a last-level cache.
 static constexpr int64_t kMostCachedBytes = 32 << 20;
+static constexpr int64_t kLeastStreamElements = 1 << 15;
 
 static bool isBroadcast(const View &view) {
   return llvm::is_contained(view.strides, 0);
@@ -67,8 +69,10 @@ private:
   void makePeriodic(Cursor &cursor, Value isNeeded);
   void emitRun(ArrayRef<Cursor> cursors, const Index &begin,
                const Index &count);
-  void emitWholeVectors(ArrayRef<Cursor> cursors, const Index &begin,
-                        const Index &end);
+  void forEachVector(const Index &begin, const Index &end,
+                     function_ref<void(Index, Index)> body);
+  Index emitStreams(ArrayRef<Cursor> cursors, const Index &begin,
+                    const Index &end);
   void emitVector(ArrayRef<Cursor> cursors, const Index &position,
                   const Index &phase, const Lanes &lanes);
 
@@ -212,20 +216,42 @@ void MapKernel::emitVector(ArrayRef<Cursor> cursors, const Index &position,
   e.branch(streams, [&] { e.stream(stored, to.buffer, getOffset(to)); }, store);
 }
 
-void MapKernel::emitWholeVectors(ArrayRef<Cursor> cursors, const Index &begin,
-                                 const Index &end) {
+/// Calls `body` with the position and the phase of each vector.
+void MapKernel::forEachVector(const Index &begin, const Index &end,
+                              function_ref<void(Index, Index)> body) {
   int64_t width = chooseWidth();
   Index advance = Index(width) % period;
   e.loop(begin, end, width, e.materialize(begin % period),
          [&](const Index &position, ValueRange carried) {
            Index phase(e, carried.front());
-           emitVector(cursors, position, phase, width);
+           body(position, phase);
            if (advance != 0) {
              phase = phase + advance;
              phase = e.select(e.isWithin(phase, period), phase, phase - period);
            }
            return Emitter::Values{e.materialize(phase)};
          });
+}
+
+/// If the kernel streams, covers nearly all of the range, and returns how much.
+Index MapKernel::emitStreams(ArrayRef<Cursor> cursors, const Index &begin,
+                             const Index &end) {
+  int64_t width = chooseWidth();
+  // Parts of whole periods are all at the same phase.
+  Index unit = period * width;
+  Index part = e.select(streams, (end - begin) / (unit * kStreams) * unit, 0);
+  // Short streams are slow to start, so those take turns at one sequence.
+  Value areApart = e.isAtLeast(part, period == 1 ? kLeastStreamElements : 0);
+  Index gap = e.select(areApart, part, width);
+  Index pace = e.select(areApart, 1, kStreams);
+  llvm::SaveAndRestore streaming(streams, e.getInt(e.getI1Type(), 1));
+  forEachVector(
+      begin, begin + part, [&](const Index &position, const Index &phase) {
+        for (int64_t stream = 0; stream < kStreams; ++stream)
+          emitVector(cursors, begin + (position - begin) * pace + gap * stream,
+                     phase, width);
+      });
+  return part * kStreams;
 }
 
 void MapKernel::emitRun(ArrayRef<Cursor> cursors, const Index &begin,
@@ -247,14 +273,20 @@ void MapKernel::emitRun(ArrayRef<Cursor> cursors, const Index &begin,
   }
   Index first = begin + head, rest = (count - head) % width;
   Index tail = begin + count - rest;
-  // Data in the cache would notice the branches that large tensors need.
-  auto emitVersion = [&](bool isLarge) {
-    Value known = e.getInt(e.getI1Type(), isLarge);
-    llvm::SaveAndRestore prefetching(prefetches, known);
-    llvm::SaveAndRestore streaming(streams, e.both(known, streams));
-    emitWholeVectors(cursors, first, tail);
-  };
-  e.branch(prefetches, [&] { emitVersion(true); }, [&] { emitVersion(false); });
+  {
+    // Data in the cache would notice a branch, and gains from prefetching too,
+    // since LLVM may load the lines of a vector backwards.
+    llvm::SaveAndRestore prefetching(prefetches,
+                                     getConstantIntValue(prefetches)
+                                         ? prefetches
+                                         : e.getInt(e.getI1Type(), 1));
+    Index streamed = mayStream ? emitStreams(cursors, first, tail) : 0;
+    llvm::SaveAndRestore streaming(streams, e.getInt(e.getI1Type(), 0));
+    forEachVector(first + streamed, tail,
+                  [&](const Index &position, const Index &phase) {
+                    emitVector(cursors, position, phase, width);
+                  });
+  }
   // One copy of the masked code serves both ends.
   e.loop(head == 0, 2, 1, [&](const Index &end) {
     Value isHead = e.isWithin(end, 1);
@@ -332,14 +364,15 @@ void MapKernel::emitRows(Operation *op, Value isNeeded) {
   Index rowsPerTask = (Index(kChunkElements) / length.max(1)).max(1);
   SmallVector<Index> grid(ArrayRef(sizes).drop_back(2));
   grid.push_back(rows.ceilDiv(rowsPerTask));
-  grid.push_back(isShort ? 1 : length.ceilDiv(kChunkElements));
+  Index chunk = (length / (4 * kChunkElements)).min(32).max(1) * kChunkElements;
+  grid.push_back(isShort ? 1 : length.ceilDiv(chunk));
 
   Index tasks = e.select(isNeeded, getProduct(grid), 0);
   launch(op, tasks, length, [&](const Index &begin, const Index &end) {
     e.loop(begin, end, 1, [&](const Index &task) {
       SmallVector<Index> coordinates = e.delinearize(task, grid);
-      Index first = coordinates.pop_back_val() * kChunkElements;
-      Index count = isShort ? length : (length - first).min(kChunkElements);
+      Index first = coordinates.pop_back_val() * chunk;
+      Index count = isShort ? length : (length - first).min(chunk);
       Index firstRow = coordinates.back() * rowsPerTask;
       e.loop(0, (rows - firstRow).min(rowsPerTask), 1, [&](const Index &row) {
         coordinates.back() = firstRow + row;

@@ -117,9 +117,17 @@ void MinMaxKernel::emitRuns(const Index &channel, const Index &part) {
   Emitter::Values extremes = e.loop(
       0, rows, 1, emitIdentities(width), [&](Index row, ValueRange before) {
         Index start = (row * channels + channel) * run + first;
-        return e.vectorLoop(0, count, width, before,
+        Index length = count / (kStreams * width) * width;
+        Emitter::Values most = e.loop(
+            0, length, width, before, [&](Index position, Emitter::Values so) {
+              for (int64_t stream = 0; stream < kStreams; ++stream)
+                so = step(start + length * stream + position, width, so);
+              return so;
+            });
+        Index done = length * kStreams;
+        return e.vectorLoop(0, count - done, width, most,
                             [&](Index position, Lanes lanes, ValueRange so) {
-                              return step(start + position, lanes, so);
+                              return step(start + done + position, lanes, so);
                             });
       });
   for (auto [kind, extreme] : llvm::zip_equal(kKinds, extremes))
@@ -154,16 +162,16 @@ void MinMaxKernel::emitStrip(const Strips &strips, const Index &first,
     for (auto [identity, strip] : llvm::zip(emitIdentities(width), strips))
       e.store(identity, strip, column, width);
   });
-  // The two halves share each update of the strip. Their last steps may see
-  // rows twice, which changes no extreme.
-  Index steps = rowCount.ceilDiv(joined * 2);
+  // The streams share each update of the strip. Their last steps may see rows
+  // twice, which changes no extreme.
+  Index steps = rowCount.ceilDiv(joined * kStreams);
   e.loop(0, steps, 1, [&](const Index &step) {
-    auto getStart = [&](const Index &position) {
-      Index row = (position * joined).min(rowCount - joined);
-      return (firstRow + row) * rowLength + first * run;
-    };
-    foldIntoStrip(strips, {getStart(step), getStart(steps + step)},
-                  joined * columns);
+    SmallVector<Index> starts;
+    for (int64_t stream = 0; stream < kStreams; ++stream) {
+      Index row = ((steps * stream + step) * joined).min(rowCount - joined);
+      starts.push_back((firstRow + row) * rowLength + first * run);
+    }
+    foldIntoStrip(strips, starts, joined * columns);
   });
 
   e.loop(0, count, 1, [&](const Index &channel) {
