@@ -15,6 +15,11 @@ static Value skip(Value tensor, ArrayRef<StringRef> opNames) {
   return tensor;
 }
 
+static Value skipReshape(Value tensor) {
+  NodeOp reshape = matchAny(tensor, {"Reshape"}, 2);
+  return reshape ? reshape.getOperand(0) : tensor;
+}
+
 /// Follows a batch statistic to the variable that averages it.
 static NormStatistic findMovingAverage(Value batch) {
   constexpr size_t kMostTensors = 64;
@@ -59,15 +64,15 @@ static std::optional<NormSite> matchFusedNorm(NodeOp node) {
   return site;
 }
 
-/// Whether `mean` averages `input` over its leading axes, the batch included.
-static bool isBatchMean(Value mean, Value input) {
+/// The axes over which `mean` averages, if the batch is one of them.
+static std::optional<SmallVector<int64_t>> matchBatchMean(Value mean) {
   NodeOp reduction = matchAny(skip(mean, {"Identity", "Squeeze"}), {"Mean"}, 2);
-  if (!reduction || reduction.getOperand(0) != input)
-    return false;
+  if (!reduction)
+    return std::nullopt;
   FailureOr<Tensor> axes = readConst(reduction.getOperand(1));
-  return succeeded(axes) &&
-         (llvm::equal(axes->toInts(), ArrayRef<int64_t>{0}) ||
-          llvm::equal(axes->toInts(), ArrayRef<int64_t>{0, 1, 2}));
+  if (failed(axes) || !llvm::is_contained(axes->toInts(), 0))
+    return std::nullopt;
+  return llvm::to_vector(axes->toInts());
 }
 
 /// Matches `x * scale + (beta - mean * scale)`, as `tf.nn.batch_normalization`
@@ -76,7 +81,10 @@ static std::optional<NormSite> matchUnfusedNorm(NodeOp node) {
   if (node.getNumResults() != 1 ||
       !matchAny(node.getResult(0), {"Add", "AddV2"}, 2))
     return std::nullopt;
-  NodeOp scaled = matchAny(node.getOperand(0), {"Mul"}, 2);
+  // tf.contrib.quantize rounds the product, if it does not fold the norm.
+  Operation *quantizer = getProducingQuantizer(node.getOperand(0));
+  NodeOp scaled =
+      matchAny((quantizer ? quantizer : node)->getOperand(0), {"Mul"}, 2);
   NodeOp offset = matchAny(node.getOperand(1), {"Sub"}, 2);
   NodeOp shift =
       matchAny(offset ? offset.getOperand(1) : node.getOperand(1), {"Mul"}, 2);
@@ -107,13 +115,23 @@ static std::optional<NormSite> matchUnfusedNorm(NodeOp node) {
   site.epsilon = float(epsilon->getFloat(0));
   Value variance = sum.getOperand(0);
 
-  if (isBatchMean(mean, site.input)) {
-    site.mean = findMovingAverage(mean);
-    site.variance = findMovingAverage(variance);
-  } else {
+  // Channels that are not last have their statistics reshaped to broadcast.
+  Value vector = skipReshape(mean);
+  std::optional<SmallVector<int64_t>> axes = matchBatchMean(vector);
+  if (!axes) {
     site.mean.moving = mean;
     site.variance.moving = variance;
+    return site;
   }
+  site.channelsFirst = *llvm::max_element(*axes) >= int64_t(axes->size());
+  if (site.channelsFirst && vector == mean) {
+    // A moving average is a vector, which cannot take the place of these.
+    site.mean.batch = mean;
+    site.variance.batch = variance;
+    return site;
+  }
+  site.mean = findMovingAverage(vector);
+  site.variance = findMovingAverage(skipReshape(variance));
   return site;
 }
 
@@ -159,8 +177,12 @@ static bool matchLayer(NormSite &site) {
 
 std::optional<NormSite> qat::matchNorm(NodeOp node) {
   std::optional<NormSite> site = matchFusedNorm(node);
-  if (!site)
+  bool isFused = site.has_value();
+  if (!isFused)
     site = matchUnfusedNorm(node);
+  // The parameters of such a norm are no plain vectors, so it does not fold.
+  if (site && !isFused && site->channelsFirst)
+    return site;
   if (site && !matchLayer(*site))
     site->layer = nullptr;
   return site;

@@ -2,6 +2,7 @@
 
 #include "qat/Analysis/GraphAnalysis.h"
 #include "qat/Analysis/GraphOrder.h"
+#include "qat/Analysis/NormSites.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/Formats/Checkpoint.h"
 #include "qat/Transforms/Passes.h"
@@ -281,6 +282,21 @@ LogicalResult Freezer::reportVariables() {
   return success();
 }
 
+static void warnOfBatchStatistics(GraphOp graph) {
+  auto norms = llvm::filter_to_vector(graph.getOps<NodeOp>(), [](NodeOp node) {
+    std::optional<NormSite> site = matchNorm(node);
+    return site && site->measuresBatch();
+  });
+  if (norms.empty())
+    return;
+  InFlightDiagnostic warning =
+      emitWarning(norms.front().getLoc(), "the norm still measures each batch");
+  if (norms.size() > 1)
+    warning << ", as do " << norms.size() - 1 << " more";
+  warning << ", since no moving statistics were found to use instead; a "
+             "sample's result will depend on the others";
+}
+
 LogicalResult Freezer::run() {
   if (failed(drawBoundary()) || failed(sort()) ||
       failed(inliner.inlineCalls(order)))
@@ -300,6 +316,7 @@ LogicalResult Freezer::run() {
   foldConstants();
   if (failed(prune()))
     return failure();
+  warnOfBatchStatistics(graph);
 
   for (const auto &[constant, variable] : *constants)
     if (Operation *node = index.lookupNode(constant);
