@@ -108,13 +108,16 @@ private:
 } // namespace
 
 static bool isCorrectable(QuantizedLayer layer, const Dataflow &flow) {
+  std::optional<LayerWeights> layout = getLayerWeights(layer.op);
+  if (!layout)
+    return false;
   // The path from the constant to the layer must serve nothing else.
   for (Value tensor = layer.op->getOperand(layer.weightOperand);
        tensor.hasOneUse() && !flow.isOutput(tensor);
        tensor = tensor.getDefiningOp()->getOperand(0))
     if (tensor == layer.weights.getInput())
       return matchNode(tensor, "Const") && layer.weights.getAxis() &&
-             layer.weightOperand == getLayerWeights(layer.op)->operand;
+             layer.weightOperand == layout->operand;
   return false;
 }
 

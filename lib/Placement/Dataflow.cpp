@@ -5,6 +5,7 @@
 #include "qat/Analysis/TrainingNodes.h"
 #include "qat/Dialect/Constants.h"
 
+#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -96,6 +97,47 @@ bool Dataflow::markDropout(Operation *op) {
   return true;
 }
 
+/// Masks add -10,000 or less, or subtract a million or more.
+static bool isHugeConstant(Value tensor) {
+  constexpr int64_t kMostMaskElements = 1 << 24;
+  ElementsAttr attr;
+  if (NodeOp node = matchNode(tensor, "Const"))
+    attr = node.lookup<ElementsAttr>("value");
+  else
+    matchPattern(tensor, m_Constant(&attr));
+  if (!attr || !attr.getElementType().isF32() ||
+      attr.getNumElements() > kMostMaskElements)
+    return false;
+  FailureOr<Tensor> data = Tensor::fromAttr(attr);
+  return succeeded(data) &&
+         llvm::any_of(data->getValues<float>(), [](float value) {
+           return value <= -1e4F || value >= 1e6F;
+         });
+}
+
+void Dataflow::markMasking(Operation *op, PlacementRole &role) {
+  auto node = dyn_cast<NodeOp>(op);
+  OpRole meaning = node ? qat::getRole(node) : OpRole::Other;
+  bool brings = (role.kind == Kind::Affine && !role.divisor &&
+                 meaning != OpRole::Bias && meaning != OpRole::Norm) ||
+                isAnyOf(op, {"Select", "SelectV2", "PadV2", "Fill"});
+  bool isMasked = llvm::any_of(op->getOperands(), [&](Value operand) {
+    return masked.contains(operand) ||
+           (brings && isHugeConstant(skipMovement(operand)));
+  });
+  bool picks = isAnyOf(op, {"Max", "Min", "MaxPool", "MaxPoolV2", "MaxPool3D"});
+  bool carries =
+      role.kind == Kind::Movement || role.kind == Kind::Affine || brings;
+  if (!isMasked || !carries)
+    return;
+  if (!picks)
+    masked.insert_range(op->getResults());
+  if (picks || role.kind != Kind::Movement) {
+    role.kind = Kind::Opaque;
+    masking.insert(op);
+  }
+}
+
 void Dataflow::visit(Operation *op, bool training) {
   auto isActive = [&](Value operand) { return isActivation(operand); };
   PlacementRole role = getPlacementRole(op);
@@ -115,6 +157,7 @@ void Dataflow::visit(Operation *op, bool training) {
       llvm::none_of(role.data,
                     [&](unsigned i) { return isActive(op->getOperand(i)); }))
     role.kind = Kind::Opaque;
+  markMasking(op, role);
   Kind kind = role.kind;
   roles[op] = std::move(role);
   if (kind == Kind::Parameter || kind == Kind::Shape)

@@ -154,6 +154,9 @@ std::string FullPlanner::findObstacle(Operation *op,
     return "it lies in a loop";
   if (hasBody(op))
     return "quantizers are not placed in its body";
+  if (flow.isMasking(op))
+    return "it works on values so huge, as a mask's are, that they would "
+           "swamp a range";
   if (kind == Kind::Opaque || kind == Kind::Random)
     return (getOpDisplayName(op) + " has no integer form").str();
   if (kind == Kind::Steep)

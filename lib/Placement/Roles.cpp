@@ -61,6 +61,45 @@ static PlacementRole getLayerRole(NodeOp node) {
   return role;
 }
 
+/// The axes of a factor of an einsum that it alone gives to the result, if they
+/// are one axis or the last two.
+static std::optional<ChannelAxes> getFreeAxes(StringRef term, StringRef other,
+                                              StringRef result) {
+  SmallVector<int64_t> axes;
+  for (auto [position, label] : llvm::enumerate(term))
+    if (label != '.' && result.contains(label) && !other.contains(label))
+      axes.push_back(int64_t(position) - int64_t(term.size()));
+  if (axes.empty() || term.take_back(-axes.front()).contains('.') ||
+      (axes.size() > 1 && axes.front() != -2))
+    return std::nullopt;
+  return ChannelAxes{axes.front(), int64_t(axes.size())};
+}
+
+/// An einsum is a layer if it sums products of two factors.
+static std::optional<PlacementRole> getEinsumRole(NodeOp node) {
+  auto equation = node.lookup<StringAttr>("equation");
+  if (!node.is("Einsum") || !equation || node.getNumOperands() != 2 ||
+      node.getNumResults() != 1)
+    return std::nullopt;
+  auto [factors, result] = equation.getValue().split("->");
+  auto [lhs, rhs] = factors.split(',');
+  if (llvm::all_of(lhs, [&](char label) {
+        return result.contains(label) || !rhs.contains(label);
+      }))
+    return std::nullopt;
+  return PlacementRole{
+      Kind::Layer,
+      {0, 1},
+      {getFreeAxes(lhs, rhs, result), getFreeAxes(rhs, lhs, result)}};
+}
+
+static bool padsWithZeros(NodeOp node) {
+  if (!node.is("PadV2") || node.getNumOperands() != 3)
+    return false;
+  FailureOr<Tensor> value = readConst(node.getOperand(2));
+  return succeeded(value) && value->size() == 1 && value->getFloat(0) == 0;
+}
+
 /// The kinds that are finer than the op table's roles, or outside them.
 static std::optional<Kind> getKindByName(StringRef opName) {
   if (opName.contains("Random") || opName.ends_with("TruncatedNormal"))
@@ -77,6 +116,8 @@ static std::optional<Kind> getKindByName(StringRef opName) {
               "Inv", "Tan"},
              Kind::Steep)
       .Case("Neg", Kind::Affine)
+      // One range after a conditional learns from whichever branch runs.
+      .Case("Merge", Kind::Pointwise)
       .Default(std::nullopt);
 }
 
@@ -114,7 +155,10 @@ static Kind getKind(NodeOp node) {
 static PlacementRole describe(NodeOp node) {
   if (getRole(node) == OpRole::Layer)
     return getLayerRole(node);
-  if ((node.is("Switch") || node.is("RefSwitch")) && node->getNumOperands())
+  if (std::optional<PlacementRole> role = getEinsumRole(node))
+    return *role;
+  if (((node.is("Switch") || node.is("RefSwitch")) && node->getNumOperands()) ||
+      padsWithZeros(node))
     return {Kind::Movement, {0}};
   PlacementRole role{getKind(node), getFloatOperands(node)};
   if (role.kind == Kind::Movement || role.kind == Kind::Average ||

@@ -38,6 +38,10 @@ public:
   /// Whether the op computes gradients or applies them.
   bool isBackward(Operation *op) const { return backward.contains(op); }
 
+  /// Whether the op brings in, or picks among, the huge values with which masks
+  /// hide elements. No range could hold both those and the data.
+  bool isMasking(Operation *op) const { return masking.contains(op); }
+
   /// The data operands of `op` that are activations.
   SmallVector<Value, 2> getActivationOperands(Operation *op) const;
   /// The data operand that a result of a movement is taken from.
@@ -57,19 +61,21 @@ public:
 private:
   LogicalResult findBoundary(Block &body);
   void visit(Operation *op, bool training);
-
   bool markDropout(Operation *op);
+  void markMasking(Operation *op, PlacementRole &role);
 
   SmallVector<Operation *> ops;
   SmallVector<Value> outputs;
   DenseMap<Operation *, PlacementRole> roles;
-  DenseSet<Operation *> backward, inLoops;
+  DenseSet<Operation *> backward, inLoops, masking;
   /// Float layers that remain beside their folded copies, for their statistics.
   DenseSet<Operation *> superseded;
   SetVector<Value> inputs;
   DenseSet<Value> activations, outputSet;
   /// Tensors computed from random numbers since the last layer or dropout.
   DenseSet<Value> noise;
+  /// Tensors that hold the huge values of a mask.
+  DenseSet<Value> masked;
 };
 
 /// A node's name. In a function: the name in the op's location, or else the
