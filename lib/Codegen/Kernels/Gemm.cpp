@@ -47,6 +47,14 @@ struct Tile {
   SmallVector<Index> rowStarts;
   /// The steps before the present part.
   Index stepsBefore = 0;
+
+  Tile advance(const Index &steps, const Index &operands) const {
+    Tile later = *this;
+    later.stepsBefore = stepsBefore + steps;
+    for (Index &start : later.rowStarts)
+      start = start + operands;
+    return later;
+  }
 };
 
 class GemmKernel {
@@ -67,6 +75,7 @@ private:
                  Value sums);
   void finishParkedRow(const Slice &slice, const Panel &panel, const Index &top,
                        const Index &offset);
+  Emitter::Values emitTapsWithinLine(const Tile &tile, Emitter::Values sums);
   Emitter::Values emitSteps(const Tile &tile, int64_t steps,
                             ValueRange initial);
   Emitter::Values emitStep(const Tile &tile, const Index &step, ValueRange sums,
@@ -212,6 +221,31 @@ Emitter::Values GemmKernel::emitSteps(const Tile &tile, int64_t steps,
   return whole < steps ? emitBurst(whole, steps - whole, sums) : sums;
 }
 
+/// Takes a row of taps for a tile that is a whole line. Each tap leaves out the
+/// rows for which it lies in the padding.
+Emitter::Values GemmKernel::emitTapsWithinLine(const Tile &tile,
+                                               Emitter::Values sums) {
+  const WindowAxis &axis = (*plan.window)[1];
+  int64_t steps = plan.getSteps() / plan.runs / axis.taps;
+  int64_t vectors = tile.panel.vectors;
+  for (int64_t tap = 0; tap < axis.taps; ++tap) {
+    auto countRowsBefore = [&](int64_t x) {
+      return std::clamp<int64_t>(
+          llvm::divideCeilSigned(x + axis.padBefore - tap, axis.stride), 0,
+          plan.tileRows);
+    };
+    int64_t first = countRowsBefore(0), end = countRowsBefore(axis.input);
+    Tile inside = tile.advance(tap * steps, tap * steps * dot.group);
+    inside.rowStarts.truncate(end);
+    inside.rowStarts.erase(inside.rowStarts.begin(),
+                           inside.rowStarts.begin() + first);
+    auto own =
+        MutableArrayRef(sums).slice(first * vectors, (end - first) * vectors);
+    llvm::copy(emitSteps(inside, steps, own), own.begin());
+  }
+  return sums;
+}
+
 Panel GemmKernel::openPanel(const Slice &slice, const Index &number,
                             int64_t count) {
   Index column = number * plan.getPanelWidth();
@@ -269,11 +303,9 @@ void GemmKernel::emitTile(const Slice &slice, const Tile &tile) {
                            ? (*plan.window)[0].dilation * plan.lineSize
                            : partSteps * dot.group;
   auto emitPart = [&](const Index &part, int64_t steps, ValueRange sums) {
-    Tile shifted = tile;
-    shifted.stepsBefore = part * partSteps;
-    for (Index &start : shifted.rowStarts)
-      start = start + part * partStride;
-    return emitSteps(shifted, steps, sums);
+    Tile shifted = tile.advance(part * partSteps, part * partStride);
+    return plan.skipsSides() ? emitTapsWithinLine(shifted, sums)
+                             : emitSteps(shifted, steps, sums);
   };
   Emitter::Values sums =
       e.loop(tile.firstPart, tile.endPart, 1, getInitialSums(slice, panel),

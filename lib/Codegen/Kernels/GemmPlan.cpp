@@ -208,6 +208,18 @@ void GemmPlan::chooseBlock() {
         llvm::divideCeil(getPanelSize(getPanelWidth()), tiles * getSteps());
 }
 
+bool GemmPlan::skipsSides() const {
+  // Each tap gets a loop of its own.
+  constexpr int64_t kMostTaps = 3, kLeastSteps = 16;
+  if (!skipsPadding)
+    return false;
+  const WindowAxis &axis = (*window)[1];
+  int64_t channels = depth / runs / axis.taps;
+  return tileRows == axis.getOutput() && axis.padBefore + axis.padAfter > 0 &&
+         axis.taps <= kMostTaps && channels % dot.group == 0 &&
+         channels / dot.group >= kLeastSteps;
+}
+
 int64_t GemmPlan::getScratchSize() const {
   return isDirect ? getLinesRead(blockRows / getUnitRows()) * lineSize
                   : blockRows * paddedDepth;

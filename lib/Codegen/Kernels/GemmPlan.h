@@ -29,6 +29,8 @@ struct GemmPlan {
 
   /// Into how many parts a tile's steps fall.
   int64_t getParts() const { return overlapsEpilogue ? tileRows : runs; }
+  /// Whether the taps in the padding beside a line are left out too.
+  bool skipsSides() const;
   /// The lines of the image that `count` lines of the result read.
   int64_t getLinesRead(int64_t count) const {
     return (count - 1) * (*window)[0].stride + (*window)[0].getReach();

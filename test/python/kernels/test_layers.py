@@ -139,6 +139,23 @@ def test_direct_convolution(harness, cpu, seed):
     harness.check(f, cpu)
 
 
+def test_small_images_skip_their_padding(harness, cpu, seed):
+    f = Function(seed)
+    for inputs, weights in 2 * [
+        (Levels(0, 255), Levels(-127, 127)),
+        (Levels(0, 255), Levels(-7, 7)),
+        ("f32", "f32"),
+    ]:
+        stride, channels = f.between(1, 2), f.pick(64, 72)
+        image = [f.between(4, 7) * stride - f.between(0, stride - 1) for _ in "yx"]
+        x = f.argument([1, *image, channels], inputs)
+        shape = [1, *(-(-size // stride) for size in image), f.between(40, 100)]
+        kernel = f.constant([3, f.between(2, 3), channels, shape[3]], weights)
+        window = {"strides": [stride] * 2, "dilations": [1, 1]}
+        add_layer(f, "conv2d", x, kernel, shape, 9 * channels, **window)
+    harness.check(f, cpu)
+
+
 @pytest.mark.parametrize("add", [add_conv, add_depthwise])
 @pytest.mark.parametrize("batch", [1, 7])
 def test_loop_over_samples(harness, seed, add, batch):
