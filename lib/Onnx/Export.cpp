@@ -159,6 +159,8 @@ LogicalResult OnnxExporter::run(func::FuncOp function, raw_ostream &os) {
     values.define(argument, OnnxTensor{name});
   }
   Block &body = function.front();
+  for (FakeQuantOp quantizer : body.getOps<FakeQuantOp>())
+    widths.insert(quantizer.getNumBits());
   for (Operation &op : body.without_terminator()) {
     auto isSupported = [](Type type) {
       return type.isIndex() || isPlainTensor(type);

@@ -59,6 +59,9 @@ private:
   Result emit(GatherOp op);
 
   // Layers.cpp
+  Name fence(const Name &tensor);
+  Name getLayerInput(Value input, Layout layout, const KnownTensor &weights,
+                     int64_t channelAxis);
   void addBias(Operation *layer, const KnownTensor &weights,
                int64_t channelAxis, SmallVectorImpl<Name> &inputs);
   template <typename OpT>
@@ -76,6 +79,8 @@ private:
   OnnxValues values{writer};
   /// Additions that a layer has taken as its bias, and the layer's result.
   DenseMap<Operation *, Value> absorbed;
+  /// The widths of the function's quantizers.
+  llvm::SmallDenseSet<unsigned> widths;
 };
 
 /// Where an axis lies in `layout`.

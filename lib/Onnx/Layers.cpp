@@ -6,6 +6,22 @@ using namespace mlir;
 using namespace mlir::qat;
 using Ints = SmallVector<int64_t>;
 
+/// An identity that ONNX Runtime neither removes nor moves a quantizer across.
+OnnxWriter::Name OnnxExporter::fence(const Name &tensor) {
+  return writer.add("Sum", tensor);
+}
+
+/// ONNX Runtime quantizes float weights of its own accord if it finds their
+/// layer between quantizers.
+OnnxWriter::Name OnnxExporter::getLayerInput(Value input, Layout layout,
+                                             const KnownTensor &weights,
+                                             int64_t channelAxis) {
+  Name name = values.get(input, layout);
+  bool isAtRisk = !widths.empty() && getDataType(input) == ScalarType::F32 &&
+                  weights.getGridsAlong(channelAxis).empty();
+  return isAtRisk ? fence(name) : name;
+}
+
 /// The bias in units of the accumulator, and those units. Empty if it does not
 /// fit.
 static std::optional<std::pair<Tensor, Tensor>>
@@ -104,12 +120,15 @@ OnnxExporter::Result OnnxExporter::emitConvolution(OpT op) {
       {"group", getShape(op.getInput())[3] / std::max<int64_t>(shape[2], 1)});
 
   const Ints toOutputsFirst = {3, 2, 0, 1};
-  SmallVector<Name> inputs = {values.get(op.getInput(), Layout::ChannelsFirst)};
+  SmallVector<Name> inputs;
   if (const KnownTensor *filter = values.getKnown(op.getFilter())) {
     KnownTensor weights = filter->reshape(shape).transpose(toOutputsFirst);
-    inputs.push_back(values.materialize(weights));
+    inputs = {getLayerInput(op.getInput(), Layout::ChannelsFirst, weights,
+                            /*channelAxis=*/0),
+              values.materialize(weights)};
     addBias(op, weights, /*channelAxis=*/0, inputs);
   } else {
+    inputs.push_back(values.get(op.getInput(), Layout::ChannelsFirst));
     Name weights = writer.add(
         "Reshape", {values.get(op.getFilter()), writer.addInts(shape)});
     inputs.push_back(
@@ -128,8 +147,16 @@ OnnxExporter::Result OnnxExporter::emit(DepthwiseConv2DOp op) {
 }
 
 OnnxExporter::Result OnnxExporter::emit(MatMulOp op) {
-  SmallVector<Name> inputs = {values.get(op.getLhs()), values.get(op.getRhs())};
   const KnownTensor *weights = values.getKnown(op.getRhs());
+  SmallVector<Name> inputs = {
+      weights ? getLayerInput(op.getLhs(), Layout::Plain, *weights,
+                              weights->values.getRank() - 1)
+              : values.get(op.getLhs()),
+      values.get(op.getRhs())};
+  // Given codes for the weights alone, ONNX Runtime picks a kernel that rounds
+  // the other operand to 8 bits.
+  if (weights && weights->channels && !values.getGrid(op.getLhs()))
+    inputs[1] = fence(inputs[1]);
   if (weights && getShape(op).size() == 2 && isFloat(getDataType(op)))
     addBias(op, *weights, /*channelAxis=*/1, inputs);
   return OnnxTensor{writer.add(inputs.size() == 3 ? "Gemm" : "MatMul", inputs)};
@@ -146,7 +173,12 @@ OnnxExporter::Result OnnxExporter::emit(Pool2DOp op) {
                                  *attributes),
                       kLayout};
   OnnxTensor tensor = values.getStored(op.getInput(), kLayout);
-  tensor.name = writer.add("MaxPool", tensor.name, *attributes);
+  // ONNX Runtime would pool the codes of a quantizer on either side, though it
+  // has no kernel for those of 4 bits.
+  if (!tensor.grid && widths.contains(4) && getDataType(op) == ScalarType::F32)
+    tensor.name = fence(writer.add("MaxPool", fence(tensor.name), *attributes));
+  else
+    tensor.name = writer.add("MaxPool", tensor.name, *attributes);
   return tensor;
 }
 

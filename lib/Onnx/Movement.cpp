@@ -90,11 +90,13 @@ OnnxExporter::Result OnnxExporter::emit(ConcatOp op) {
 
 /// Puts `gap` fills after each element of a static axis.
 static OnnxWriter::Name spread(OnnxWriter &writer, OnnxWriter::Name input,
-                               const OnnxWriter::Name &fill, int64_t axis,
-                               int64_t size, int64_t gap) {
+                               const OnnxWriter::Name &fill, int64_t rank,
+                               int64_t axis, int64_t size, int64_t gap) {
   // Pad at the end, and pick either an element or the fill for each position.
-  input = writer.add(
-      "Pad", {input, writer.addInts({0, 1}), fill, writer.addInts(axis)});
+  // ONNX Runtime overlooks the `axes` of a Pad when it changes the layout.
+  Ints pads(2 * rank);
+  pads[rank + axis] = 1;
+  input = writer.add("Pad", {input, writer.addInts(pads), fill});
   Ints picks;
   for (int64_t position = 0; position <= (size - 1) * (gap + 1); ++position)
     picks.push_back(position % (gap + 1) ? size : position / (gap + 1));
@@ -122,7 +124,8 @@ OnnxExporter::Result OnnxExporter::emit(PadOp op) {
     if (gap != 0 && ShapedType::isDynamic(size))
       return refuse(op) << "padding between the elements of a dynamic axis";
     if (gap != 0)
-      tensor.name = spread(writer, tensor.name, fill, target, size, gap);
+      tensor.name = spread(writer, tensor.name, fill, std::ssize(shape), target,
+                           size, gap);
   }
   tensor.name = writer.add("Pad", {tensor.name, writer.addInts(pads), fill});
   return tensor;

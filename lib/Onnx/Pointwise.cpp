@@ -98,6 +98,12 @@ OnnxExporter::Result OnnxExporter::emit(BinaryOp op) {
     return refuse(op) << "a floored remainder of floats";
   if (std::optional<OnnxTensor> clipped = emitClip(op))
     return *clipped;
+  // ONNX Runtime would take an Add as the product's bias and round it to 32
+  // bits, even where `addBias` has found that it does not bear that.
+  if (op.getKind() == BinaryKind::Add && isFloat(type) && !widths.empty() &&
+      (op.getLhs().getDefiningOp<MatMulOp>() ||
+       op.getRhs().getDefiningOp<MatMulOp>()))
+    return emitPointwise(op, "Sum");
   return emitPointwise(op, kOpTypes[size_t(op.getKind())]);
 }
 
