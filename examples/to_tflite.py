@@ -8,8 +8,39 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import tensorflow as tf
-from tensorflow.compat.v1 import AttrValue, GraphDef
+from tensorflow.compat.v1 import AttrValue, GraphDef, NodeDef
+from tensorflow.lite.python.convert_phase import ConverterError
+
+LAYERS = ("MatMul", "Conv2D", "DepthwiseConv2dNative", "Conv2DBackpropInput")
+
+
+def make_constant(name: str, value: object) -> NodeDef:
+    tensor = tf.make_tensor_proto(value)
+    attrs = {"dtype": AttrValue(type=tensor.dtype), "value": AttrValue(tensor=tensor)}
+    return NodeDef(name=name, op="Const", attr=attrs)
+
+
+def vary_uniform_biases(graph: GraphDef) -> None:
+    """If a bias is all one value, the converter gives each channel the first one's code."""
+    nodes = {node.name: node for node in graph.node}
+    for node in [node for node in graph.node if node.op in ("Add", "AddV2", "BiasAdd", "Sub")]:
+        for side in (0, 1):
+            bias, layer = nodes.get(node.input[side]), nodes.get(node.input[1 - side])
+            if not bias or not layer or bias.op != "Const" or layer.op not in LAYERS:
+                continue
+            value = tf.make_ndarray(bias.attr["value"].tensor)
+            quantizer = nodes.get(layer.input[1])
+            while quantizer and quantizer.op in ("Transpose", "Reshape"):
+                quantizer = nodes.get(quantizer.input[0])
+            is_uniform = value.any() and value.min() == value.max()
+            if is_uniform and quantizer and quantizer.op.endswith("PerChannel"):
+                minima = tf.make_ndarray(nodes[quantizer.input[1]].attr["value"].tensor)
+                value = value + 0 * minima
+                value.flat[0] = np.nextafter(value.flat[0], np.float32(0))
+                node.input[side] = f"{node.name}/per_channel"
+                graph.node.append(make_constant(node.input[side], value))
 
 
 def spell_dense_layers_as_convolutions(graph: GraphDef) -> None:
@@ -18,11 +49,7 @@ def spell_dense_layers_as_convolutions(graph: GraphDef) -> None:
     floats = {"T": AttrValue(type="DT_FLOAT")}
 
     def reshape(name: str, source: str, shape: list[int]) -> str:
-        attrs = {
-            "dtype": AttrValue(type="DT_INT32"),
-            "value": AttrValue(tensor=tf.make_tensor_proto(shape)),
-        }
-        graph.node.add(name=f"{name}/shape", op="Const", attr=attrs)
+        graph.node.append(make_constant(f"{name}/shape", shape))
         graph.node.add(name=name, op="Reshape", input=[source, f"{name}/shape"], attr=floats)
         return name
 
@@ -43,6 +70,26 @@ def spell_dense_layers_as_convolutions(graph: GraphDef) -> None:
         reshape(name, f"{name}/conv", [-1, outputs])
 
 
+def fold_transposed_weights(graph: GraphDef) -> None:
+    """The converter cannot transpose weights that have a range per channel.
+
+    It gets them rounded and transposed, and takes each channel's range from its values.
+    """
+    nodes = {node.name: node for node in graph.node}
+    for node in graph.node:
+        quantizer = nodes.get(node.input[0]) if node.op == "Transpose" else None
+        if not quantizer or not quantizer.op.endswith("PerChannel"):
+            continue
+        sources = [nodes.get(name) for name in (*quantizer.input, node.input[1])]
+        if not all(source and source.op == "Const" for source in sources):
+            continue
+        *operands, order = (tf.make_ndarray(source.attr["value"].tensor) for source in sources)
+        rounded = tf.quantization.fake_quant_with_min_max_vars_per_channel(
+            *operands, narrow_range=quantizer.attr["narrow_range"].b
+        )
+        node.CopyFrom(make_constant(node.name, tf.transpose(rounded, order).numpy()))
+
+
 def convert(model: Path) -> bytes:
     command = ["qat", "inspect", "--json", str(model)]
     facts = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
@@ -52,18 +99,28 @@ def convert(model: Path) -> bytes:
         sys.exit(f"error: {model}: LiteRT needs quantizers of 8 bits, not of {sorted(widths)}")
 
     graph = GraphDef.FromString(model.read_bytes())
+    vary_uniform_biases(graph)
     spell_dense_layers_as_convolutions(graph)
+    fold_transposed_weights(graph)
     imported = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(graph, name=""), [])
     function = imported.prune(*([t["name"] for t in facts[side]] for side in ("inputs", "outputs")))
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function])
     # With no representative data, the ranges are those of the graph's quantizers.
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
     converter.inference_input_type = converter.inference_output_type = tf.int8
-    converted = bytes(converter.convert())
+    try:
+        converted = bytes(converter.convert())
+    except ConverterError as error:
+        reason = str(error).split("error: ", 1)[-1].partition("\n")[0]
+        sys.exit(f"error: {model}: TensorFlow's converter refuses it: {reason}")
 
     for tensor in tf.lite.Interpreter(model_content=converted).get_tensor_details():
         if tf.as_dtype(tensor["dtype"]).is_floating:
-            sys.exit(f"error: {model}: {tensor['name']} would stay in float")
+            name = tensor["name"].partition(";")[0]
+            sys.exit(
+                f"error: {model}: {name} would stay in float: LiteRT needs an integer kernel "
+                "for each op, and a quantizer after each sum or product"
+            )
     return converted
 
 

@@ -12,6 +12,7 @@ from ai_edge_litert.interpreter import Interpreter
 from command_line import EXAMPLES, qat, refusal, save
 
 IMAGES = np.load(EXAMPLES / "test-pixels.npy") / np.float32(255)
+convert = runpy.run_path(str(EXAMPLES / "to_tflite.py"))["convert"]
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +36,7 @@ def run_onnx(model, x, folder):
     assert done.returncode == 0, done.stderr
     onnx.checker.check_model(folder / "model.onnx", full_check=True)
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.log_severity_level = 3
     options.optimized_model_filepath = str(folder / "optimized.onnx")
     # Without VNNI, its products of bytes would otherwise saturate.
     options.add_session_config_entry("session.x64quantprecision", "1")
@@ -57,17 +58,23 @@ def test_onnx_keeps_four_bits(tmp_path):
     assert {onnx.TensorProto.INT4, onnx.TensorProto.UINT4} <= types
 
 
-def test_litert_runs_the_example_in_integers(quantized, tmp_path):
-    convert = runpy.run_path(str(EXAMPLES / "to_tflite.py"))["convert"]
-    interpreter = Interpreter(model_content=convert(quantized))
+def run_litert(model, x):
+    """The one output, as real numbers, and the step between them."""
+    interpreter = Interpreter(model_content=convert(model))
     assert {tensor["dtype"] for tensor in interpreter.get_tensor_details()} == {np.int8, np.int32}
     (source,), (sink,) = interpreter.get_input_details(), interpreter.get_output_details()
-    interpreter.resize_tensor_input(source["index"], IMAGES.shape)
+    interpreter.resize_tensor_input(source["index"], x.shape)
     interpreter.allocate_tensors()
     scale, zero_point = source["quantization"]
-    interpreter.set_tensor(source["index"], (np.rint(IMAGES / scale) + zero_point).astype(np.int8))
+    codes = np.clip(np.rint(x / scale) + zero_point, -128, 127)
+    interpreter.set_tensor(source["index"], codes.astype(np.int8))
     interpreter.invoke()
-    assert agreement(quantized, interpreter.get_tensor(sink["index"]), tmp_path) >= 0.99
+    scale, zero_point = sink["quantization"]
+    return (interpreter.get_tensor(sink["index"]).astype(np.float32) - zero_point) * scale, scale
+
+
+def test_litert_runs_the_example_in_integers(quantized, tmp_path):
+    assert agreement(quantized, run_litert(quantized, IMAGES)[0], tmp_path) >= 0.99
     with pytest.raises(SystemExit, match=r"needs quantizers of 8 bits, not of \[4, 8\]"):
         convert(EXAMPLES / "fashion-mobile-w4a4.pb")
 
@@ -134,3 +141,79 @@ def test_onnx_agrees_with_tensorflow(name, tmp_path):
 def test_onnx_refuses_what_it_cannot_express(body, message, tmp_path):
     line = refusal("export", write_graph(body, tmp_path), "-o", tmp_path / "model.onnx")
     assert f"ONNX cannot express {message}" in line and not (tmp_path / "model.onnx").exists()
+
+
+def gate(x):
+    x = conv(x)
+    scores = tf.reduce_mean(x, [1, 2]) @ FILTER[0, 0] + 3
+    return x * (tf.nn.relu6(scores) / 6)[:, None, None]
+
+
+def upsample(x):
+    x = tf.nn.conv2d_transpose(conv(x), FILTER[::-1], [tf.shape(x)[0], 14, 12, 4], 2)
+    return tf.nn.conv2d(x + FILTER[0, 0, 0], FILTER[:1, :1], 1, "SAME")
+
+
+def pool(x):
+    x = tf.nn.max_pool2d(tf.nn.relu(conv(x)), 2, 2, "VALID")
+    return tf.reshape(x, [-1, 36]) @ X.reshape(-1, 3)[:36] + FILTER[0, 0, 0, :3]
+
+
+def quantize(body, folder, *words):
+    """The quantized model, and what TensorFlow makes of X with it."""
+    path = folder / "quantized.pb"
+    done = qat(
+        "quantize", write_graph(body, folder), "-o", path, "--input", save(folder, X), *words
+    )
+    assert done.returncode == 0, done.stderr
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        tf.import_graph_def(tf.compat.v1.GraphDef.FromString(path.read_bytes()), name="")
+        return path, session.run("Identity:0", {"x:0": X})
+
+
+@pytest.mark.parametrize("body", [gate, upsample, pool])
+@pytest.mark.parametrize(
+    "weights, activations", [(4, 4), (4, 8), (4, 16), (8, 8), (8, 16), (16, 16)]
+)
+def test_onnx_survives_default_optimizations(body, weights, activations, tmp_path):
+    words = [f"--weight-bits={weights}", f"--activation-bits={activations}", "--edge-bits=4"]
+    model, expected = quantize(body, tmp_path, *words)
+    error = run_onnx(model, X, tmp_path)[0] - expected
+    # Only integer kernels round the bias, which moves some values to the next level.
+    least = 35 if weights == activations == 8 else 60
+    assert np.sum(error**2) <= np.sum(expected**2) / 10 ** (least / 10)
+
+
+@pytest.mark.parametrize(
+    "layer", [conv, lambda x: tf.reshape(x, [-1, 4]) @ FILTER[0, 0] + FILTER[0, 1, 0]]
+)
+def test_onnx_keeps_float_weights_between_quantizers(layer, tmp_path):
+    def body(x):
+        return fake_quant(layer(fake_quant(x, -3.0, 3.1)), -9.0, 9.3)
+
+    result = run_onnx(write_graph(body, tmp_path), X, tmp_path)[0]
+    np.testing.assert_allclose(result, body(tf.constant(X)), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [upsample, gate, lambda x: conv(x) - 2, lambda x: tf.nn.bias_add(conv(x), [2.0] * 4)],
+)
+def test_litert_agrees_with_tensorflow(body, tmp_path):
+    model, expected = quantize(body, tmp_path)
+    result, step = run_litert(model, X)
+    assert np.abs(result - expected).max() < 2.5 * step
+    assert np.mean(np.abs(result - expected) < step / 2) > 0.9
+
+
+@pytest.mark.parametrize(
+    "body, message",
+    [
+        (lambda x: conv(x) * x + x, "would stay in float: LiteRT needs"),
+        (lambda x: tf.math.erf(conv(x)), "TensorFlow's converter refuses it: 'tf.Erf' op"),
+    ],
+)
+def test_litert_refusals_take_one_line(body, message, tmp_path):
+    with pytest.raises(SystemExit, match=message) as caught:
+        convert(quantize(body, tmp_path)[0])
+    assert "\n" not in str(caught.value)
