@@ -142,7 +142,8 @@ FailureOr<Allocation> qat::allocateWidths(GraphOp graph,
   if (spare < 0)
     return emitError(graph.getLoc(), "the target size of ")
            << *options.targetSize << " bytes is too small: the weights take "
-           << least << " at the least";
+           << least << " at the least, with the first and last at "
+           << options.widths.edgeBits << " bits (--edge-bits)";
 
   unsigned most = std::max(options.widths.weightBits, 8U);
   FailureOr<Samples> samples = Samples::bind(copy.graph, arrays);

@@ -2,8 +2,11 @@
 
 #include "Budget.h"
 #include "qat/Analysis/GraphAnalysis.h"
+#include "qat/Analysis/OpTable.h"
 #include "qat/Calibration/Probe.h"
+#include "qat/Dialect/Constants.h"
 #include "qat/Dialect/Graph.h"
+#include "qat/Placement/Dataflow.h"
 #include "qat/Placement/FullScheme.h"
 #include "qat/Transforms/Folding.h"
 #include "qat/Transforms/Freeze.h"
@@ -163,11 +166,63 @@ tidy(GraphOp graph, ArrayRef<FakeQuantOp> quantizers) {
   });
 }
 
+/// A model with float layers must not pass for quantized without a quantizer.
+static LogicalResult verifyQuantizes(GraphOp graph, const PlacementPlan &plan) {
+  if (!plan.quantizers.empty() || !graph.getOps<FakeQuantOp>().empty())
+    return success();
+  GraphAnalysis analysis(graph);
+  for (NodeOp op : graph.getOps<NodeOp>()) {
+    if (op.getNumResults() == 0 || !getLayerWeights(op))
+      continue;
+    Type type = analysis.getType(op.getResult(0)).getElementType();
+    if (!isa<FloatType>(type))
+      continue;
+    InFlightDiagnostic error =
+        emitError(op.getLoc(), "nothing can be quantized; this layer ");
+    if (!type.isF32())
+      return error << "computes in " << getDTypeName(type)
+                   << ", and quantizers need float32";
+    error << "stays in float";
+    for (const FloatOp &entry : plan.floatOps)
+      if (entry.op == op)
+        return error << ", since " << entry.reason;
+    return error;
+  }
+  return success();
+}
+
+/// A pattern matches from the start of a name, where a SavedModel has scopes
+/// that its author never wrote.
+static LogicalResult diagnosePartialNames(GraphOp graph,
+                                          ArrayRef<WidthRule> rules) {
+  if (rules.empty())
+    return success();
+  FailureOr<Dataflow> flow = Dataflow::analyze(*graph.getBody());
+  if (failed(flow))
+    return failure();
+  for (const WidthRule &rule : rules) {
+    WidthRule wider = rule;
+    wider.pattern = ("*" + StringRef(rule.pattern).trim('*') + "*").str();
+    bool matches = false, wouldMatch = false;
+    for (Operation &op : *graph.getBody()) {
+      matches |= rule.matches(getNodeName(&op));
+      wouldMatch |= op.getNumResults() > 0 &&
+                    flow->isActivation(op.getResult(0)) &&
+                    wider.matches(getNodeName(&op));
+    }
+    if (!matches && wouldMatch)
+      return emitError(graph.getLoc(), "the pattern '")
+             << rule.pattern << "' matches no layer; did you mean '"
+             << wider.pattern << "'?";
+  }
+  return success();
+}
+
 FailureOr<QuantizeResult> Calibrator::quantize(GraphOp graph,
                                                const Widths &widths) {
   FailureOr<PlacementPlan> plan =
       planFullScheme(*graph.getBody(), {widths, RangeMode::Calibrate});
-  if (failed(plan))
+  if (failed(plan) || failed(verifyQuantizes(graph, *plan)))
     return failure();
   QuantizeResult result{.rules = widths.rules};
   for (const FloatOp &entry : plan->floatOps)
@@ -192,6 +247,8 @@ FailureOr<QuantizeResult> qat::quantizeGraph(GraphOp graph,
                                              ArrayRef<NamedTensor> samples,
                                              Statistics &statistics,
                                              const QuantizeOptions &options) {
+  if (failed(diagnosePartialNames(graph, options.widths.rules)))
+    return failure();
   Calibrator calibrator(samples, statistics, options);
   if (!options.targetSize)
     return calibrator.quantize(graph, options.widths);

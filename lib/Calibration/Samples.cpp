@@ -19,6 +19,12 @@ static TensorType getDeclared(Value input) {
   return type ? type : cast<TensorType>(input.getType());
 }
 
+/// Whether the input has no batch axis, so that it takes one sample at a time.
+static bool hasExtraAxis(Value input, const Tensor &array) {
+  TensorType type = getDeclared(input);
+  return type.hasRank() && array.getRank() > type.getRank();
+}
+
 FailureOr<Samples> Samples::bind(GraphOp graph, ArrayRef<NamedTensor> arrays) {
   FailureOr<SmallVector<Value>> inputs = getGraphInputs(graph);
   if (failed(inputs))
@@ -71,10 +77,14 @@ LogicalResult Samples::chooseBatchSize() {
              << array.getShape().front() << " samples, but another input has "
              << count;
     sampleBytes += std::ssize(array.getBytes()) / count;
-    if (type.hasRank() && type.getRank() > 0 && type.getDimSize(0) > 0) {
-      batchSize = type.getDimSize(0);
-      isBatchFixed = true;
-    }
+    if (!type.hasRank() || type.getRank() == 0 || type.getDimSize(0) <= 0)
+      continue;
+    int64_t size = hasExtraAxis(input, array) ? 1 : type.getDimSize(0);
+    if (isBatchFixed && size != batchSize)
+      return emitError(input.getLoc(), "takes samples ")
+             << size << " at a time, but another input takes " << batchSize;
+    batchSize = size;
+    isBatchFixed = true;
   }
   if (isBatchFixed)
     return success();
@@ -103,12 +113,17 @@ static Tensor takeCyclically(const Tensor &array, int64_t first, int64_t rows) {
 SmallVector<Tensor> Samples::getBatch(int64_t index) const {
   int64_t first = index * batchSize;
   int64_t rows = getRows(index);
-  return llvm::map_to_vector(arrays, [&](const Tensor &array) {
-    if (!isStacked(array))
-      return array;
-    return first + rows > count ? takeCyclically(array, first, rows)
-                                : array.sliceRows(first, rows);
-  });
+  return llvm::map_to_vector(
+      llvm::zip_equal(inputs, arrays), [&](auto pair) -> Tensor {
+        auto [input, array] = pair;
+        if (!isStacked(array))
+          return array;
+        if (hasExtraAxis(input, array))
+          return array.sliceRows(first, 1).reshape(
+              array.getShape().drop_front());
+        return first + rows > count ? takeCyclically(array, first, rows)
+                                    : array.sliceRows(first, rows);
+      });
 }
 
 SmallVector<int64_t> Samples::pickBatches(int64_t wanted) const {

@@ -6,6 +6,8 @@ using namespace mlir;
 using namespace mlir::qat;
 
 static std::optional<int64_t> getFixedBatchSize(const Feed &feed) {
+  if (feed.hasExtraAxis())
+    return 1;
   if (!feed.declared.hasRank() || feed.declared.getRank() == 0 ||
       feed.declared.isDynamicDim(0))
     return std::nullopt;
@@ -16,7 +18,7 @@ FailureOr<Batches> Batches::plan(ArrayRef<Feed> feeds, const Console &console) {
   Batches batches;
   for (const Feed &feed : feeds) {
     std::optional<int64_t> size = getFixedBatchSize(feed);
-    if (!size || *size == feed.data.getShape()[0])
+    if (!size || (*size == feed.data.getShape()[0] && !feed.hasExtraAxis()))
       continue;
     int64_t samples = feed.data.getShape()[0];
     // Axis 0 of a vector holds features, unless the vector is of one element.
@@ -41,6 +43,8 @@ int64_t Batches::size() const {
 
 Tensor Batches::slice(const Feed &feed, int64_t batch) const {
   const Tensor &data = feed.data;
+  if (feed.hasExtraAxis())
+    return data.sliceRows(batch, 1).reshape(data.getShape().drop_front());
   if (batchSize == 0 || data.getRank() == 0 || data.getShape()[0] != samples ||
       getFixedBatchSize(feed) == samples)
     return data;

@@ -2,6 +2,7 @@ get_property(libraries GLOBAL PROPERTY QAT_LIBRARIES)
 qat_add_library(Driver
   Batches.cpp
   Boundary.cpp
+  Calibrating.cpp
   Compile.cpp
   Description.cpp
   Driver.cpp
@@ -14,6 +15,7 @@ qat_add_library(Driver
   Report.cpp
   Rewrite.cpp
   Run.cpp
+  SignatureKeys.cpp
   Transform.cpp
 
   LINK ${libraries}

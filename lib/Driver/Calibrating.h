@@ -17,25 +17,8 @@ inline SmallVector<NamedTensor> getSampleArrays(const OpenedModel &model) {
 }
 
 /// Freezes the model and folds its norms. The sizes that a placeholder leaves
-/// open stay open, whatever the samples have.
-inline FailureOr<GraphOp> freezeForSamples(OpenedModel &model) {
-  FailureOr<GraphOp> graph = getOnlyGraph(*model.module);
-  if (failed(graph))
-    return failure();
-  NodeIndex index(*graph);
-  for (const Feed &feed : model.feeds) {
-    Value tensor = index.lookupTensor(feed.tensor);
-    for (InputSpec &spec : model.options.inputs)
-      if (spec.name == feed.tensor && tensor &&
-          matchNode(tensor, "Placeholder"))
-        spec.shape.reset();
-  }
-  ResourceReleaser releaser(*model.module);
-  if (failed(freezeModel(*model.module, model.options)))
-    return failure();
-  releaser.release();
-  return graph;
-}
+/// open stay open, unless a loop needs those of the samples to be unrolled.
+FailureOr<GraphOp> freezeForSamples(OpenedModel &model);
 
 inline ProgressFn showProgress(const Console &console) {
   auto shown =

@@ -1,6 +1,7 @@
 // `qat freeze`.
 
 #include "ModelFlags.h"
+#include "SignatureKeys.h"
 
 #include "qat/Dialect/Graph.h"
 #include "qat/Transforms/Training.h"
@@ -35,6 +36,7 @@ public:
     if (failed(graph) || failed(freezeModel(*model->module, model->options)) ||
         failed(expandToTensorFlow(*graph)))
       return failure();
+    storeSignatureKeys(*model);
     return console.writeFile(path, [&](raw_ostream &os) {
       return exportGraphDef(*graph, os, getProtoFormat(path));
     });

@@ -1,6 +1,7 @@
 #include "ModelFlags.h"
 
 #include "Boundary.h"
+#include "SignatureKeys.h"
 
 #include "qat/Dialect/Constants.h"
 #include "qat/Dialect/Graph.h"
@@ -136,6 +137,15 @@ static bool fitsSamples(ArrayRef<int64_t> shape, ArrayRef<int64_t> declared) {
                                shape.drop_front(), declared.drop_front())));
 }
 
+/// Whether each sample is a whole value of an input that has no batch axis. An
+/// open axis 0 counts as one.
+static bool stacksWholeInputs(ArrayRef<int64_t> shape,
+                              ArrayRef<int64_t> declared) {
+  return !declared.empty() && ShapedType::isStatic(declared[0]) &&
+         shape.size() == declared.size() + 1 &&
+         succeeded(verifyCompatibleShape(shape.drop_front(), declared));
+}
+
 static LogicalResult fitShape(Feed &feed, Location file) {
   if (!feed.declared.hasRank())
     return success();
@@ -147,7 +157,7 @@ static LogicalResult fitShape(Feed &feed, Location file) {
   else if (shape.size() == declared.size() + 1 && shape.size() > 1 &&
            shape[1] == 1 && declared[0] == 1)
     shape.erase(shape.begin() + 1);
-  if (!fitsSamples(shape, declared))
+  if (!fitsSamples(shape, declared) && !stacksWholeInputs(shape, declared))
     return emitError(file, "input '")
            << feed.tensor << "' is " << formatType(feed.declared)
            << ", but the array has the wrong shape: "
@@ -158,7 +168,9 @@ static LogicalResult fitShape(Feed &feed, Location file) {
 
 static InputSpec getSpec(const Feed &feed) {
   SmallVector<int64_t> shape(feed.data.getShape());
-  if (!shape.empty())
+  if (feed.hasExtraAxis())
+    shape.erase(shape.begin());
+  else if (!shape.empty())
     shape[0] = feed.declared.hasRank() ? feed.declared.getDimSize(0)
                                        : ShapedType::kDynamic;
   return {feed.tensor, shape, feed.data.getType()};
@@ -306,6 +318,7 @@ FailureOr<OpenedModel> ModelFlags::open(const Console &console) const {
   if (failed(loaded))
     return failure();
   OpenedModel model{std::move(*loaded)};
+  restoreSignatureKeys(model);
   model.options.arithmetic =
       arithmetic == "float" ? Arithmetic::Float : Arithmetic::Integer;
   model.options.fusedMultiplyAdd = fusedMultiplyAdd;

@@ -1,6 +1,7 @@
 // `qat quantize`.
 
 #include "Calibrating.h"
+#include "SignatureKeys.h"
 
 #include "qat/Calibration/Layers.h"
 #include "qat/Calibration/Quantize.h"
@@ -328,8 +329,10 @@ LogicalResult QuantizeCommand::run(const Console &console) {
   if (options.targetSize && !savedWidthsPath.empty() && !printsJson)
     textStream << "widths       " << savedWidthsPath << '\n';
 
-  if (failed(expandToTensorFlow(*graph)) ||
-      failed(exportGraphDef(*graph, *os, getProtoFormat(path))) ||
+  if (failed(expandToTensorFlow(*graph)))
+    return failure();
+  storeSignatureKeys(*model);
+  if (failed(exportGraphDef(*graph, *os, getProtoFormat(path))) ||
       failed(console.report(addSideFiles(files, statistics, *result))) ||
       failed(console.report(files.commit())))
     return failure();

@@ -99,6 +99,19 @@ def test_tags_and_signature_keys(trained, tmp_path):
     assert "the model has predict" in refusal("inspect", folder / "saved", "--signature=other")
 
 
+def test_signature_keys_outlive_the_signature(trained, tmp_path):
+    folder, expected = trained
+    x, frozen, quantized = f"--input=in={save(tmp_path, X)}", tmp_path / "f.pb", tmp_path / "q.pb"
+    assert qat("freeze", folder / "saved", "-o", frozen).returncode == 0
+    np.testing.assert_allclose(run(tmp_path, frozen, x, output="out"), expected, atol=1e-5)
+    assert qat("quantize", frozen, "-o", quantized, x).returncode == 0
+    with tf.Graph().as_default(), v1.Session() as session:
+        tf.import_graph_def(v1.GraphDef.FromString(quantized.read_bytes()), name="")
+        simulated = session.run("y:0", {"x:0": X})
+    result = run(tmp_path, quantized, x, "--arithmetic=float", output="out")
+    np.testing.assert_allclose(result, simulated, atol=1e-5)
+
+
 def test_frozen_graph_runs_in_tensorflow(trained, tmp_path):
     folder, expected = trained
     assert (

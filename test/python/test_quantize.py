@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import qat_mlir
 import tensorflow as tf
-from command_line import EXAMPLES, qat, refusal, save
+from command_line import EXAMPLES, qat, refusal, run, save
 from graph_runner import run_tool
 
 v1 = tf.compat.v1
@@ -160,6 +160,69 @@ def test_one_sample_and_a_dead_layer_draw_warnings(batch):
     assert np.isfinite(run_tensorflow(model.graph_def, -draw(5, 4))).all()
 
 
+def write(folder, function, shape):
+    (folder / "float.pb").write_bytes(build(function, shape).SerializeToString())
+    return folder / "float.pb"
+
+
+def test_samples_fix_the_length_of_a_loop_and_no_other_size(tmp_path):
+    def recurrent(x, w):
+        kernel = w(4, 4)
+        return tf.while_loop(
+            lambda step, state: step < tf.shape(x)[1],
+            lambda step, state: (step + 1, tf.tanh((state + x[:, step]) @ kernel)),
+            (0, tf.zeros_like(x[:, 0])),
+        )[1]
+
+    x = save(tmp_path, draw(40, 3, 4))
+    for function, fresh in (recurrent, draw(5, 3, 4)), (lambda x, w: x @ w(4, 4), draw(5, 7, 4)):
+        source, target = write(tmp_path, function, [None, None, 4]), tmp_path / "q.pb"
+        done = qat("quantize", source, "-o", target, "--input", x)
+        assert done.returncode == 0, done.stderr
+        assert ("'x:0' is now float32 ?x3x4" in done.stderr) == (function is recurrent)
+        exact, copy = (v1.GraphDef.FromString(path.read_bytes()) for path in (source, target))
+        assert decibels(run_tensorflow(exact, fresh), run_tensorflow(copy, fresh)) > 28
+        assert qat("report", source, target, "--input", x, "--json").returncode == 0
+
+
+@pytest.mark.parametrize("count", [1, 6, 40])
+def test_samples_stack_for_an_input_without_a_batch_axis(count, tmp_path):
+    source = write(
+        tmp_path, lambda x, w: tf.nn.conv2d(x[None], w(3, 3, 3, 4), 1, "SAME")[0], [6, 6, 3]
+    )
+    x, target = draw(count, 6, 6, 3), tmp_path / "q.pb"
+    samples = save(tmp_path, x)
+    assert quantize((source, samples), target, "--correction=fit")["samples"] == count
+    exact, copy = (
+        np.stack([run_tensorflow(v1.GraphDef.FromString(path.read_bytes()), one) for one in x])
+        for path in (source, target)
+    )
+    assert decibels(exact, copy) > 28
+    report = json.loads(qat("report", source, target, "--input", samples, "--json").stdout)
+    assert report["output_snr_db"] == pytest.approx(decibels(exact, copy), abs=0.05)
+    np.testing.assert_allclose(
+        run(tmp_path, source, "--input", samples), exact, atol=1e-5, strict=True
+    )
+
+
+def test_inputs_must_agree_on_a_batch(tmp_path):
+    source = write(tmp_path, lambda x, w: x + v1.placeholder(tf.float32, [2, 4], "z"), [4])
+    samples = save(tmp_path, draw(8, 4))
+    words = ["-o", tmp_path / "q.pb", f"--input=x={samples}", f"--input=z={samples}"]
+    assert "at a time, but another input takes" in refusal("quantize", source, *words)
+
+
+def test_a_model_of_half_precision_is_refused(tmp_path):
+    def half(x, w):
+        return tf.cast(tf.cast(x, tf.float16) @ w(4, 3).astype(np.float16), tf.float32)
+
+    words = ["-o", tmp_path / "q.pb", "--input", save(tmp_path, draw(32, 4))]
+    line = refusal("quantize", write(tmp_path, half, [None, 4]), *words)
+    assert "nothing can be quantized; this layer computes in float16" in line
+    done = qat("quantize", write(tmp_path, lambda x, w: tf.argmax(x, 1), [None, 4]), *words)
+    assert done.returncode == 0 and "found nothing to quantize" in done.stderr
+
+
 def test_refusals(files, tmp_path):
     broken = draw(4, 16)
     broken[2, 5] = np.nan
@@ -168,6 +231,9 @@ def test_refusals(files, tmp_path):
         "are empty": ["--input", save(tmp_path, broken[:0], "empty.npy")],
         "needs samples, not shapes": ["--input=x=1x16"],
         "the pattern 'conv' matches no layer": ["--input", files[1], "--layer=conv=4"],
+        "matches no layer; did you mean '*arrow*'?": ["--input", files[1], "--layer=arrow=4"],
+        "stays in float, since the pattern '*' says so": ["--input", files[1], "--layer=*=float"],
+        "first and last at 8 bits (--edge-bits)": ["--input", files[1], "--target-size=100"],
         "bytes is too small": ["--input", files[1], "--target-size=100"],
     }
     for message, words in cases.items():
