@@ -13,7 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qat_mlir._cache import load_library
+from qat_mlir._keys import Keys, read_keys
 from qat_mlir._native import Array, NativeFunction, Shape, TensorInfo, check_threads
+from qat_mlir._quantize import QuantizedModel, spell_flags
 from qat_mlir._tools import ToolError, model_file, run_tool, tensor_name
 
 OpenShape = Sequence[int | None]
@@ -36,16 +38,18 @@ def _input_flags(shapes: Mapping[str, OpenShape | None]) -> list[str]:
 class CompiledModel:
     """Native code for a model; calling it gives a list of arrays, one for each output.
 
-    Inputs go by position or by name. `out` lists arrays that receive the outputs.
+    Inputs go by position, by name or by key. `out` lists arrays that receive the outputs.
     """
 
     def __init__(
         self,
         names: Sequence[str],
         find: Callable[[list[Any]], NativeFunction],
+        keys: Keys,
         function: NativeFunction | None = None,
     ) -> None:
         self.input_names = list(names)
+        self._keys = keys
         self._find = find
         self._function = function
 
@@ -85,12 +89,19 @@ class CompiledModel:
         self._function = function = self._find(ordered)
         return function.bind(ordered, out)
 
+    def _resolve(self, name: str) -> str:
+        """As for the tools, an input's own name wins over a key."""
+        own = tensor_name(name)
+        is_input = any(info.name == own for info in self.inputs)
+        return own if is_input else self._keys.inputs.get(name, own)
+
     def _order(self, ordered: list[Any], named: Mapping[str, ArrayLike]) -> list[Any]:
-        by_tensor = {tensor_name(name): value for name, value in named.items()}
-        missing = [tensor_name(name) for name in self.input_names[len(ordered) :]]
+        by_tensor = {self._resolve(name): value for name, value in named.items()}
+        missing = [self._resolve(name) for name in self.input_names[len(ordered) :]]
         if len(ordered) + len(named) != len(self.input_names) or set(missing) != set(by_tensor):
+            keys = {tensor: key for key, tensor in self._keys.inputs.items()}
             raise TypeError(
-                f"the model takes the inputs {self.input_names}, "
+                f"the model takes the inputs {[keys.get(n, n) for n in self.input_names]}, "
                 f"got {len(ordered)} by position and {list(named)} by name"
             )
         return ordered + [by_tensor[name] for name in missing]
@@ -99,6 +110,7 @@ class CompiledModel:
 def _compile_per_shape(
     shapes: Mapping[str, OpenShape | None],
     build: Callable[[Mapping[str, OpenShape | None]], NativeFunction],
+    keys: Keys,
 ) -> CompiledModel:
     functions: dict[tuple[Shape, ...], NativeFunction] = {}
 
@@ -112,7 +124,7 @@ def _compile_per_shape(
             functions[key] = function
         return functions[key]
 
-    return CompiledModel(list(shapes), find)
+    return CompiledModel(list(shapes), find, keys)
 
 
 def _as_list(names: str | Sequence[str] | None) -> list[str]:
@@ -141,7 +153,13 @@ def compile(
     """
     check_threads(threads)
     shapes = dict(inputs) if isinstance(inputs, Mapping) else dict.fromkeys(_as_list(inputs))
-    boundary = [f"--output={name}" for name in _as_list(outputs)]
+    wanted = _as_list(outputs)
+    if isinstance(path_or_graph, QuantizedModel):
+        # The tools know the keys of a signature, but not these.
+        known = path_or_graph.keys
+        shapes = {known.inputs.get(name, name): shape for name, shape in shapes.items()}
+        wanted = [known.outputs.get(name, name) for name in wanted]
+    boundary = [f"--output={name}" for name in wanted]
     boundary += [f"--const={name}={str(value).lower()}" for name, value in (consts or {}).items()]
     boundary += [f"--signature={signature}"] if signature else []
     boundary += [f"--tags={','.join(_as_list(tags))}"] if tags else []
@@ -151,6 +169,10 @@ def compile(
 
     with contextlib.ExitStack() as files:
         path = files.enter_context(model_file(path_or_graph))
+        loading = spell_flags(
+            checkpoint=variables, signature=signature, tags=",".join(_as_list(tags)) or None
+        )
+        keys = read_keys(path_or_graph, path, loading, signature)
 
         def build(chosen: Mapping[str, OpenShape | None]) -> NativeFunction:
             library = load_library(path, _input_flags(chosen) + flags, variables)
@@ -167,10 +189,10 @@ def compile(
                 shapes = dict.fromkeys(
                     entry["name"] for entry in report["inputs"] if entry["name"] not in bound
                 )
-            model = _compile_per_shape(shapes, build)
+            model = _compile_per_shape(shapes, build, keys)
             weakref.finalize(model, files.pop_all().close)
             return model
 
     # The caller's names may be keys of a signature.
     names = [*shapes, *(info.name for info in function.inputs[len(shapes) :])]
-    return CompiledModel(names, lambda _: function, function)
+    return CompiledModel(names, lambda _: function, keys, function)

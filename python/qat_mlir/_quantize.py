@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qat_mlir._keys import Keys, read_keys
 from qat_mlir._rewriting import QuantizationWarning
 from qat_mlir._tools import model_file, run_tool
 
@@ -19,11 +20,15 @@ class QuantizedModel:
     """A frozen fake-quant graph, which `compile` takes and stock TensorFlow runs.
 
     `summary` is what `qat quantize --json` prints; it has at least `inputs` and `outputs`.
+    `keys` has the names that those had in the signature or dictionaries of the float model.
     """
 
-    def __init__(self, serialized: bytes, summary: dict[str, Any]) -> None:
+    def __init__(
+        self, serialized: bytes, summary: dict[str, Any], keys: Keys | None = None
+    ) -> None:
         self.serialized = serialized
         self.summary = summary
+        self.keys = keys or Keys()
 
     @property
     def inputs(self) -> list[str]:
@@ -117,4 +122,11 @@ def quantize(
         result = Path(folder, "quantized.pb")
         done = run_tool("qat", "quantize", path, "-o", result, "--json", *flags)
         pass_on_warnings(done.stderr, stacklevel=2)
-        return QuantizedModel(result.read_bytes(), json.loads(done.stdout))
+        summary = json.loads(done.stdout)
+        loading = spell_flags(checkpoint=checkpoint, signature=signature)
+        keys = read_keys(path_or_graph, path, loading, signature)
+        kept = (
+            {key: tensor for key, tensor in side.items() if tensor in summary[name]}
+            for name, side in keys._asdict().items()
+        )
+        return QuantizedModel(result.read_bytes(), summary, Keys(*kept))

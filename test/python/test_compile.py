@@ -180,3 +180,21 @@ def test_quantized_weights_shrink_a_graph_that_tensorflow_still_runs():
     # Each weight is off by half a step at most.
     np.testing.assert_allclose(y, X @ weights, atol=X.sum(1).max() * 0.5 / 127)
     np.testing.assert_allclose(qat_mlir.compile(data)(X)[0], y, atol=1e-5)
+
+
+@pytest.mark.parametrize("inputs", [None, ["b", "a"]])
+def test_inputs_by_the_keys_of_a_signature(tmp_path, inputs):
+    specs = [tf.TensorSpec([None, 3], name=name) for name in "ab"]
+    functions = {
+        "serving_default": tf.function(lambda a, b: {"y": 2 * a - b}, input_signature=specs),
+        "other": tf.function(lambda a, b: {"y": a - 3 * b}, input_signature=specs),
+    }
+    tf.saved_model.save(tf.Module(), str(tmp_path), functions)
+    for signature in (None, "other"):
+        model = qat_mlir.compile(tmp_path, inputs, ["y"], signature=signature)
+        wanted = functions[signature or "serving_default"](X, X * X)["y"]
+        by_tensor = {f"{signature or 'serving_default'}_a": X, "b": X * X}
+        for [y] in (model(b=X * X, a=X), model(by_tensor)):
+            assert np.array_equal(y, wanted)
+        with pytest.raises(TypeError, match=r"takes the inputs \['[ab]', '[ab]'\]"):
+            model(a=X, c=X)

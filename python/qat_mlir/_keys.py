@@ -1,0 +1,59 @@
+"""Keys: the names by which a user knows the inputs and outputs of a model."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from qat_mlir._tools import ToolError, run_tool
+
+
+class Keys(NamedTuple):
+    """The name of the tensor for each key."""
+
+    inputs: Mapping[str, str] = {}
+    outputs: Mapping[str, str] = {}
+
+
+def read_keys(model: Any, path: Path, flags: Sequence[str], signature: str | None) -> Keys:
+    """The keys of `model`, which the tools read from `path` with `flags`."""
+    if isinstance(keys := getattr(model, "keys", None), Keys):
+        return keys
+    # Inspecting takes long beside a cache hit, so plain graphs are spared it.
+    is_saved = path.is_dir() or path.stem == "saved_model" or path.suffix == ".meta"
+    if not (is_saved or signature or hasattr(model, "signature_def")):
+        return Keys()
+    try:
+        report = run_tool("qat", "inspect", path, "--json", *flags)
+    except ToolError:
+        # The fault may lie outside the part that is wanted; if not, the next tool reports it.
+        return Keys()
+    offered = json.loads(report.stdout)["signatures"]
+    for entry in offered:
+        if len(offered) == 1 or entry["name"] == (signature or "serving_default"):
+            return Keys(entry["inputs"], entry["outputs"])
+    return Keys()
+
+
+def name_nodes(graph_def: Any, keys: Mapping[str, str]) -> dict[str, str]:
+    """Renames nodes after their `keys`, as far as names allow; returns every node's new name."""
+    wanted = {
+        node: re.sub(r"^[^A-Za-z0-9.]|[^\w./-]", ".", key, flags=re.A) for node, key in keys.items()
+    }
+    others = {node.name: node.name for node in graph_def.node if node.name not in wanted}
+    names: dict[str, str] = {}
+    taken: set[str] = set()
+    for old, new in (wanted | others).items():
+        while not new or new in taken or (old not in wanted and new != old and new in others):
+            new += "_1" if new else "."
+        names[old] = new
+        taken.add(new)
+    for node in graph_def.node:
+        node.name = names[node.name]
+        node.input[:] = [rename_edge(edge, names) for edge in node.input]
+    return names
+
+
+def rename_edge(edge: str, names: Mapping[str, str]) -> str:
+    return re.sub(r"[^^:]+", lambda node: names[node[0]], edge, count=1)
