@@ -78,13 +78,22 @@ def _open_data(
     return names, DatasetBatches(data, names, fixed_size)
 
 
+def _is_binary(shape: tuple[int, ...]) -> bool:
+    """Whether scores of `shape` are one to a sample, or to a pixel."""
+    return len(shape) < 2 or shape[-1] == 1
+
+
 def _to_probabilities(labels: Array, shape: tuple[int, ...]) -> Array:
-    """Class indices or one-hot rows, as rows like the scores of `shape`."""
-    classes = shape[-1]
+    """Class indices, one-hot rows or binary labels, as rows like the scores of `shape`."""
+    classes = 1 if _is_binary(shape) else shape[-1]
     if labels.shape == shape and classes > 1:
         return labels.astype(np.float32)
-    if labels.size * classes != math.prod(shape) or classes < 2:
+    if labels.size * classes != math.prod(shape):
         raise ValueError(f"labels of shape {labels.shape} do not fit class scores of shape {shape}")
+    if classes == 1:
+        if (outside := labels[~((labels >= 0) & (labels <= 1))]).size:
+            raise ValueError(f"a single score needs labels from 0 to 1, got {outside[0]}")
+        return labels.reshape(shape).astype(np.float32)
     indices = labels.reshape(shape[:-1] + (1,))
     one_hot: Array = indices == np.arange(classes)
     if not one_hot.any(-1).all():
@@ -125,6 +134,18 @@ def _label_loss(scores: Any, labels: Any) -> Any:
     logits, _ = _find_logits(scores)
     wanted = tf.reshape(labels, tf.shape(logits))
     return tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits(wanted, logits))
+
+
+def _binary_label_loss(scores: Any, labels: Any) -> Any:
+    """A score that does not come from a sigmoid counts as a logit."""
+    import tensorflow as tf
+
+    op = scores.op
+    while op.type in ("Identity", "Reshape", "Squeeze", "FakeQuantWithMinMaxVars"):
+        op = op.inputs[0].op
+    logits = op.inputs[0] if op.type == "Sigmoid" else scores
+    wanted = tf.reshape(labels, tf.shape(logits))
+    return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(wanted, logits))
 
 
 def _schedule(step: int, steps: float) -> float:
@@ -169,7 +190,8 @@ def _train(
         loss = tf.add_n(list(map(_distillation_loss, student.scores, targets, variances)))
         labels, paces = v1.placeholder(tf.float32), v1.placeholder(tf.float32, [None])
         if has_labels:
-            loss += _label_loss(student.scores[0], labels)
+            label_loss = _binary_label_loss if _is_binary(expected[0].shape) else _label_loss
+            loss += label_loss(student.scores[0], labels)
         update = _minimize(loss, list(student.variables.values()), paces)
         initialize = v1.global_variables_initializer()
 
@@ -217,10 +239,11 @@ def finetune(
     """Quantizes a model, then trains its weights, biases and ranges to match the float model.
 
     `data` maps inputs to arrays of samples, or is one array, or a `tf.data.Dataset` of either,
-    perhaps paired with labels. Labels are class indices or one-hot rows for the first output, and
-    add their cross-entropy to the loss. `learning_rate` is Adam's, relative to the size of each
-    layer's weights; by default it follows the widths and epochs. `progress` may be a function of
-    the step, the number of steps and the loss. Further options go to `quantize`.
+    perhaps paired with labels. Labels are class indices or one-hot rows for the first output, or 0
+    and 1 if that is a single score, and add their cross-entropy to the loss. `learning_rate` is
+    Adam's, relative to the size of each layer's weights; by default it follows the widths and
+    epochs. `progress` may be a function of the step, the number of steps and the loss. Further
+    options go to `quantize`.
     """
     if epochs < 1 or batch_size < 1 or (learning_rate is not None and not learning_rate > 0):
         raise ValueError("epochs, batch_size and learning_rate must be positive")

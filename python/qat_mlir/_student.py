@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from qat_mlir._cpu_kernels import respell_for_cpu
 from qat_mlir._native import Array
 from qat_mlir._quantize import QuantizedModel
 
@@ -76,6 +77,7 @@ class Student:
         if not self._learnt:
             raise ValueError("the model has no weights or ranges to train")
 
+        respell_for_cpu(self._graph_def)
         tensors = tf.import_graph_def(
             self._graph_def,
             input_map={f"{name}:0": tensor for name, tensor in self._learnt.items()},
@@ -156,4 +158,5 @@ class Student:
         for node in graph_def.node:
             if node.name in values:
                 node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(values[node.name]))
-        return QuantizedModel(graph_def.SerializeToString(deterministic=True), self._model.summary)
+        serialized = graph_def.SerializeToString(deterministic=True)
+        return QuantizedModel(serialized, self._model.summary, self._model.keys)

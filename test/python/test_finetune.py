@@ -125,3 +125,66 @@ def test_mirrored_replicas_stay_equal():
     command = [sys.executable, "-c", MIRRORED]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def convolve(x, w, layout):
+    """Grouped, depthwise and transposed convolutions, and pools; no two axes are alike."""
+
+    def order(height, width, batch=1, channels=1):
+        return [{"N": batch, "H": height, "W": width, "C": channels}[axis] for axis in layout]
+
+    padding = order([1, 0], [0, 2], [0, 0], [0, 0])
+    x = tf.nn.conv2d(x, w(2, 3, 2, 6), order(1, 2), padding, layout)
+    x = tf.nn.relu(tf.nn.bias_add(x, w(1, 6)[0], layout))
+    x = tf.nn.depthwise_conv2d(x, w(2, 2, 6, 1), [1] * 4, "SAME", layout)
+    x = tf.nn.max_pool2d(x, order(2, 1), order(2, 1), "VALID", layout)
+    shape = order(6, 4, tf.shape(x)[0], 2)
+    x = tf.nn.conv2d_transpose(x, w(2, 2, 2, 6), shape, order(2, 1), "SAME", layout)
+    return tf.nn.avg_pool2d(x, order(1, 2), order(1, 2), "VALID", layout)
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_groups_and_layouts_that_the_cpu_cannot_train(layout):
+    x = draw(256, 6, 8, 4).transpose(["NHWC".index(axis) for axis in layout])
+    graph = build(lambda x, w: convolve(x, w, layout), [None, *x.shape[1:]])
+    # XLA runs what TensorFlow's own kernels do not, but it refuses placeholders.
+    body = tf.compat.v1.GraphDef(node=graph.node[1:], versions=graph.versions)
+    run = tf.function(lambda x: tf.import_graph_def(body, {"x:0": x}, ["y:0"])[0], jit_compile=True)
+    exact, losses = run(x).numpy(), []
+    options = {**QUICK, "progress": lambda *state: losses.append(state[2])}
+    tuned = qat_mlir.finetune(graph, x, None, None, 3, 8, 4, **options)
+    start = qat_mlir.quantize(graph, x, None, 3, 8, correction="none")
+    [before], [after] = qat_mlir.compile(start)(x), qat_mlir.compile(tuned)(x)
+    assert losses[0] == pytest.approx(np.mean((before - exact) ** 2) / exact.var(), rel=0.25)
+    assert decibels(exact, after) > decibels(exact, before) + 1
+
+
+@pytest.mark.parametrize("sigmoid, shape", [(True, [-1, 1]), (False, [-1, 1]), (True, [-1])])
+def test_binary_labels_add_their_cross_entropy(sigmoid, shape):
+    def score(x, w):
+        logits = tf.matmul(x, w(16, 1))
+        return tf.reshape(tf.sigmoid(logits) if sigmoid else logits, shape)
+
+    graph, x = build(score, [None, 16]), 4 * (draw(32, 16) - 1)
+    scores = run_tensorflow(graph, x).reshape(-1)
+    labels, losses = scores > np.median(scores), []
+    options = {**QUICK, "progress": lambda *state: losses.append(state[2])}
+    for given in (None, labels):
+        qat_mlir.finetune(graph, x, given, None, 8, 8, **options)
+    entropy = keras.losses.binary_crossentropy(labels, scores, from_logits=not sigmoid)
+    assert losses[1] - losses[0] == pytest.approx(float(entropy), abs=0.01)
+    with pytest.raises(ValueError, match="labels from 0 to 1, got 2"):
+        qat_mlir.finetune(graph, x, 2 * labels, **QUICK)
+
+
+def test_a_saved_model_with_silu_keeps_its_keys(tmp_path):
+    keras.utils.set_random_seed(0)
+    a, b = keras.Input((5,), name="a"), keras.Input((3,), name="b")
+    hidden = keras.layers.Dense(8, "silu")(keras.layers.Concatenate()([a, b]))
+    model = keras.Model([a, b], [keras.layers.Dense(size)(hidden) for size in (2, 3)])
+    model.export(str(tmp_path), verbose=False)
+    x = {"b": draw(64, 3), "a": draw(64, 5)}
+    tuned = qat_mlir.finetune(tmp_path, x, None, None, 8, 8, **QUICK)
+    for inputs in (None, ["b", "a"]):
+        [y] = qat_mlir.compile(tuned, inputs, ["output_1"])(**x)
+        assert decibels(model([x["a"], x["b"]])[1].numpy(), y) > 25
