@@ -1,16 +1,23 @@
 """A live Keras model or `tf.function` with quantizers, on its own variables."""
 
+import collections
+import contextlib
+import copy
 import inspect
 import re
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from qat_mlir._cpu_kernels import respell_for_cpu
+from qat_mlir._custom_gradients import rebind_custom_gradients
+from qat_mlir._function_library import register_functions
+from qat_mlir._keys import Keys, name_nodes, rename_edge
 from qat_mlir._quantize import QuantizedModel, pass_on_warnings, spell_flags
 from qat_mlir._rewriting import QuantizationWarning
 from qat_mlir._tools import run_tool
@@ -25,6 +32,18 @@ class _Trace(NamedTuple):
     # The model's results, with tensors for leaves.
     structure: Any
     variables: dict[str, Any]
+
+
+class _Parts(NamedTuple):
+    """What a trainable model holds beside its state."""
+
+    model: Any
+    specs: Any
+    # The next two are by mode.
+    graphs: dict[str, _Trace]
+    runnable: dict[str, Any]
+    # By the name of their node.
+    ranges: dict[str, Any]
 
 
 def _call_on_first_copy(function: Callable[[], Any]) -> Any:
@@ -46,9 +65,9 @@ def _trace(model: Callable[..., Any], specs: Any) -> _Trace:
     concrete = _call_on_first_copy(lambda: traced.get_concrete_function(specs))
     strategy = tf.distribute.get_strategy()
     owners = {
-        copy.handle.ref(): variable
+        local.handle.ref(): variable
         for variable in map(strategy.extended.value_container, concrete.variables)
-        for copy in strategy.experimental_local_results(variable)
+        for local in strategy.experimental_local_results(variable)
     }
     graph_def = concrete.graph.as_graph_def()
     nodes = {node.name: node for node in graph_def.node}
@@ -108,12 +127,35 @@ def _find_ranges(trace: _Trace) -> dict[str, Any]:
     }
 
 
-def _to_spec(example: Any) -> Any:
+def _make_stable_keys(names: Iterable[str]) -> list[str]:
+    """Keras numbers layers through the whole process, so these count within the model instead."""
+    counts: collections.Counter[str] = collections.Counter()
+    keys = []
+    for name in names:
+        stem = re.sub(r"(_\d+)+(?=/)", "", name)
+        keys.append(f"{counts[stem]}/{stem}")
+        counts[stem] += 1
+    return keys
+
+
+def _find_keys(structure: Any, tensors: list[str]) -> dict[str, str]:
+    """The tensors of those leaves that lie in a dictionary, by their path."""
+    paths = tf.__internal__.nest.yield_flat_paths(structure)
+    return {
+        "/".join(map(str, path)): tensor
+        for path, tensor in zip(paths, tensors, strict=True)
+        if any(isinstance(step, str) for step in path)
+    }
+
+
+def _to_spec(example: Any, open_batch: bool) -> Any:
     if isinstance(example, tf.TensorSpec):
         return example
     tensor = tf.convert_to_tensor(example)
     dtype = tf.float32 if tensor.dtype == tf.float64 else tensor.dtype
-    return tf.TensorSpec([None, *tensor.shape[1:]] if tensor.shape.rank else [], dtype)
+    return tf.TensorSpec(
+        [None, *tensor.shape[1:]] if open_batch and tensor.shape.rank else tensor.shape, dtype
+    )
 
 
 def _bind_training(model: Any, training: bool) -> Callable[[Any], Any]:
@@ -129,6 +171,32 @@ def _bind_training(model: Any, training: bool) -> Callable[[Any], Any]:
     return call
 
 
+def _trace_modes(model: Any, examples: Any) -> tuple[Any, _Trace, _Trace]:
+    """The specs of the inputs, and the traces for evaluation and for training."""
+
+    def attempt(open_batch: bool) -> tuple[Any, _Trace, _Trace]:
+        specs = tf.nest.map_structure(lambda example: _to_spec(example, open_batch), examples)
+        evaluation, training = (_trace(_bind_training(model, on), specs) for on in (False, True))
+        return specs, evaluation, training
+
+    # Code that needs `x.shape[0]` fails on None in any way; other errors come up again.
+    with contextlib.suppress(Exception):
+        return attempt(open_batch=True)
+    return attempt(open_batch=False)
+
+
+def _fit_input(value: Any, spec: Any) -> Any:
+    tensor = tf.cast(value, spec.dtype)
+    if not spec.shape.rank or spec.shape[0] is None:
+        return tensor
+    if not spec.shape.is_compatible_with(tensor.shape):
+        raise ValueError(
+            f"the model is traced for batches of the shape {spec.shape}, got {tensor.shape}; "
+            "`tf.shape(x)[0]` in place of `x.shape[0]` leaves the size open"
+        )
+    return tf.ensure_shape(tensor, spec.shape)
+
+
 class TrainableModel(tf.Module):  # type: ignore[misc]
     """A model with quantizers. Calls with `training=True` also move the ranges.
 
@@ -137,9 +205,7 @@ class TrainableModel(tf.Module):  # type: ignore[misc]
 
     def __init__(self, model: Any, example_inputs: Any, options: str) -> None:
         super().__init__(name="quantized")
-        specs = tf.nest.map_structure(_to_spec, example_inputs)
-        evaluation = _trace(_bind_training(model, False), specs)
-        training = _trace(_bind_training(model, True), specs)
+        specs, evaluation, training = _trace_modes(model, example_inputs)
         evaluating, remarks = _rewrite(evaluation, f"mode=eval {options}")
         graphs = {
             "evaluate": evaluating,
@@ -152,50 +218,51 @@ class TrainableModel(tf.Module):  # type: ignore[misc]
         if untrained := sorted(added["evaluate"].keys() - added["train"].keys()):
             message = f"training has no {untrained}; only `calibrate` sets them"
             warnings.warn(message, QuantizationWarning, stacklevel=3)
-        self.ranges = {
+        ranges = {
             name: tf.Variable(value, trainable=False, name=name)
             for name, value in (added["calibrate"] | added["train"]).items()
         }
+        self.ranges = dict(zip(_make_stable_keys(ranges), ranges.values(), strict=True))
         self.model_variables = list(
             {id(v): v for graph in graphs.values() for v in graph.variables.values()}.values()
         )
-        parts = model, specs, graphs
+        runnable = {mode: _make_runnable(graph) for mode, graph in graphs.items()}
+        parts = _Parts(model, specs, graphs, runnable, ranges)
         # These are no state, so they stay out of reach of checkpoints.
-        self._get_parts: Callable[[], tuple[Any, Any, dict[str, _Trace]]] = lambda: parts
+        self._get_parts: Callable[[], _Parts] = lambda: parts
         self._run = tf.function(self._import, autograph=False, reduce_retracing=True)
 
     @property
     def trainable_variables(self) -> list[Any]:
         """The model's own; ranges follow the data instead."""
-        model = self._get_parts()[0]
+        model = self._get_parts().model
         if hasattr(model, "trainable_variables"):
             return list(model.trainable_variables)
         return [variable for variable in self.model_variables if variable.trainable]
 
     def _get_variables(self, mode: str) -> dict[str, Any]:
-        graph = self._get_parts()[2][mode]
-        known = {**graph.variables, **self.ranges}
+        graph = self._get_parts().graphs[mode]
+        known = {**graph.variables, **self._get_parts().ranges}
         return {node.name: known[node.name] for node in graph.graph_def.node if node.name in known}
 
     def _import(self, mode: str, inputs: list[Any]) -> list[Any]:
-        trace = self._get_parts()[2][mode]
+        trace = self._get_parts().graphs[mode]
+        graph_def = self._get_parts().runnable[mode]
+        used = {edge.partition(":")[0] for node in graph_def.node for edge in node.input}
         graph = tf.compat.v1.get_default_graph()
-        feeds = dict(zip(trace.inputs, inputs, strict=True))
+        feeds = dict(zip(map(_name_feed, trace.inputs), inputs, strict=True))
         for name, variable in self._get_variables(mode).items():
             # Only a variable that is read is watched by the caller's tape.
             variable.read_value()
-            feeds[name] = graph.capture(variable.handle)
-        graph_def = _without_initializers(trace)
+            if name in used:
+                feeds[name] = graph.capture(variable.handle)
         outputs = tf.import_graph_def(graph_def, input_map=feeds, return_elements=trace.outputs)
         return [tf.identity(output) for output in outputs]
 
     def _call(self, mode: str, x: Any) -> Any:
-        _, specs, graphs = self._get_parts()
+        _, specs, graphs, *_ = self._get_parts()
         tf.nest.assert_same_structure(specs, x, check_types=False)
-        inputs = [
-            tf.cast(value, spec.dtype)
-            for value, spec in zip(tf.nest.flatten(x), tf.nest.flatten(specs), strict=True)
-        ]
+        inputs = list(map(_fit_input, tf.nest.flatten(x), tf.nest.flatten(specs)))
         outputs = self._run(mode, inputs)
         if mode != "evaluate":
             self._average_replicas(mode)
@@ -225,28 +292,58 @@ class TrainableModel(tf.Module):  # type: ignore[misc]
 
     def freeze(self) -> QuantizedModel:
         """The graph of `training=False`, with the present values of the variables."""
-        trace = self._get_parts()[2]["evaluate"]
-        variables = self._get_variables("evaluate")
+        trace = self._get_parts().graphs["evaluate"]
+        keyed = [
+            _find_keys(self._get_parts().specs, trace.inputs),
+            _find_keys(trace.structure, trace.outputs),
+        ]
+        graph_def = copy.deepcopy(trace.graph_def)
+        names = name_nodes(
+            graph_def, {t.partition(":")[0]: key for side in keyed for key, t in side.items()}
+        )
+        keys = Keys(*({key: rename_edge(t, names) for key, t in side.items()} for side in keyed))
+        inputs, outputs = (
+            [rename_edge(t, names) for t in side] for side in (trace.inputs, trace.outputs)
+        )
+        variables = {names[name]: v for name, v in self._get_variables("evaluate").items()}
         with tempfile.TemporaryDirectory(prefix="qat-") as folder:
             source, prefix, frozen = (Path(folder, name) for name in ("a.pb", "values", "b.pb"))
-            source.write_bytes(trace.graph_def.SerializeToString())
+            source.write_bytes(graph_def.SerializeToString())
             tf.raw_ops.SaveV2(
                 prefix=str(prefix),
                 tensor_names=list(variables),
                 shape_and_slices=[""] * len(variables),
                 tensors=[np.asarray(variable.numpy()) for variable in variables.values()],
             )
-            flags = spell_flags(checkpoint=prefix, input=trace.inputs, output=trace.outputs)
+            flags = spell_flags(checkpoint=prefix, input=inputs, output=outputs)
             pass_on_warnings(run_tool("qat", "freeze", source, "-o", frozen, *flags).stderr, 2)
-            summary = {"inputs": trace.inputs, "outputs": trace.outputs}
-            return QuantizedModel(frozen.read_bytes(), summary)
+            summary = {"inputs": inputs, "outputs": outputs}
+            return QuantizedModel(frozen.read_bytes(), summary, keys)
 
 
-def _without_initializers(trace: _Trace) -> Any:
-    """A function runs every stateful op in it, needed or not."""
-    initializers = {f"{name}/Assign" for name in _find_ranges(trace)}
-    graph_def = tf.compat.v1.GraphDef()
-    graph_def.CopyFrom(trace.graph_def)
-    del graph_def.node[:]
-    graph_def.node.extend(node for node in trace.graph_def.node if node.name not in initializers)
+def _name_feed(tensor: str) -> str:
+    return f"qat_feed/{tensor}"
+
+
+def _make_runnable(trace: _Trace) -> Any:
+    """The graph to import into a function, whose inputs and variables come from outside."""
+    graph_def = copy.deepcopy(trace.graph_def)
+    respell_for_cpu(graph_def)
+    rebind_custom_gradients(graph_def)
+    register_functions(graph_def)
+    # A function runs every stateful op in it, needed or not, and XLA has no `VarHandleOp`.
+    ranges = _find_ranges(trace)
+    dropped = {*trace.variables, *ranges, *(f"{name}/Assign" for name in ranges)}
+    for index in reversed(range(len(graph_def.node))):
+        node = graph_def.node[index]
+        node.attr.pop("_class", None)
+        node.input[:] = [e for e in node.input if not (e[0] == "^" and e[1:] in dropped)]
+        if node.name in dropped:
+            del graph_def.node[index]
+        elif f"{node.name}:0" in trace.inputs:
+            # An input keeps its name, by which a custom gradient may look for it.
+            dtype = node.attr["dtype"].type
+            node.ClearField("attr")
+            node.op, node.attr["T"].type = "Identity", dtype
+            node.input.insert(0, _name_feed(f"{node.name}:0"))
     return graph_def
