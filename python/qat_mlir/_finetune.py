@@ -20,8 +20,6 @@ from qat_mlir._tools import QatError, model_file, run_tool
 
 _CALIBRATION_SAMPLES = 512
 _WARM_UP = 0.05
-# Softens the class scores of both models, so that the lesser ones count too.
-_TEMPERATURE = 4.0
 
 ProgressFn = Callable[[int, int, float], None]
 
@@ -115,17 +113,16 @@ def _distillation_loss(scores: Any, target: Any, variance: float) -> Any:
 
     logits, has_softmax = _find_logits(scores)
 
-    def diverge_from(wanted_logits: Any) -> Any:
-        wanted, got = (tf.nn.log_softmax(rows / _TEMPERATURE) for rows in (wanted_logits, logits))
-        return _TEMPERATURE**2 * tf.reduce_mean(tf.reduce_sum(tf.exp(wanted) * (wanted - got), -1))
+    def diverge_from(wanted: Any) -> Any:
+        terms = tf.math.xlogy(wanted, wanted) - wanted * tf.nn.log_softmax(logits)
+        return tf.reduce_mean(tf.reduce_sum(terms, -1))
 
     if has_softmax:
-        shares = tf.maximum(target, np.finfo(np.float32).tiny)
-        return diverge_from(tf.reshape(tf.math.log(shares), tf.shape(logits)))
+        return diverge_from(tf.reshape(target, tf.shape(logits)))
     error = tf.reduce_mean(tf.square(scores - target)) / variance
     # Rows may be class scores, of which the highest matter most. If they are not, the divergence
     # is still least where the two models agree.
-    return error / 4 + diverge_from(target) if target.shape.rank == 2 else error
+    return error / 4 + diverge_from(tf.nn.softmax(target)) if target.shape.rank == 2 else error
 
 
 def _label_loss(scores: Any, labels: Any) -> Any:
@@ -241,9 +238,9 @@ def finetune(
     `data` maps inputs to arrays of samples, or is one array, or a `tf.data.Dataset` of either,
     perhaps paired with labels. Labels are class indices or one-hot rows for the first output, or 0
     and 1 if that is a single score, and add their cross-entropy to the loss. `learning_rate` is
-    Adam's, relative to the size of each layer's weights; by default it follows the widths and
-    epochs. `progress` may be a function of the step, the number of steps and the loss. Further
-    options go to `quantize`.
+    Adam's, relative to the size of each layer's weights; by default it follows the widths.
+    `progress` may be a function of the step, the number of steps and the loss. Further options go
+    to `quantize`.
     """
     if epochs < 1 or batch_size < 1 or (learning_rate is not None and not learning_rate > 0):
         raise ValueError("epochs, batch_size and learning_rate must be positive")
@@ -270,8 +267,7 @@ def finetune(
             for name, array in zip(model.inputs, first.inputs, strict=True)
         }
         teacher = compile(path, shapes, model.summary["scores"], consts=consts, **loading)
-        narrowest = min(weight_bits, activation_bits, 7)
-        rate = learning_rate or min(1e-2, 3e-3 * 2 ** (4 - narrowest)) / epochs**0.25
+        rate = learning_rate or min(1e-2, 3e-3 * 2 ** (4 - min(weight_bits, activation_bits, 7)))
         report = _ProgressLine() if progress is True else progress or None
         expected = teacher(*first.inputs)
         has_labels = first.labels is not None

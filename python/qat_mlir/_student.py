@@ -19,7 +19,7 @@ _GRADIENTS = {
     ),
 }
 # The learning rate of ranges, in the logarithm of their span.
-_RANGE_RATE = 1e-2
+_RANGE_RATE = 3e-3
 _STAGES = 6
 _FIRST_STOP = 0.6
 # The levels of a layer's weights settle this much before its biases and scales.
