@@ -159,8 +159,8 @@ std::optional<LayerWeights> qat::getLayerWeights(NodeOp node) {
     auto flag = node.lookup<BoolAttr>(key);
     return flag && flag.getValue();
   };
-  bool transposed =
-      node.is("Conv2DBackpropInput") || isSet("transpose_b") || isSet("adj_y");
+  bool transposed = node.getOpName().contains("BackpropInput") ||
+                    isSet("transpose_b") || isSet("adj_y");
   return LayerWeights{operand, transposed ? -2 : -1};
 }
 

@@ -50,8 +50,8 @@ void qat::restoreSignatureKeys(Model &model) {
   GraphOp graph = model.getGraph();
   if (model.signature || !graph)
     return;
-  Signature signature = {"", restore(graph, kInputKeysAttr),
+  Signature signature = {"serving_default", restore(graph, kInputKeysAttr),
                          restore(graph, kOutputKeysAttr)};
   if (!signature.inputs.empty() || !signature.outputs.empty())
-    model.signature = std::move(signature);
+    model.signature = model.signatures.emplace_back(std::move(signature));
 }

@@ -10,8 +10,7 @@ using namespace mlir::qat;
 bool qat::isLayerOp(StringRef opName) {
   const OpRow *row = lookupOp(opName);
   return (row && row->role == OpRole::Layer) ||
-         llvm::is_contained({"Conv3DBackpropInputV2", "Einsum", "SparseMatMul"},
-                            opName);
+         llvm::is_contained({"Einsum", "SparseMatMul"}, opName);
 }
 
 static bool isLayer(Operation *op) {

@@ -16,13 +16,18 @@ class Keys(NamedTuple):
     outputs: Mapping[str, str] = {}
 
 
+def _may_have_keys(path: Path) -> bool:
+    if path.is_dir() or path.stem == "saved_model" or path.suffix == ".meta":
+        return True
+    return path.is_file() and b"_qat_input_keys" in path.read_bytes()
+
+
 def read_keys(model: Any, path: Path, flags: Sequence[str], signature: str | None) -> Keys:
     """The keys of `model`, which the tools read from `path` with `flags`."""
     if isinstance(keys := getattr(model, "keys", None), Keys):
         return keys
     # Inspecting takes long beside a cache hit, so plain graphs are spared it.
-    is_saved = path.is_dir() or path.stem == "saved_model" or path.suffix == ".meta"
-    if not (is_saved or signature or hasattr(model, "signature_def")):
+    if not (signature or hasattr(model, "signature_def") or _may_have_keys(path)):
         return Keys()
     try:
         report = run_tool("qat", "inspect", path, "--json", *flags)

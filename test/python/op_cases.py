@@ -171,7 +171,10 @@ def volumes(m):
         ("VALID", [1] * 5),
         ("VALID", [1, 2, 2, 1, 1]),
     ]:
-        yield tf.nn.conv3d(x, m.weights(3, 2, 3, 2, 4), strides, padding)
+        y = tf.nn.conv3d(x, m.weights(3, 2, 3, 2, 4), strides, padding)
+        yield y
+        shape = [tf.shape(x)[0], 5, 4, 6, 3]
+        yield tf.nn.conv3d_transpose(tf.tanh(y), m.weights(3, 2, 3, 3, 4), shape, strides, padding)
         yield tf.nn.max_pool3d(x, [2, 3, 2], strides, padding)
         yield tf.nn.avg_pool3d(x, [3, 2, 2], strides, padding)
 

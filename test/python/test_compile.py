@@ -198,3 +198,6 @@ def test_inputs_by_the_keys_of_a_signature(tmp_path, inputs):
             assert np.array_equal(y, wanted)
         with pytest.raises(TypeError, match=r"takes the inputs \['[ab]', '[ab]'\]"):
             model(a=X, c=X)
+    run_tool("qat", "freeze", tmp_path, "-o", tmp_path / "frozen.pb")
+    [y] = qat_mlir.compile(tmp_path / "frozen.pb", inputs)(b=X * X, a=X)
+    assert np.array_equal(y, 2 * X - X * X)

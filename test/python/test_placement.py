@@ -1,4 +1,4 @@
-"""Scheme `full` on masks, einsums and conditionals, and norms that train, against TensorFlow."""
+"""Scheme `full` on masks, rarer layers and conditionals, and norms that train, against TensorFlow."""
 
 import contrib_models as models
 import numpy as np
@@ -87,6 +87,17 @@ def test_an_einsum_is_an_integer_layer(equation, shape, tmp_path):
     assert (len(model.summary["layers"]), model.summary["float"]) == (3, [])
     model.save(tmp_path / "q.pb")
     assert "in float" not in qat("compile", tmp_path / "q.pb", "-o", tmp_path / "q.so")
+
+
+def test_a_transposed_volume_is_an_integer_layer():
+    def layer(h, _):
+        shape = [tf.shape(h)[0], 8, 4, 4, 5]
+        volume = tf.reshape(h, [-1, 4, 4, 2, 3])
+        y = tf.nn.conv3d_transpose(volume, normal(3, 2, 2, 5, 3), shape, [1, 2, 1, 2, 1])
+        return tf.reshape(y, [-1, 8, 16, 5])
+
+    summary = quantize_between_layers(layer).summary
+    assert (len(summary["layers"]), summary["float"]) == (3, [])
 
 
 def train_and_freeze(model, scheme, folder, feeds=None, flags=()):

@@ -307,16 +307,15 @@ static Value mapImages(NodeBuilder &b, Value x,
 }
 
 /// Lays the planes under each window side by side, as channels.
-static void buildConv3D(NodeBuilder &b) {
-  WindowAttrs window = readWindow(b, b.getInts("strides"), 3);
-  Value x = toChannelsLast(b, b.input(0, 5)), filter = b.input(1, 5);
+static Value convolveVolume(NodeBuilder &b, Value x, Value filter,
+                            const WindowAttrs &window) {
   Ints taps;
   for (int64_t axis = 0; axis < 5; ++axis)
     taps.push_back(b.getStaticSize(filter, axis));
   int64_t planes = b.getStaticSize(x, 1);
   if (!b.require(taps[0] >= 1 && taps[0] <= kMaxDepthTaps,
                  "a filter depth of {0} is not supported", taps[0]))
-    return;
+    return {};
   b.checkEqual(b.getSizes(x)[4], b.size(taps[3]),
                "the channels do not fit the filter");
   WindowAxis depth = makeWindow({1, planes, 1}, {taps[0], 1}, window.strides,
@@ -330,10 +329,62 @@ static void buildConv3D(NodeBuilder &b) {
                                 depth.stride));
   filter = b.reshape(b.transpose(filter, {1, 2, 0, 3, 4}),
                      {taps[1], taps[2], taps[0] * taps[3], taps[4]});
-  b.yield(toNodeFormat(b, mapImages(b, b.concat(parts, 4), [&](Value images) {
-                         return convolve<Conv2DOp>(b, images, filter,
-                                                   dropDepth(window));
-                       })));
+  return mapImages(b, b.concat(parts, 4), [&](Value images) {
+    return convolve<Conv2DOp>(b, images, filter, dropDepth(window));
+  });
+}
+
+static void buildConv3D(NodeBuilder &b) {
+  WindowAttrs window = readWindow(b, b.getInts("strides"), 3);
+  Value x = toChannelsLast(b, b.input(0, 5));
+  b.yield(toNodeFormat(b, convolveVolume(b, x, b.input(1, 5), window)));
+}
+
+/// As for images: spreads the input out, and reverses the filter.
+static void buildTransposedConv3D(NodeBuilder &b) {
+  WindowAttrs window = readWindow(b, b.getInts("strides"), 3);
+  Value filter = b.input(1, 5), x = toChannelsLast(b, b.input(2, 5));
+  Sizes shape = b.getSymbolicInts(0, "result's shape");
+  if (!b.require(shape.size() == 5, "the result must have five axes"))
+    return;
+  bool channelsFirst = isChannelsFirst(b.node);
+  b.checkEqual(shape[channelsFirst ? 1 : 4], b.size(b.getStaticSize(filter, 3)),
+               "a transposed convolution with groups is not supported");
+  shape = Sizes(ArrayRef(shape).slice(channelsFirst ? 2 : 1, 3));
+  std::optional<Ints> sides = getConstantIntValues(shape);
+  if (!b.requireStatic(sides.has_value(),
+                       "the result's sides must be static") ||
+      !b.checkShape(shape) ||
+      !b.require(!window.padding ||
+                     llvm::all_of(*window.padding,
+                                  [](int64_t size) { return size == 0; }),
+                 "explicit padding is not supported"))
+    return;
+
+  Ints before(5, 0), after(5, 0), gaps(5, 0);
+  for (auto [axis, side] : llvm::enumerate(*sides)) {
+    int64_t taps = b.getStaticSize(filter, axis);
+    int64_t steps = b.getStaticSize(x, axis + 1);
+    if (!b.require(llvm::isUInt<31>(taps), "the filter is too large"))
+      return;
+    WindowAxis forward =
+        makeWindow({1, side, 1}, {taps, 1}, {window.strides[axis], 1},
+                   {window.dilations[axis], 1}, window.padding)[0];
+    if (!b.require(steps == forward.getOutput() && steps > 0,
+                   "a side of {0} does not convolve to one of {1}", side,
+                   steps))
+      return;
+    before[axis + 1] = forward.getReach() - 1 - forward.padBefore;
+    after[axis + 1] =
+        side + forward.padBefore - 1 - (steps - 1) * forward.stride;
+    gaps[axis + 1] = forward.stride - 1;
+    filter = b.reverse(filter, axis);
+  }
+  x = b.pad(x, b.scalar(0, x), before, after, gaps);
+  filter = b.transpose(filter, {0, 1, 2, 4, 3});
+  b.yield(toNodeFormat(
+      b,
+      convolveVolume(b, x, filter, {{1, 1, 1}, window.dilations, Ints(6, 0)})));
 }
 
 /// Both kinds of pool separate: first within each image, then across them.
@@ -369,6 +420,8 @@ ArrayRef<OpRow> qat::getConvolutionRows() {
       {"Conv2DBackpropInput", "pwd", "output:$T", Layer,
        buildTransposedConvolution},
       {"Conv3D", "dw", "output:$T", Layer, buildConv3D},
+      {"Conv3DBackpropInputV2", "pwd", "output:$T", Layer,
+       buildTransposedConv3D},
       {"DepthwiseConv2dNative", "dw", "output:$T", Layer,
        buildConvolution<DepthwiseConv2DOp>},
       {"ExtractImagePatches", "d", "patches:$T", Movement, buildImagePatches},
