@@ -1,4 +1,4 @@
-"""Scheme `full` on masks, rarer layers and conditionals, and norms that train, against TensorFlow."""
+"""Scheme `full` on masks, rarer layers and conditionals, and norms that train."""
 
 import contrib_models as models
 import numpy as np

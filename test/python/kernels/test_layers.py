@@ -233,10 +233,7 @@ def test_pixels_that_nothing_reads(harness, seed, dynamic, case):
         y = f.op(name, [x, weights], shape, "i32", **window)
         y = f.requantize([(y, 30_000 * (math.prod(taps) * last) ** 0.7)], levels)
         other = f.pick(shape, shape[1:], shape[2:], [output[0], 1, 1])
-        if len(other) == 4:
-            other = f.argument(other, levels, dynamic)
-        else:
-            other = f.constant(other, levels)
+        other = f.argument(other, levels, dynamic) if len(other) == 4 else f.constant(other, levels)
         if f.pick(True, False):
             y = f.requantize([(y, 255), (other, 255)], levels)
         else:
