@@ -5,6 +5,7 @@ qat_add_library(Formats
   FunctionLibrary.cpp
   Import.cpp
   MetaGraph.cpp
+  MlirText.cpp
   Model.cpp
   Nodes.cpp
   Npy.cpp

@@ -7,12 +7,11 @@
 #include "qat/Dialect/Constants.h"
 #include "qat/Dialect/Graph.h"
 #include "qat/Formats/Checkpoint.h"
+#include "qat/Formats/MlirText.h"
 #include "qat/Support/Files.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"
-#include "mlir/Parser/Parser.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/SourceMgr.h"
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -245,10 +244,8 @@ static LogicalResult readModel(Model &model, StringRef path,
                      toString(buffer.takeError()));
   if (auto source = takeMlirSource(*buffer)) {
     loc.getContext()->loadDialect<QatDialect>();
-    llvm::SourceMgr sources;
-    sources.AddNewSourceBuffer(std::move(source), SMLoc());
     model.kind = ModelKind::Mlir;
-    model.module = parseSourceFile<ModuleOp>(sources, loc.getContext());
+    model.module = parseMlir(std::move(source), loc.getContext());
     return success(bool(model.module));
   }
   proto::SavedModel file;

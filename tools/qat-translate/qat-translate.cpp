@@ -3,6 +3,7 @@
 #include "../InitTool.h"
 
 #include "qat/Dialect/Graph.h"
+#include "qat/Formats/MlirText.h"
 #include "qat/Formats/Model.h"
 #include "qat/InitAll.h"
 #include "qat/Support/Diagnostics.h"
@@ -67,7 +68,7 @@ static LogicalResult write(Flags &flags, ModuleOp module, raw_ostream &os) {
   }
   if (flags.bytecode)
     return writeBytecodeToFile(module, os);
-  module.print(os, OpPrintingFlags().assumeVerified());
+  printMlir(module, os);
   os << '\n';
   return success();
 }
