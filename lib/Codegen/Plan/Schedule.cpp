@@ -67,8 +67,8 @@ void Schedule::placeTensors(Block &body) {
   auto canReadView = [&](Operation *view, Operation *user) {
     // A layer's epilogue reads only dense tensors, and copying a slice costs
     // less than storing the accumulators.
-    if (isa<SliceOp>(view) && isPointwise(user) &&
-        sources.lookup(getRoot(user)->getResult(0)))
+    Operation *root = isPointwise(user) ? getRoot(user) : nullptr;
+    if (isa<SliceOp>(view) && root && sources.lookup(root->getResult(0)))
       return false;
     return readsByElement(user) || isStridedView(user);
   };
@@ -76,9 +76,8 @@ void Schedule::placeTensors(Block &body) {
   for (Operation &op : llvm::reverse(body)) {
     if (isa<ReshapeOp>(op) ||
         (isStridedView(&op) &&
-         llvm::all_of(getDataUsers(op.getResult(0)), [&](Operation *user) {
-           return canReadView(&op, user);
-         })))
+         llvm::all_of(getDataUsers(op.getResult(0)),
+                      [&](Operation *user) { return canReadView(&op, user); })))
       views.insert(op.getResult(0));
     if (!isPointwise(&op))
       continue;

@@ -245,6 +245,18 @@ def test_pixels_that_nothing_reads(harness, seed, dynamic, case):
     harness.check(f)
 
 
+@pytest.mark.parametrize("readers", [1, 2])
+def test_a_slice_joins_the_epilogues_of_layers(harness, seed, readers):
+    f, levels = Function(seed), Levels(0, 255, 9)
+    gates = f.argument([20, 80], levels)
+    gate = f.op("slice", [gates], [20, 40], begin=[0, 40], sizes=[20, 40], strides=[1, 1])
+    gate = f.convert("dequantize", gate, "f32")
+    for _ in range(readers):
+        y = f.op("matmul", [f.argument([20, 8]), f.constant([8, 40])], [20, 40])
+        f.output(f.op("binary mul", [y, gate]), SUM_TOLERANCE)
+    harness.check(f)
+
+
 def test_run_fixes_a_batch_whose_samples_mix(tmp_path):
     x = np.arange(12, dtype=np.float32).reshape(3, 4)
     np.save(tmp_path / "x.npy", x)
