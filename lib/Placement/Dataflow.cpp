@@ -97,8 +97,9 @@ bool Dataflow::markDropout(Operation *op) {
   return true;
 }
 
-/// Masks add -10,000 or less, or subtract a million or more.
-static bool isHugeConstant(Value tensor) {
+/// Masks add -10,000 or less, or subtract a million or more. A bias can be that
+/// large just to cancel large sums.
+static bool isHugeConstant(Value tensor, bool isBias) {
   constexpr int64_t kMostMaskElements = 1 << 24;
   ElementsAttr attr;
   if (NodeOp node = matchNode(tensor, "Const"))
@@ -109,21 +110,23 @@ static bool isHugeConstant(Value tensor) {
       attr.getNumElements() > kMostMaskElements)
     return false;
   FailureOr<Tensor> data = Tensor::fromAttr(attr);
+  float lowest = isBias ? -1e8F : -1e4F, highest = isBias ? 1e8F : 1e6F;
   return succeeded(data) &&
-         llvm::any_of(data->getValues<float>(), [](float value) {
-           return value <= -1e4F || value >= 1e6F;
+         llvm::any_of(data->getValues<float>(), [&](float value) {
+           return value <= lowest || value >= highest;
          });
 }
 
 void Dataflow::markMasking(Operation *op, PlacementRole &role) {
   auto node = dyn_cast<NodeOp>(op);
   OpRole meaning = node ? qat::getRole(node) : OpRole::Other;
-  bool brings = (role.kind == Kind::Affine && !role.divisor &&
-                 meaning != OpRole::Bias && meaning != OpRole::Norm) ||
-                isAnyOf(op, {"Select", "SelectV2", "PadV2", "Fill"});
+  bool brings =
+      (role.kind == Kind::Affine && !role.divisor && meaning != OpRole::Norm) ||
+      isAnyOf(op, {"Select", "SelectV2", "PadV2", "Fill"});
   bool isMasked = llvm::any_of(op->getOperands(), [&](Value operand) {
     return masked.contains(operand) ||
-           (brings && isHugeConstant(skipMovement(operand)));
+           (brings &&
+            isHugeConstant(skipMovement(operand), meaning == OpRole::Bias));
   });
   bool picks = isAnyOf(op, {"Max", "Min", "MaxPool", "MaxPoolV2", "MaxPool3D"});
   bool carries =

@@ -53,6 +53,7 @@ MASKS = {
     "computed": lambda h, x: tf.nn.softmax(h + hide(x) * -10_000.0),
     "subtracted": lambda h, x: tf.nn.softmax(h - hide(x) * 1e9),
     "constant": lambda h, _: tf.nn.softmax(h + (1 - KEPT) * -1e9),
+    "in_bias": lambda h, _: tf.nn.softmax(tf.nn.bias_add(h, (1 - KEPT) * -1e9)),
     "selected": lambda h, _: tf.nn.softmax(tf.where_v2(KEPT > 0, h, -1e9)),
     "maximum": lambda h, _: tf.reduce_max(h + (1 - KEPT) * -1e9, -1, keepdims=True),
     "padding": lambda h, _: pad_and_pool(h, -1e9),
