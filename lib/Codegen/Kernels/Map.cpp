@@ -362,7 +362,7 @@ void MapKernel::emitRows(Operation *op, Value isNeeded) {
   Index length = sizes.back(), rows = sizes.end()[-2];
   bool isShort = length.isStatic() && length.getStatic() <= 2 * kChunkElements;
   Index rowsPerTask = (Index(kChunkElements) / length.max(1)).max(1);
-  SmallVector<Index> grid(ArrayRef(sizes).drop_back(2));
+  SmallVector<Index> grid(sizes.begin(), sizes.end() - 2);
   grid.push_back(rows.ceilDiv(rowsPerTask));
   Index chunk = (length / (4 * kChunkElements)).min(32).max(1) * kChunkElements;
   grid.push_back(isShort ? 1 : length.ceilDiv(chunk));
