@@ -125,6 +125,21 @@ static Value convolveAndCrop(NodeBuilder &b, Value x, Value filter,
   return y;
 }
 
+/// The padding before and after an axis.
+using Margins = std::pair<int64_t, int64_t>;
+
+/// What pads `steps` elements, spread out, for the transpose of `forward`.
+static FailureOr<Margins>
+getTransposedMargins(NodeBuilder &b, const WindowAxis &forward, int64_t steps) {
+  if (!b.require(steps == forward.getOutput() && steps > 0,
+                 "a side of {0} does not convolve to one of {1}", forward.input,
+                 steps))
+    return failure();
+  return Margins(forward.getReach() - 1 - forward.padBefore,
+                 forward.input + forward.padBefore - 1 -
+                     (steps - 1) * forward.stride);
+}
+
 /// Spreads the input out by the strides, and convolves it with the filter
 /// reversed.
 static void buildTransposedConvolution(NodeBuilder &b) {
@@ -151,14 +166,11 @@ static void buildTransposedConvolution(NodeBuilder &b) {
                               window.strides, window.dilations, window.padding);
   Ints padding;
   for (auto [index, axis] : llvm::enumerate(forward)) {
-    int64_t steps = b.getStaticSize(x, index + 1);
-    if (!b.require(steps == axis.getOutput() && steps > 0,
-                   "a side of {0} does not convolve to one of {1}", axis.input,
-                   steps))
+    FailureOr<Margins> margins =
+        getTransposedMargins(b, axis, b.getStaticSize(x, index + 1));
+    if (failed(margins))
       return;
-    padding.push_back(axis.getReach() - 1 - axis.padBefore);
-    padding.push_back(axis.input + axis.padBefore - 1 -
-                      (steps - 1) * axis.stride);
+    padding.append({margins->first, margins->second});
   }
   Ints none(4, 0);
   x = b.pad(x, b.scalar(0, x), none, none,
@@ -370,13 +382,10 @@ static void buildTransposedConv3D(NodeBuilder &b) {
     WindowAxis forward =
         makeWindow({1, side, 1}, {taps, 1}, {window.strides[axis], 1},
                    {window.dilations[axis], 1}, window.padding)[0];
-    if (!b.require(steps == forward.getOutput() && steps > 0,
-                   "a side of {0} does not convolve to one of {1}", side,
-                   steps))
+    FailureOr<Margins> margins = getTransposedMargins(b, forward, steps);
+    if (failed(margins))
       return;
-    before[axis + 1] = forward.getReach() - 1 - forward.padBefore;
-    after[axis + 1] =
-        side + forward.padBefore - 1 - (steps - 1) * forward.stride;
+    std::tie(before[axis + 1], after[axis + 1]) = *margins;
     gaps[axis + 1] = forward.stride - 1;
     filter = b.reverse(filter, axis);
   }
