@@ -380,7 +380,7 @@ OpFoldResult SizeResolver::deriveSize(OpResult tensor, int64_t axis) {
         return inputSize(restoreAxis(axis, int64_t(op.getAxis())));
       })
       .Case([&](MinMaxOp op) { return inputSize(op.getAxis().value_or(0)); })
-      .Case<Conv2DOp, DepthwiseConv2DOp, Pool2DOp>([&](auto op) {
+      .Case([&](WindowInterface op) {
         if (axis == 0 || axis == 3)
           return inputSize(axis);
         WindowAxis window = op.getWindow()[axis - 1];

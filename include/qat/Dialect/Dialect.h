@@ -4,6 +4,7 @@
 #ifndef QAT_DIALECT_DIALECT_H
 #define QAT_DIALECT_DIALECT_H
 
+#include "qat/Dialect/Shapes.h"
 #include "qat/Support/Tensor.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"

@@ -31,6 +31,26 @@ defvar Qat_NodeArguments = (ins OptionalAttr<StrAttr>:$node_name,
                                 OptionalAttr<StrAttr>:$device,
                                 OptionalAttr<StrArrayAttr>:$after);
 
+def Qat_WindowInterface : OpInterface<"WindowInterface"> {
+  let description = [{
+    An op that slides a window over the rows and columns of NHWC images.
+  }];
+  let cppNamespace = "::mlir::qat";
+  let methods = [
+    InterfaceMethod<"The images.", "::mlir::Value", "getInput">,
+    InterfaceMethod<"The window, with `SAME` padding worked out.",
+      "::mlir::qat::Window", "getWindow">,
+    InterfaceMethod<"The strides over rows and columns.",
+      "::llvm::ArrayRef<int64_t>", "getStrides">,
+    InterfaceMethod<"Sets the strides, and not the result's type.",
+      "void", "setStrides", (ins "::llvm::ArrayRef<int64_t>":$strides)>,
+    InterfaceMethod<"`[top, bottom, left, right]`, or nothing for `SAME`.",
+      "::std::optional<::llvm::ArrayRef<int64_t>>", "getPadding">,
+    InterfaceMethod<"Sets the padding, and not the result's type.",
+      "void", "setPadding", (ins "::llvm::ArrayRef<int64_t>":$padding)>
+  ];
+}
+
 // Each result element depends only on the operand elements at its position,
 // after NumPy broadcasting. A dynamic size never stretches.
 def Qat_Pointwise : NativeOpTrait<"Pointwise"> {

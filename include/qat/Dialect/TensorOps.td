@@ -202,7 +202,8 @@ defvar Qat_AccumulatorDescription = [{
     output channel.
 }];
 
-class Qat_ConvolutionOp<string mnemonic> : Qat_InferredOp<mnemonic> {
+class Qat_ConvolutionOp<string mnemonic>
+    : Qat_InferredOp<mnemonic, [Qat_WindowInterface]> {
   let arguments = (ins 4DTensorOf<[AnyType]>:$input,
                        4DTensorOf<[AnyType]>:$filter,
                        DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations,
@@ -234,7 +235,7 @@ def Qat_MatMulOp : Qat_InferredOp<"matmul"> {
   let arguments = (ins AnyRankedTensor:$lhs, AnyRankedTensor:$rhs);
 }
 
-def Qat_Pool2DOp : Qat_InferredOp<"pool2d"> {
+def Qat_Pool2DOp : Qat_InferredOp<"pool2d", [Qat_WindowInterface]> {
   let summary = "The maximum or average of each window of NHWC images";
   let description = [{
     `padding` is that of `qat.conv2d`, and takes no part in either result.

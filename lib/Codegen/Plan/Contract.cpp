@@ -67,7 +67,7 @@ static LogicalResult verifyOp(Operation *op) {
     return success();
   if (!op->hasTrait<Pointwise>() && !op->hasTrait<Movement>() &&
       !isa<ConstantOp, SizesOp, CheckOp, ReduceOp, ArgReduceOp, MinMaxOp,
-           Conv2DOp, DepthwiseConv2DOp, MatMulOp, Pool2DOp>(op))
+           WindowInterface, MatMulOp>(op))
     return emitError(op->getLoc(), "cannot compile '") << op->getName() << "'";
   if (auto constant = dyn_cast<ConstantOp>(op);
       constant && !constant.getValue().isSplat() &&
@@ -76,7 +76,7 @@ static LogicalResult verifyOp(Operation *op) {
   for (Value result : op->getResults())
     if (failed(verifyTensor(result, op->getLoc())))
       return failure();
-  if (isa<Conv2DOp, DepthwiseConv2DOp, MatMulOp, Pool2DOp>(op))
+  if (isa<WindowInterface, MatMulOp>(op))
     return verifyLayer(op);
   return success();
 }

@@ -108,8 +108,7 @@ LogicalResult SampleAnalysis::addOp(Operation *op) {
 
 LogicalResult SampleAnalysis::run() {
   // Without a layer, whole tensors make better loops than samples do.
-  if (llvm::none_of(
-          body, llvm::IsaPred<Conv2DOp, DepthwiseConv2DOp, MatMulOp, Pool2DOp>))
+  if (llvm::none_of(body, llvm::IsaPred<WindowInterface, MatMulOp>))
     return failure();
   auto inputs = llvm::filter_to_vector(body.getArguments(), isBatched);
   for (Value input : inputs)

@@ -19,7 +19,7 @@ bool qat::isStridedView(Operation *op) {
 static bool isPointwise(Operation *op) { return op->hasTrait<Pointwise>(); }
 
 static bool takesEpilogue(Operation *op) {
-  return isa<Conv2DOp, DepthwiseConv2DOp, MatMulOp, Pool2DOp, ReduceOp>(op);
+  return isa<WindowInterface, MatMulOp, ReduceOp>(op);
 }
 
 /// Whether the op reads its operands through the element-wise emitter.

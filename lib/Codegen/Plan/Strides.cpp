@@ -9,7 +9,6 @@
 #include "qat/Dialect/TensorOps.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 #include <numeric>
 
@@ -23,26 +22,16 @@ static bool areAllOne(ArrayRef<int64_t> strides) {
   return llvm::all_of(strides, [](int64_t stride) { return stride == 1; });
 }
 
-template <typename Result, typename Fn>
-static Result visitWindowOp(Operation *op, Fn visit, Result otherwise) {
-  return TypeSwitch<Operation *, Result>(op)
-      .template Case<Conv2DOp, DepthwiseConv2DOp, Pool2DOp>(visit)
-      .Default(otherwise);
-}
-
-static std::optional<Window> getWindowOf(Operation *op) {
-  return visitWindowOp<std::optional<Window>>(
-      op, [](auto layer) { return layer.getWindow(); }, std::nullopt);
-}
-
 static Steps getStepsRead(OpOperand &use) {
   Operation *user = use.getOwner();
   Steps steps = {1, 1};
   if (auto size = dyn_cast<tensor::DimOp>(user))
     return size.getConstantIndex() == 0 ? Steps{0, 0} : steps;
   auto slice = dyn_cast<SliceOp>(user);
-  std::optional<Window> window =
-      use.getOperandNumber() == 0 ? getWindowOf(user) : std::nullopt;
+  std::optional<Window> window;
+  if (auto layer = dyn_cast<WindowInterface>(user);
+      layer && use.getOperandNumber() == 0)
+    window = layer.getWindow();
   for (auto [axis, step] : llvm::enumerate(steps)) {
     if (slice && slice.getBegin()[axis + 1] == 0)
       step = std::max<int64_t>(1, slice.getStrides()[axis + 1]);
@@ -59,13 +48,14 @@ static void divideStrides(Operation *user, Steps steps) {
     for (auto [axis, step] : llvm::enumerate(steps))
       strides[first + axis] /= step;
     op.setStrides(strides);
-    return true;
   };
-  if (visitWindowOp(user, [&](auto layer) { return divide(layer, 0); }, false))
-    return;
+  if (auto layer = dyn_cast<WindowInterface>(user))
+    divide(layer, 0);
   auto slice = dyn_cast<SliceOp>(user);
-  if (slice && divide(slice, 1) &&
-      slice.getType() == slice.getInput().getType() &&
+  if (!slice)
+    return;
+  divide(slice, 1);
+  if (slice.getType() == slice.getInput().getType() &&
       areAllOne(slice.getStrides())) {
     slice.replaceAllUsesWith(slice.getInput());
     slice.erase();
@@ -99,8 +89,7 @@ static bool hasFixedSides(Value tensor) {
 }
 
 static void takeOverStrides(Operation *op) {
-  if (!op->hasTrait<Pointwise>() &&
-      !isa<Conv2DOp, DepthwiseConv2DOp, Pool2DOp>(op))
+  if (!op->hasTrait<Pointwise>() && !isa<WindowInterface>(op))
     return;
   Value image = op->getResult(0);
   SmallVector<int64_t> shape(getShape(image));
@@ -114,17 +103,16 @@ static void takeOverStrides(Operation *op) {
   if (llvm::all_of(steps, [](int64_t step) { return step <= 1; }))
     return;
 
-  auto multiplyStrides = [&](auto layer) {
+  if (auto layer = dyn_cast<WindowInterface>(op)) {
     auto [rows, columns] = layer.getWindow();
-    layer.setPadding(ArrayRef<int64_t>{rows.padBefore, rows.padAfter,
-                                       columns.padBefore, columns.padAfter});
+    layer.setPadding(
+        {rows.padBefore, rows.padAfter, columns.padBefore, columns.padAfter});
     layer.setStrides({rows.stride * steps[0], columns.stride * steps[1]});
-    return true;
-  };
-  OpBuilder builder(op);
-  if (!visitWindowOp(op, multiplyStrides, false))
+  } else {
+    OpBuilder builder(op);
     for (OpOperand &operand : op->getOpOperands())
       operand.set(takeEvery(builder, operand.get(), steps));
+  }
 
   for (auto [axis, step] : llvm::enumerate(steps))
     shape[axis + 1] = llvm::divideCeil(shape[axis + 1], step);
