@@ -6,7 +6,6 @@
 #include "qat/Calibration/Probe.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/Dialect/Graph.h"
-#include "qat/Placement/Dataflow.h"
 #include "qat/Placement/FullScheme.h"
 #include "qat/Transforms/Folding.h"
 #include "qat/Transforms/Freeze.h"
@@ -191,33 +190,6 @@ static LogicalResult verifyQuantizes(GraphOp graph, const PlacementPlan &plan) {
   return success();
 }
 
-/// A pattern matches from the start of a name, where a SavedModel has scopes
-/// that its author never wrote.
-static LogicalResult diagnosePartialNames(GraphOp graph,
-                                          ArrayRef<WidthRule> rules) {
-  if (rules.empty())
-    return success();
-  FailureOr<Dataflow> flow = Dataflow::analyze(*graph.getBody());
-  if (failed(flow))
-    return failure();
-  for (const WidthRule &rule : rules) {
-    WidthRule wider = rule;
-    wider.pattern = ("*" + StringRef(rule.pattern).trim('*') + "*").str();
-    bool matches = false, wouldMatch = false;
-    for (Operation &op : *graph.getBody()) {
-      matches |= rule.matches(getNodeName(&op));
-      wouldMatch |= op.getNumResults() > 0 &&
-                    flow->isActivation(op.getResult(0)) &&
-                    wider.matches(getNodeName(&op));
-    }
-    if (!matches && wouldMatch)
-      return emitError(graph.getLoc(), "the pattern '")
-             << rule.pattern << "' matches no layer; did you mean '"
-             << wider.pattern << "'?";
-  }
-  return success();
-}
-
 FailureOr<QuantizeResult> Calibrator::quantize(GraphOp graph,
                                                const Widths &widths) {
   FailureOr<PlacementPlan> plan =
@@ -247,8 +219,6 @@ FailureOr<QuantizeResult> qat::quantizeGraph(GraphOp graph,
                                              ArrayRef<NamedTensor> samples,
                                              Statistics &statistics,
                                              const QuantizeOptions &options) {
-  if (failed(diagnosePartialNames(graph, options.widths.rules)))
-    return failure();
   Calibrator calibrator(samples, statistics, options);
   if (!options.targetSize)
     return calibrator.quantize(graph, options.widths);

@@ -452,6 +452,20 @@ void FullPlanner::planFloat(Operation *op) {
     result.floatOps.push_back({op, reason});
 }
 
+/// A pattern matches from the start of a name, where a SavedModel has scopes
+/// that its author never wrote.
+static LogicalResult diagnoseUnusedRule(Block &body, WidthRule rule,
+                                        ArrayRef<Operation *> candidates) {
+  InFlightDiagnostic error = emitError(body.getParentOp()->getLoc());
+  error << "the pattern '" << Twine(rule.pattern) << "' matches no layer";
+  rule.pattern = ("*" + StringRef(rule.pattern).trim('*') + "*").str();
+  if (llvm::any_of(candidates, [&](Operation *op) {
+        return rule.matches(getDisplayName(op));
+      }))
+    error << "; did you mean '" << Twine(rule.pattern) << "'?";
+  return error;
+}
+
 FailureOr<PlacementPlan> FullPlanner::plan() {
   SmallVector<Operation *> active;
   for (Operation *op : flow.getOps()) {
@@ -464,8 +478,7 @@ FailureOr<PlacementPlan> FullPlanner::plan() {
   for (Operation *op : active)
     sweepForward(op);
   if (int unused = usedRules.find_first_unset(); unused >= 0)
-    return emitError(body.getParentOp()->getLoc(), "the pattern '")
-           << options.widths.rules[unused].pattern << "' matches no layer";
+    return diagnoseUnusedRule(body, options.widths.rules[unused], active);
 
   for (Value output : flow.getOutputs())
     demand(output, Need::Wanted, false);

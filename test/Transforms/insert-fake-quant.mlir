@@ -23,7 +23,9 @@
 // RUN: not qat-opt %t/residual.mlir --qat-insert-fake-quant=mode=test 2>&1 | FileCheck %s --check-prefix=MODE
 // MODE: error: unknown mode 'test'
 // RUN: not qat-opt %t/residual.mlir --qat-insert-fake-quant=layer=conv*=4 2>&1 | FileCheck %s --check-prefix=PATTERN
-// PATTERN: error: the pattern 'conv*' matches no layer
+// PATTERN: error: the pattern 'conv*' matches no layer{{$}}
+// RUN: not qat-opt %t/residual.mlir --qat-insert-fake-quant=layer=elu=4 2>&1 | FileCheck %s --check-prefix=PARTIAL
+// PARTIAL: error: the pattern 'elu' matches no layer; did you mean '*elu*'?
 // RUN: not qat-opt %t/residual.mlir --qat-insert-fake-quant=layer=b=half 2>&1 | FileCheck %s --check-prefix=WIDTH
 // WIDTH: error: the width of 'b' must be like 4, w4, a8, w4a8 or float, got 'half'
 // RUN: not qat-opt %t/residual.mlir --qat-insert-fake-quant=widths=%t/future.json 2>&1 | FileCheck %s --check-prefix=FUTURE
