@@ -100,30 +100,23 @@ LogicalResult Samples::chooseBatchSize() {
   return success();
 }
 
-static Tensor takeCyclically(const Tensor &array, int64_t first, int64_t rows) {
-  auto shape = llvm::to_vector(array.getShape());
-  int64_t count = std::exchange(shape.front(), rows);
-  Tensor batch(array.getType(), shape);
-  for (int64_t row = 0; row < rows; ++row)
-    llvm::copy(array.sliceRows((first + row) % count, 1).getBytes(),
-               batch.sliceRows(row, 1).getMutableBytes().begin());
-  return batch;
-}
-
 SmallVector<Tensor> Samples::getBatch(int64_t index) const {
   int64_t first = index * batchSize;
   int64_t rows = getRows(index);
-  return llvm::map_to_vector(
-      llvm::zip_equal(inputs, arrays), [&](auto pair) -> Tensor {
-        auto [input, array] = pair;
-        if (!isStacked(array))
-          return array;
-        if (hasExtraAxis(input, array))
-          return array.sliceRows(first, 1).reshape(
-              array.getShape().drop_front());
-        return first + rows > count ? takeCyclically(array, first, rows)
-                                    : array.sliceRows(first, rows);
-      });
+  return llvm::map_to_vector(llvm::zip_equal(inputs, arrays),
+                             [&](auto pair) -> Tensor {
+                               auto [input, array] = pair;
+                               if (!isStacked(array))
+                                 return array;
+                               if (hasExtraAxis(input, array))
+                                 return array.sliceRows(first, 1).reshape(
+                                     array.getShape().drop_front());
+                               if (first + rows <= count)
+                                 return array.sliceRows(first, rows);
+                               return array.gatherRows(rows, [&](int64_t row) {
+                                 return (first + row) % count;
+                               });
+                             });
 }
 
 SmallVector<int64_t> Samples::pickBatches(int64_t wanted) const {

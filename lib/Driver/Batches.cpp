@@ -51,14 +51,9 @@ Tensor Batches::slice(const Feed &feed, int64_t batch) const {
   int64_t first = batch * batchSize;
   if (first + batchSize <= samples)
     return data.sliceRows(first, batchSize);
-
-  SmallVector<int64_t> shape(data.getShape());
-  shape[0] = batchSize;
-  Tensor padded(data.getType(), shape);
-  for (int64_t row = 0; row < batchSize; ++row)
-    llvm::copy(data.sliceRows(std::min(first + row, samples - 1), 1).getBytes(),
-               padded.sliceRows(row, 1).getMutableBytes().begin());
-  return padded;
+  return data.gatherRows(batchSize, [&](int64_t row) {
+    return std::min(first + row, samples - 1);
+  });
 }
 
 LogicalResult Batches::collect(const Tensor &result, int64_t batch,

@@ -232,3 +232,14 @@ Tensor Tensor::sliceRows(int64_t first, int64_t rows) const {
                     storage.get() + first * rowSize * getByteSize(type)};
   return result;
 }
+
+Tensor Tensor::gatherRows(int64_t rows,
+                          llvm::function_ref<int64_t(int64_t)> source) const {
+  auto gatheredShape = shape;
+  gatheredShape.front() = rows;
+  Tensor result(type, gatheredShape);
+  for (int64_t row = 0; row < rows; ++row)
+    llvm::copy(sliceRows(source(row), 1).getBytes(),
+               result.sliceRows(row, 1).getMutableBytes().begin());
+  return result;
+}

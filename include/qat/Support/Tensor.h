@@ -96,6 +96,9 @@ public:
   Tensor reshape(ArrayRef<int64_t> newShape) const;
   /// `rows` slices of axis 0, from `first`, sharing the data.
   Tensor sliceRows(int64_t first, int64_t rows) const;
+  /// A copy of `rows` slices of axis 0, of which the i-th is `source(i)`.
+  Tensor gatherRows(int64_t rows,
+                    llvm::function_ref<int64_t(int64_t)> source) const;
 
 private:
   ScalarType type = ScalarType::F32;
