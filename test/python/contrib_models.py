@@ -96,7 +96,7 @@ def load_images():
     return (images[:600], labels[:600]), (images[600:], labels[600:])
 
 
-def train_classifier(rewrite, prefix, steps=150):
+def train_classifier(rewrite, prefix, seed=0, steps=150):
     """Trains the rewritten classifier, saves it, and returns the names of its variables."""
     (images, labels), _ = load_images()
     with tf.Graph().as_default(), tf.variable_scope("", use_resource=False):
@@ -107,9 +107,10 @@ def train_classifier(rewrite, prefix, steps=150):
         saver = tf.train.Saver(save_relative_paths=True)
         with tf.control_dependencies(tf.get_collection(tf.GraphKeys.UPDATE_OPS)):
             step = tf.train.GradientDescentOptimizer(0.1).minimize(loss)
-        with tf.Session() as session:
+        # Updates of ref variables race with their readers, so the ops run on the calling thread.
+        with tf.Session(config=tf.ConfigProto(inter_op_parallelism_threads=-1)) as session:
             session.run(tf.global_variables_initializer())
-            for batch in np.random.RandomState(0).randint(len(images), size=(steps, 32)):
+            for batch in np.random.RandomState(seed).randint(len(images), size=(steps, 32)):
                 session.run(step, {x: images[batch], y: labels[batch]})
             saver.save(session, str(prefix), write_state=False)
         return sorted(v.op.name for v in tf.global_variables())
@@ -125,6 +126,17 @@ def evaluate_classifier(rewrite, prefix):
         with tf.Session() as session:
             tf.train.Saver().restore(session, str(prefix))
             return -session.run(result, {x: images})
+
+
+def measure_accuracies(train_rewrite, eval_rewrite, prefix):
+    """Trains on several orders of the batches, since one flipped rounding can cost a run points."""
+    _, (_, labels) = load_images()
+    accuracies = []
+    for seed in range(16):
+        train_classifier(train_rewrite, prefix, seed)
+        logits = evaluate_classifier(eval_rewrite, prefix)
+        accuracies.append(float(np.mean(logits.argmax(1) == labels)))
+    return accuracies
 
 
 def linear(x, name, **options):

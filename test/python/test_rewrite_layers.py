@@ -63,15 +63,15 @@ def test_a_contrib_checkpoint_gives_the_same_levels():
 
 
 def test_training_gives_the_same_variables_and_accuracy(tmp_path):
-    names = models.train_classifier(
-        lambda: quantize.experimental_create_training_graph(quant_delay=20, freeze_bn_delay=120),
-        tmp_path / "model",
-    )
+    def rewrite():
+        quantize.experimental_create_training_graph(quant_delay=20, freeze_bn_delay=120)
+
+    names = models.train_classifier(rewrite, tmp_path / "model", steps=1)
     assert names == json.loads((FIXTURES / "classifier-variables.json").read_text())
-    labels = models.load_images()[1][1]
-    ours = models.evaluate_classifier(quantize.create_eval_graph, tmp_path / "model")
-    theirs = np.load(FIXTURES / "classifier-logits.npy")
-    assert np.mean(ours.argmax(1) == labels) >= np.mean(theirs.argmax(1) == labels) - 0.02
+    ours = models.measure_accuracies(rewrite, quantize.create_eval_graph, tmp_path / "model")
+    theirs = json.loads((FIXTURES / "classifier-accuracies.json").read_text())
+    # The median, since a rare run diverges once the batch norms freeze.
+    assert np.median(np.subtract(ours, theirs)) >= -0.02
 
 
 def biased_norm(x, weights, training):

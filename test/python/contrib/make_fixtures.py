@@ -1,8 +1,10 @@
 """Records what tf.contrib.quantize does. Needs TensorFlow 1.14; see docs/migrating.md."""
 
+import functools
 import gzip
 import json
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -25,10 +27,15 @@ for name in models.PATTERNS:
     patterns[f"{name}:values"] = np.concatenate([variables[k].ravel() for k in sorted(variables)])
 np.savez_compressed(HERE / "patterns.npz", **patterns)
 
-prefix = HERE / "classifier"
-names = models.train_classifier(
-    lambda: quantize.experimental_create_training_graph(quant_delay=20, freeze_bn_delay=120), prefix
+rewrite = functools.partial(
+    quantize.experimental_create_training_graph, quant_delay=20, freeze_bn_delay=120
 )
+with tempfile.TemporaryDirectory() as folder:
+    accuracies = models.measure_accuracies(rewrite, quantize.create_eval_graph, folder + "/model")
+(HERE / "classifier-accuracies.json").write_text(json.dumps(accuracies) + "\n")
+
+prefix = HERE / "classifier"
+names = models.train_classifier(rewrite, prefix)
 (HERE / "classifier-variables.json").write_text(json.dumps(names, indent=1) + "\n")
 np.save(
     HERE / "classifier-logits.npy", models.evaluate_classifier(quantize.create_eval_graph, prefix)
