@@ -103,20 +103,20 @@ LogicalResult Samples::chooseBatchSize() {
 SmallVector<Tensor> Samples::getBatch(int64_t index) const {
   int64_t first = index * batchSize;
   int64_t rows = getRows(index);
-  return llvm::map_to_vector(llvm::zip_equal(inputs, arrays),
-                             [&](auto pair) -> Tensor {
-                               auto [input, array] = pair;
-                               if (!isStacked(array))
-                                 return array;
-                               if (hasExtraAxis(input, array))
-                                 return array.sliceRows(first, 1).reshape(
-                                     array.getShape().drop_front());
-                               if (first + rows <= count)
-                                 return array.sliceRows(first, rows);
-                               return array.gatherRows(rows, [&](int64_t row) {
-                                 return (first + row) % count;
-                               });
-                             });
+  auto wrapAround = [&](int64_t row) { return (first + row) % count; };
+  SmallVector<Tensor> batch;
+  for (auto [input, array] : llvm::zip_equal(inputs, arrays)) {
+    if (!isStacked(array))
+      batch.push_back(array);
+    else if (hasExtraAxis(input, array))
+      batch.push_back(
+          array.sliceRows(first, 1).reshape(array.getShape().drop_front()));
+    else if (first + rows <= count)
+      batch.push_back(array.sliceRows(first, rows));
+    else
+      batch.push_back(array.gatherRows(rows, wrapAround));
+  }
+  return batch;
 }
 
 SmallVector<int64_t> Samples::pickBatches(int64_t wanted) const {
