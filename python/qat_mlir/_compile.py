@@ -159,19 +159,15 @@ def compile(
         known = path_or_graph.keys
         shapes = {known.inputs.get(name, name): shape for name, shape in shapes.items()}
         wanted = [known.outputs.get(name, name) for name in wanted]
-    boundary = [f"--output={name}" for name in wanted]
-    boundary += [f"--const={name}={str(value).lower()}" for name, value in (consts or {}).items()]
-    boundary += [f"--signature={signature}"] if signature else []
-    boundary += [f"--tags={','.join(_as_list(tags))}"] if tags else []
+    selection = spell_flags(signature=signature or None, tags=",".join(_as_list(tags)) or None)
+    boundary = spell_flags(output=wanted, const=consts) + selection
     flags = [*boundary, f"--arithmetic={arithmetic}"]
     flags += ["--integer-io"] * integer_io + ["--fused-multiply-add"] * fused_multiply_add
     variables = None if checkpoint is None else Path(checkpoint).absolute()
 
     with contextlib.ExitStack() as files:
         path = files.enter_context(model_file(path_or_graph))
-        loading = spell_flags(
-            checkpoint=variables, signature=signature, tags=",".join(_as_list(tags)) or None
-        )
+        loading = spell_flags(checkpoint=variables) + selection
         keys = read_keys(path_or_graph, path, loading, signature)
 
         def build(chosen: Mapping[str, OpenShape | None]) -> NativeFunction:
