@@ -6,16 +6,13 @@ import pytest
 import qat_mlir
 import tensorflow.compat.v1 as tf
 from qat_mlir import contrib_quantize
+from test_quantize import decibels
 from training_support import new_graph, normal, qat, read_graph, session_of, started_session
 
 pytestmark = pytest.mark.filterwarnings("ignore::qat_mlir.QuantizationWarning")
 
 SAMPLES = normal(64, 4, 4, 6)
 KEPT = np.float32([1, 1, 1, 1, 0, 0])
-
-
-def decibels(exact, copy):
-    return 10 * np.log10(np.sum(exact**2.0) / (np.sum((exact - copy) ** 2.0) + 1e-30))
 
 
 def run(graph_def, samples=SAMPLES):
