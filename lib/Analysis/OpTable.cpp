@@ -6,6 +6,7 @@
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
+#include "llvm/Support/GlobPattern.h"
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -128,6 +129,61 @@ static const OpRow *lookupWellFormed(NodeOp node) {
                                                                  : nullptr;
 }
 
+namespace {
+/// Ops that TensorFlow names by a rule, and adds to from release to release.
+struct OpFamily {
+  OpFamily(StringRef glob, NodeTrait traits)
+      : names(llvm::cantFail(
+            llvm::GlobPattern::create(glob, /*MaxSubPatterns=*/64))),
+        traits(traits) {}
+
+  llvm::GlobPattern names;
+  NodeTrait traits;
+};
+} // namespace
+
+static ArrayRef<OpFamily> getOpFamilies() {
+  using enum NodeTrait;
+  static const OpFamily families[] = {
+      {"{,Stateless,Stateful}Random{Uniform,StandardNormal,Normal,Gamma,"
+       "Poisson,Binomial,Crop,Get}*",
+       Random},
+      {"{*TruncatedNormal*,*Multinomial,RandomShuffle,RandomIndexShuffle,"
+       "StatelessShuffle,StatefulUniform*,StatefulStandardNormal*}",
+       Random},
+      {"Assign*", WritesVariable},
+      {"{,Resource}{CountUpTo,StridedSliceAssign}", WritesVariable},
+      {"{,Resource}Scatter{,Nd}{Update,Add,Sub,Mul,Div,Min,Max}",
+       WritesVariable},
+      {"{,Resource}{,Sparse}Apply*", WritesVariable | Optimizes},
+      {"Save{,V2,Slices}", Saves},
+      {"Restore{,V2,Slice}", Restores},
+      {"*Summary{,V2}", Summary},
+  };
+  return families;
+}
+
+bool qat::hasTrait(StringRef opName, NodeTrait traits) {
+  const OpRow *row = lookupOp(opName);
+  return (row && bool(row->traits & traits)) ||
+         llvm::any_of(getOpFamilies(), [&](const OpFamily &family) {
+           return bool(family.traits & traits) && family.names.match(opName);
+         });
+}
+
+bool qat::hasTrait(Operation *op, NodeTrait traits) {
+  auto node = dyn_cast_or_null<NodeOp>(op);
+  return node && hasTrait(node.getOpName(), traits);
+}
+
+NodeOp qat::matchTrait(Value tensor, NodeTrait traits) {
+  NodeOp node = tensor ? tensor.getDefiningOp<NodeOp>() : nullptr;
+  return hasTrait(node, traits) && tensor == node.getResult(0) &&
+                 lookupWellFormed(node)
+             ? node
+             : nullptr;
+}
+
 OpRole qat::getRole(NodeOp node) {
   const OpRow *row = lookupWellFormed(node);
   return row ? row->role : OpRole::Other;
@@ -153,13 +209,13 @@ std::optional<LayerWeights> qat::getLayerWeights(NodeOp node) {
   if (!row || row->role != OpRole::Layer)
     return std::nullopt;
   unsigned operand = row->operands.find('w');
-  if (node.is("DepthwiseConv2dNative"))
+  if (hasTrait(node, NodeTrait::Depthwise))
     return LayerWeights{operand, -2, 2};
   auto isSet = [&](StringRef key) {
     auto flag = node.lookup<BoolAttr>(key);
     return flag && flag.getValue();
   };
-  bool transposed = node.getOpName().contains("BackpropInput") ||
+  bool transposed = hasTrait(node, NodeTrait::Transposed) ||
                     isSet("transpose_b") || isSet("adj_y");
   return LayerWeights{operand, transposed ? -2 : -1};
 }

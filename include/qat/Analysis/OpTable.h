@@ -5,6 +5,8 @@
 
 #include "qat/Dialect/GraphOps.h"
 
+#include "llvm/ADT/BitmaskEnum.h"
+
 namespace mlir::qat {
 
 class NodeBuilder;
@@ -42,6 +44,107 @@ enum class OpRole : uint8_t {
   Shape,
 };
 
+using llvm::BitmaskEnumDetail::operator|;
+using llvm::BitmaskEnumDetail::operator&;
+
+/// What passes ask about an op besides its role. An op may have several.
+enum class NodeTrait : uint64_t {
+  None = 0,
+
+  // Where values come from.
+  /// Must be fed.
+  Placeholder = 1ULL << 0,
+  /// May be fed, and otherwise returns its operand.
+  HasDefault = 1ULL << 1,
+  /// Returns an attribute.
+  Constant = 1ULL << 2,
+  /// Draws random numbers.
+  Random = 1ULL << 3,
+
+  // Variables and other state.
+  /// Holds a variable, as a reference or as a resource.
+  Variable = 1ULL << 4,
+  /// Returns the whole value of a resource variable.
+  ReadsVariable = 1ULL << 5,
+  /// Returns parts of a resource variable.
+  GathersVariable = 1ULL << 6,
+  /// Returns a variable's shape, or whether it has a value.
+  InspectsVariable = 1ULL << 7,
+  /// Changes the variable that operand 0 stands for.
+  WritesVariable = 1ULL << 8,
+  /// Replaces the whole of that variable by operand 1.
+  Assigns = 1ULL << 9,
+  /// A step of an optimizer, which may change further operands too.
+  Optimizes = 1ULL << 10,
+  /// Writes a checkpoint.
+  Saves = 1ULL << 11,
+  /// Reads a checkpoint.
+  Restores = 1ULL << 12,
+  /// Logs its operand for TensorBoard.
+  Summary = 1ULL << 13,
+
+  // Control flow.
+  /// Calls the function that an attribute names.
+  Call = 1ULL << 14,
+  /// Calls one of several functions.
+  Conditional = 1ULL << 15,
+  /// Calls a function while another one holds.
+  Loop = 1ULL << 16,
+  /// The primitives of the first version of control flow.
+  Switch = 1ULL << 17,
+  Merge = 1ULL << 18,
+  Enter = 1ULL << 19,
+  Exit = 1ULL << 20,
+  NextIteration = 1ULL << 21,
+  LoopCondition = 1ULL << 22,
+
+  // Arithmetic.
+  /// Returns its operands, and checks nothing.
+  Forwards = 1ULL << 23,
+  /// `-x`
+  Negates = 1ULL << 24,
+  /// `x + y`
+  Adds = 1ULL << 25,
+  /// `x - y`
+  Subtracts = 1ULL << 26,
+  /// `x * y`
+  Multiplies = 1ULL << 27,
+  /// `x / y`
+  Divides = 1ULL << 28,
+  /// Returns a square, as a variance needs.
+  Squares = 1ULL << 29,
+  /// Takes a square root, as a norm does of its variance.
+  TakesRoot = 1ULL << 30,
+  /// Has no bound on its slope, so that it magnifies rounding errors.
+  Steep = 1ULL << 31,
+  /// Clamps to bounds that are operands.
+  Clamps = 1ULL << 32,
+  /// Picks each element from one of two operands, as a mask does.
+  Selects = 1ULL << 33,
+  /// Fills positions with a scalar operand, as a mask does.
+  Fills = 1ULL << 34,
+  /// Reduces the axes in operand 1 to a sum, a mean or an extreme.
+  Summarizes = 1ULL << 35,
+  /// Returns the least or the greatest of several elements.
+  PicksExtreme = 1ULL << 36,
+  /// Rounds to a grid, and returns floats.
+  FakeQuantizes = 1ULL << 37,
+
+  // Layers and norms.
+  /// A layer that is not a convolution.
+  MatrixProduct = 1ULL << 38,
+  /// Convolves each channel alone.
+  Depthwise = 1ULL << 39,
+  /// The transpose of a convolution.
+  Transposed = 1ULL << 40,
+  /// Convolves along three axes.
+  Volumetric = 1ULL << 41,
+  /// A batch norm that can also compute the statistics of its batch.
+  FusedNorm = 1ULL << 42,
+
+  LLVM_MARK_AS_BITMASK_ENUM(1ULL << 63)
+};
+
 struct OpRow {
   StringLiteral name;
   /// A letter per operand: `d` for data, `w` for weights, `p` for a parameter
@@ -53,6 +156,13 @@ struct OpRow {
   /// repeats it as often as attribute `N` says.
   StringLiteral outputs;
   OpRole role = OpRole::Other;
+  NodeTrait traits = NodeTrait::None;
+  /// Every attribute that `build` allows, apart by spaces. `name` is one that
+  /// it reads, `name=A|B` a string with the values that it knows, and `~name`
+  /// one that has no effect on the results. `name:kind` is a dtype or a list of
+  /// them, where the kind is `float`, `integer`, `number` (either) or `any`
+  /// (`bool` too). A node with any other attribute or value is refused.
+  StringLiteral attributes = "";
   /// Emits the typed ops that compute the node. Null if there are none.
   void (*build)(NodeBuilder &) = nullptr;
 };
@@ -62,6 +172,16 @@ const OpRow *lookupOp(StringRef opName);
 
 /// Every row, ordered by name.
 ArrayRef<const OpRow *> getOpRows();
+
+/// Whether the op has any of `traits`, by its row or by its family, such as
+/// the optimizers. An op needs no row to belong to a family.
+bool hasTrait(StringRef opName, NodeTrait traits);
+/// False unless `op`, which may be null, is a node.
+bool hasTrait(Operation *op, NodeTrait traits);
+
+/// The node that gives `tensor` as its first result, if it has any of `traits`
+/// and as many operands as its row allows.
+NodeOp matchTrait(Value tensor, NodeTrait traits);
 
 /// A named output of an op, which stands for zero or more consecutive ports.
 struct OpOutput {

@@ -421,23 +421,46 @@ static void buildPool3D(NodeBuilder &b) {
 }
 
 ArrayRef<OpRow> qat::getConvolutionRows() {
+  using enum NodeTrait;
   using enum OpRole;
   static const OpRow rows[] = {
-      {"AvgPool", "d", "output:$T", Average, buildPool<PoolKind::Average>},
-      {"AvgPool3D", "d", "output:$T", Average, buildPool3D<PoolKind::Average>},
-      {"Conv2D", "dw", "output:$T", Layer, buildConvolution<Conv2DOp>},
-      {"Conv2DBackpropInput", "pwd", "output:$T", Layer,
+      {"AvgPool", "d", "output:$T", Average, None,
+       "ksize strides padding data_format=NHWC|NCHW T:float",
+       buildPool<PoolKind::Average>},
+      {"AvgPool3D", "d", "output:$T", Average, None,
+       "ksize strides padding data_format=NDHWC|NCDHW T:float",
+       buildPool3D<PoolKind::Average>},
+      {"Conv2D", "dw", "output:$T", Layer, None,
+       "T:number strides ~use_cudnn_on_gpu padding explicit_paddings "
+       "data_format=NHWC|NCHW dilations",
+       buildConvolution<Conv2DOp>},
+      {"Conv2DBackpropInput", "pwd", "output:$T", Layer, Transposed,
+       "T:number strides ~use_cudnn_on_gpu padding explicit_paddings "
+       "data_format=NHWC|NCHW dilations",
        buildTransposedConvolution},
-      {"Conv3D", "dw", "output:$T", Layer, buildConv3D},
+      {"Conv3D", "dw", "output:$T", Layer, Volumetric,
+       "T:float strides padding data_format=NDHWC|NCDHW dilations",
+       buildConv3D},
       {"Conv3DBackpropInputV2", "pwd", "output:$T", Layer,
+       Transposed | Volumetric,
+       "T:float strides padding data_format=NDHWC|NCDHW dilations "
+       "Tshape:integer",
        buildTransposedConv3D},
-      {"DepthwiseConv2dNative", "dw", "output:$T", Layer,
+      {"DepthwiseConv2dNative", "dw", "output:$T", Layer, Depthwise,
+       "T:float strides padding explicit_paddings data_format=NHWC|NCHW "
+       "dilations",
        buildConvolution<DepthwiseConv2DOp>},
-      {"ExtractImagePatches", "d", "patches:$T", Movement, buildImagePatches},
-      {"MaxPool", "d", "output:$T=float32", Movement, buildPool<PoolKind::Max>},
-      {"MaxPool3D", "d", "output:$T", Movement, buildPool3D<PoolKind::Max>},
-      {"MaxPoolV2", "dpp", "output:$T=float32", Movement,
+      {"ExtractImagePatches", "d", "patches:$T", Movement, None,
+       "ksizes strides rates T:any padding", buildImagePatches},
+      {"MaxPool", "d", "output:$T=float32", Movement, PicksExtreme,
+       "T:number ksize strides padding explicit_paddings "
+       "data_format=NHWC|NCHW",
        buildPool<PoolKind::Max>},
+      {"MaxPool3D", "d", "output:$T", Movement, PicksExtreme,
+       "ksize strides padding data_format=NDHWC|NCDHW T:float",
+       buildPool3D<PoolKind::Max>},
+      {"MaxPoolV2", "dpp", "output:$T=float32", Movement, PicksExtreme,
+       "T:number padding data_format=NHWC|NCHW", buildPool<PoolKind::Max>},
   };
   return rows;
 }

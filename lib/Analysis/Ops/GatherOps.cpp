@@ -113,12 +113,17 @@ static void buildReverseSequence(NodeBuilder &b) {
 }
 
 ArrayRef<OpRow> qat::getGatherRows() {
+  using enum NodeTrait;
   using enum OpRole;
   static const OpRow rows[] = {
-      {"Gather", "dp", "output:$Tparams", Movement, buildGather},
-      {"GatherNd", "dp", "output:$Tparams", Movement, buildGatherNd},
-      {"GatherV2", "dpp", "output:$Tparams", Movement, buildGather},
-      {"ReverseSequence", "dp", "output:$T", Movement, buildReverseSequence},
+      {"Gather", "dp", "output:$Tparams", Movement, None,
+       "~validate_indices Tparams:any Tindices:integer", buildGather},
+      {"GatherNd", "dp", "output:$Tparams", Movement, None,
+       "Tparams:any Tindices:integer bad_indices_policy", buildGatherNd},
+      {"GatherV2", "dpp", "output:$Tparams", Movement, None,
+       "batch_dims Tparams:any Tindices:integer Taxis:integer", buildGather},
+      {"ReverseSequence", "dp", "output:$T", Movement, None,
+       "seq_dim batch_dim T:any Tlen:integer", buildReverseSequence},
   };
   return rows;
 }

@@ -240,20 +240,28 @@ static void buildBatchToSpace(NodeBuilder &b) {
 }
 
 ArrayRef<OpRow> qat::getImageRows() {
+  using enum NodeTrait;
   using enum OpRole;
   static const OpRow rows[] = {
-      {"BatchToSpace", "dp", "output:$T", Movement, buildBatchToSpace},
-      {"BatchToSpaceND", "dpp", "output:$T", Movement, buildBatchToSpace},
-      {"DepthToSpace", "d", "output:$T", Movement, buildDepthExchange<false>},
-      {"ResizeBicubic", "dp", "resized_images:float32", Other,
+      {"BatchToSpace", "dp", "output:$T", Movement, None,
+       "T:any block_size Tidx:integer", buildBatchToSpace},
+      {"BatchToSpaceND", "dpp", "output:$T", Movement, None,
+       "T:any Tblock_shape:integer Tcrops:integer", buildBatchToSpace},
+      {"DepthToSpace", "d", "output:$T", Movement, None,
+       "T:any block_size data_format=NHWC|NCHW", buildDepthExchange<false>},
+      {"ResizeBicubic", "dp", "resized_images:float32", Other, None,
+       "T:number align_corners half_pixel_centers",
        buildResize<interpolateCubic>},
-      {"ResizeBilinear", "dp", "resized_images:float32", Average,
-       buildResize<interpolate>},
-      {"ResizeNearestNeighbor", "dp", "resized_images:$T", Movement,
-       buildResize<pickNearest>},
-      {"SpaceToBatch", "dp", "output:$T", Movement, buildSpaceToBatch},
-      {"SpaceToBatchND", "dpp", "output:$T", Movement, buildSpaceToBatch},
-      {"SpaceToDepth", "d", "output:$T", Movement, buildDepthExchange<true>},
+      {"ResizeBilinear", "dp", "resized_images:float32", Average, None,
+       "T:number align_corners half_pixel_centers", buildResize<interpolate>},
+      {"ResizeNearestNeighbor", "dp", "resized_images:$T", Movement, None,
+       "T:number align_corners half_pixel_centers", buildResize<pickNearest>},
+      {"SpaceToBatch", "dp", "output:$T", Movement, None,
+       "T:any Tpaddings:integer block_size", buildSpaceToBatch},
+      {"SpaceToBatchND", "dpp", "output:$T", Movement, None,
+       "T:any Tblock_shape:integer Tpaddings:integer", buildSpaceToBatch},
+      {"SpaceToDepth", "d", "output:$T", Movement, None,
+       "T:any block_size data_format=NHWC|NCHW", buildDepthExchange<true>},
   };
   return rows;
 }

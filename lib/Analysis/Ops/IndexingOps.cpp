@@ -312,21 +312,34 @@ static void buildMirrorPad(NodeBuilder &b) {
 }
 
 ArrayRef<OpRow> qat::getIndexingRows() {
+  using enum NodeTrait;
   using enum OpRole;
   static const OpRow rows[] = {
-      {"Concat", "pdd*", "output:$T", Join, buildConcat},
-      {"ConcatV2", "dd*p", "output:$T", Join, buildConcatV2},
-      {"MirrorPad", "dp", "output:$T", Movement, buildMirrorPad},
-      {"Pack", "dd*", "output:$T", Join, buildPack},
-      {"Pad", "dp", "output:$T", Movement, buildPad},
+      {"Concat", "pdd*", "output:$T", Join, None, "N T:any", buildConcat},
+      {"ConcatV2", "dd*p", "output:$T", Join, None, "N T:any Tidx:integer",
+       buildConcatV2},
+      {"MirrorPad", "dp", "output:$T", Movement, None,
+       "T:any Tpaddings:integer mode", buildMirrorPad},
+      {"Pack", "dd*", "output:$T", Join, None, "N T:any axis", buildPack},
+      {"Pad", "dp", "output:$T", Movement, None, "T:any Tpaddings:integer",
+       buildPad},
       // Its padding value may lie outside the range of the data.
-      {"PadV2", "dpp", "output:$T", Other, buildPad},
-      {"ReverseV2", "dp", "output:$T", Movement, buildReverse},
-      {"Slice", "dpp", "output:$T", Movement, buildSlice},
-      {"Split", "pd", "output:$T*num_split", Movement, buildSplit},
-      {"SplitV", "dpp", "output:$T*num_split", Movement, buildSplitV},
-      {"StridedSlice", "dppp", "output:$T", Movement, buildStridedSlice},
-      {"Unpack", "d", "output:$T*num", Movement, buildUnpack},
+      {"PadV2", "dpp", "output:$T", Other, Fills, "T:any Tpaddings:integer",
+       buildPad},
+      {"ReverseV2", "dp", "output:$T", Movement, None, "Tidx:integer T:any",
+       buildReverse},
+      {"Slice", "dpp", "output:$T", Movement, None, "T:any Index:integer",
+       buildSlice},
+      {"Split", "pd", "output:$T*num_split", Movement, None, "num_split T:any",
+       buildSplit},
+      {"SplitV", "dpp", "output:$T*num_split", Movement, None,
+       "num_split T:any Tlen:integer", buildSplitV},
+      {"StridedSlice", "dppp", "output:$T", Movement, None,
+       "T:any Index:integer begin_mask end_mask ellipsis_mask new_axis_mask "
+       "shrink_axis_mask",
+       buildStridedSlice},
+      {"Unpack", "d", "output:$T*num", Movement, None, "num T:any axis",
+       buildUnpack},
   };
   return rows;
 }

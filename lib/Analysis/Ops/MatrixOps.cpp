@@ -170,14 +170,22 @@ static void buildEinsum(NodeBuilder &b) {
 }
 
 ArrayRef<OpRow> qat::getMatrixRows() {
+  using enum NodeTrait;
   using enum OpRole;
   static const OpRow rows[] = {
-      {"BatchMatMul", "dw", "output:$T", Layer, buildBatchMatMul},
-      {"BatchMatMulV2", "dw", "output:$T", Layer, buildBatchMatMul},
-      {"BatchMatMulV3", "dw", "output:$Tout", Layer, buildBatchMatMul},
-      {"Einsum", "dd*", "output:$T", Other, buildEinsum},
-      {"MatMul", "dw", "product:$T", Layer, buildMatMul},
-      {"MatrixBandPart", "dpp", "band:$T", Other, buildBandPart},
+      {"BatchMatMul", "dw", "output:$T", Layer, MatrixProduct,
+       "T:number adj_x adj_y ~grad_x ~grad_y", buildBatchMatMul},
+      {"BatchMatMulV2", "dw", "output:$T", Layer, MatrixProduct,
+       "T:number adj_x adj_y ~grad_x ~grad_y", buildBatchMatMul},
+      {"BatchMatMulV3", "dw", "output:$Tout", Layer, MatrixProduct,
+       "Ta:number Tb:number Tout:number adj_x adj_y ~grad_x ~grad_y",
+       buildBatchMatMul},
+      {"Einsum", "dd*", "output:$T", Other, None, "equation N T:any",
+       buildEinsum},
+      {"MatMul", "dw", "product:$T", Layer, MatrixProduct,
+       "transpose_a transpose_b T:number ~grad_a ~grad_b", buildMatMul},
+      {"MatrixBandPart", "dpp", "band:$T", Other, None, "T:any Tindex:integer",
+       buildBandPart},
   };
   return rows;
 }

@@ -200,41 +200,65 @@ static void buildGlobalBatchNorm(NodeBuilder &b) {
 }
 
 ArrayRef<OpRow> qat::getReductionRows() {
+  using enum NodeTrait;
   using enum OpRole;
   using R = ReduceKind;
   static const OpRow rows[] = {
-      {"All", "dp", "output:bool", Other, buildReduce<R::Min>},
-      {"Any", "dp", "output:bool", Other, buildReduce<R::Max>},
-      {"ArgMax", "dp", "output:$output_type=int64", Other,
-       buildArgReduce<R::Max>},
-      {"ArgMin", "dp", "output:$output_type=int64", Other,
-       buildArgReduce<R::Min>},
-      {"BatchNormWithGlobalNormalization", "dpppp", "result:$T", Norm,
+      {"All", "dp", "output:bool", Other, None, "keep_dims Tidx:integer",
+       buildReduce<R::Min>},
+      {"Any", "dp", "output:bool", Other, None, "keep_dims Tidx:integer",
+       buildReduce<R::Max>},
+      {"ArgMax", "dp", "output:$output_type=int64", Other, None,
+       "T:any Tidx:integer output_type:integer", buildArgReduce<R::Max>},
+      {"ArgMin", "dp", "output:$output_type=int64", Other, None,
+       "T:any Tidx:integer output_type:integer", buildArgReduce<R::Min>},
+      {"BatchNormWithGlobalNormalization", "dpppp", "result:$T", Norm, None,
+       "T:number variance_epsilon scale_after_normalization",
        buildGlobalBatchNorm},
-      {"Cumprod", "dp", "out:$T", Other, buildScan<BinaryKind::Mul>},
-      {"Cumsum", "dp", "out:$T", Other, buildScan<BinaryKind::Add>},
+      {"Cumprod", "dp", "out:$T", Other, None,
+       "exclusive reverse T:number Tidx:integer", buildScan<BinaryKind::Mul>},
+      {"Cumsum", "dp", "out:$T", Other, None,
+       "exclusive reverse T:number Tidx:integer", buildScan<BinaryKind::Add>},
       {"FusedBatchNorm", "dpppp",
        "y:$T batch_mean:$T batch_variance:$T reserve_space_1:$T "
        "reserve_space_2:$T",
-       Norm, buildFusedBatchNorm},
+       Norm, FusedNorm,
+       "T:float epsilon exponential_avg_factor data_format=NHWC|NCHW "
+       "is_training",
+       buildFusedBatchNorm},
       {"FusedBatchNormV2", "dpppp",
        "y:$T batch_mean:$U batch_variance:$U reserve_space_1:$U "
        "reserve_space_2:$U",
-       Norm, buildFusedBatchNorm},
+       Norm, FusedNorm,
+       "T:float U:float epsilon exponential_avg_factor data_format=NHWC|NCHW "
+       "is_training",
+       buildFusedBatchNorm},
       {"FusedBatchNormV3", "dpppp",
        "y:$T batch_mean:$U batch_variance:$U reserve_space_1:$U "
        "reserve_space_2:$U reserve_space_3:$U",
-       Norm, buildFusedBatchNorm},
-      {"L2Loss", "d", "output:$T", Other, buildL2Loss},
-      {"LRN", "d", "output:$T=float32", Other, buildLocalResponseNorm},
-      {"LogSoftmax", "d", "logsoftmax:$T", Other, buildSoftmax<true>},
-      {"Max", "dp", "output:$T", Movement, buildReduce<R::Max>},
-      {"Mean", "dp", "output:$T", Average, buildReduce<R::Mean>},
-      {"Min", "dp", "output:$T", Movement, buildReduce<R::Min>},
-      {"Prod", "dp", "output:$T", Other, buildReduce<R::Prod>},
-      {"Softmax", "d", "softmax:$T", Other, buildSoftmax<false>},
-      {"Sum", "dp", "output:$T", Other, buildReduce<R::Sum>},
-      {"TopKV2", "dp", "values:$T indices:$index_type=int32", Other, buildTopK},
+       Norm, FusedNorm,
+       "T:float U:float epsilon exponential_avg_factor "
+       "data_format=NHWC|NCHW|NDHWC|NCDHW is_training",
+       buildFusedBatchNorm},
+      {"L2Loss", "d", "output:$T", Other, None, "T:float", buildL2Loss},
+      {"LRN", "d", "output:$T=float32", Other, None,
+       "depth_radius bias alpha beta T:float", buildLocalResponseNorm},
+      {"LogSoftmax", "d", "logsoftmax:$T", Other, None, "T:float",
+       buildSoftmax<true>},
+      {"Max", "dp", "output:$T", Movement, Summarizes | PicksExtreme,
+       "keep_dims T:number Tidx:integer", buildReduce<R::Max>},
+      {"Mean", "dp", "output:$T", Average, Summarizes,
+       "keep_dims T:number Tidx:integer", buildReduce<R::Mean>},
+      {"Min", "dp", "output:$T", Movement, Summarizes | PicksExtreme,
+       "keep_dims T:number Tidx:integer", buildReduce<R::Min>},
+      {"Prod", "dp", "output:$T", Other, None,
+       "keep_dims T:number Tidx:integer", buildReduce<R::Prod>},
+      {"Softmax", "d", "softmax:$T", Other, None, "T:float",
+       buildSoftmax<false>},
+      {"Sum", "dp", "output:$T", Other, Summarizes,
+       "keep_dims T:number Tidx:integer", buildReduce<R::Sum>},
+      {"TopKV2", "dp", "values:$T indices:$index_type=int32", Other, None,
+       "~sorted T:number Tk:integer index_type:integer", buildTopK},
   };
   return rows;
 }
