@@ -1,32 +1,32 @@
 qat_add_library(Transforms
-  ExpandFolds.cpp
-  ExpandObservers.cpp
   ExpandQuantizers.cpp
-  ExpandToTf.cpp
-  FoldBatchNorm.cpp
-  FoldMinMax.cpp
-  FoldNormsForTraining.cpp
   Freeze/Cut.cpp
   Freeze/Dropout.cpp
+  Freeze/FoldBatchNorm.cpp
+  Freeze/FoldMinMax.cpp
   Freeze/Freeze.cpp
   Freeze/Inliner.cpp
   Freeze/Lists.cpp
   Freeze/Loops.cpp
   Freeze/Rewrite.cpp
   Freeze/Specializer.cpp
+  Freeze/StripTraining.cpp
   Freeze/Unfuse.cpp
   Freeze/Variables.cpp
   GraphTransforms.cpp
-  InsertFakeQuant.cpp
   Passes.cpp
   QuantizeWeights.cpp
   RaiseQuantizers.cpp
-  Rewrite.cpp
-  SaverWiring.cpp
   SpellQuantizers.cpp
-  StripTraining.cpp
   TensorExpression.cpp
-  TrainingEmitter.cpp
+  Training/ExpandFolds.cpp
+  Training/ExpandObservers.cpp
+  Training/ExpandToTf.cpp
+  Training/FoldNormsForTraining.cpp
+  Training/InsertFakeQuant.cpp
+  Training/Rewrite.cpp
+  Training/SaverWiring.cpp
+  Training/TrainingEmitter.cpp
 
   LINK
   QatAnalysis

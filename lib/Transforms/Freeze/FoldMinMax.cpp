@@ -1,4 +1,4 @@
-#include "Leftovers.h"
+#include "../Leftovers.h"
 #include "qat/Analysis/GraphAnalysis.h"
 #include "qat/Analysis/TrainingNodes.h"
 #include "qat/Dialect/Constants.h"

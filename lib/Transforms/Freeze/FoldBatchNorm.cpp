@@ -1,7 +1,7 @@
 // However a batch norm is spelled, at inference it is a run of ops that each
 // scale or shift the channels by constants.
 
-#include "Leftovers.h"
+#include "../Leftovers.h"
 #include "qat/Analysis/GraphAnalysis.h"
 #include "qat/Analysis/OpTable.h"
 #include "qat/Placement/Dataflow.h"
