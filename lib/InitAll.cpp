@@ -1,5 +1,6 @@
 #include "qat/InitAll.h"
 
+#include "qat/Analysis/PlacementModels.h"
 #include "qat/Codegen/Passes.h"
 #include "qat/Conversion/Passes.h"
 #include "qat/Dialect/Dialect.h"
@@ -15,6 +16,7 @@ using namespace mlir;
 void mlir::qat::registerAllDialects(DialectRegistry &registry) {
   registry.insert<QatDialect, func::FuncDialect>();
   registerConstantFolding(registry);
+  registerGraphPlacementModels(registry);
   registerQatRoles(registry);
   registerUpstreamRoles(registry);
   registerLowerToLLVMInterfaces(registry);

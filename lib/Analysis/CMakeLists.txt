@@ -16,6 +16,7 @@ qat_add_library(Analysis
   Ops/MatrixOps.cpp
   Ops/ReductionOps.cpp
   Ops/ShapeOps.cpp
+  PlacementModels.cpp
   SizeResolver.cpp
   TensorBuilder.cpp
   TensorBuilderSizes.cpp
@@ -24,4 +25,5 @@ qat_add_library(Analysis
   LINK
   QatDialect
   QatInterpreter
+  QatPlacement
 )

@@ -151,6 +151,7 @@ static ArrayRef<OpFamily> getOpFamilies() {
       {"{*TruncatedNormal*,*Multinomial,RandomShuffle,RandomIndexShuffle,"
        "StatelessShuffle,StatefulUniform*,StatefulStandardNormal*}",
        Random},
+      {"_Arg", Argument},
       {"Assign*", WritesVariable},
       {"{,Resource}{CountUpTo,StridedSliceAssign}", WritesVariable},
       {"{,Resource}Scatter{,Nd}{Update,Add,Sub,Mul,Div,Min,Max}",

@@ -1,11 +1,7 @@
 #include "qat/Placement/Dataflow.h"
-#include "qat/Analysis/OpTable.h"
 
-#include "qat/Analysis/GraphOrder.h"
-#include "qat/Analysis/TrainingNodes.h"
-#include "qat/Dialect/Constants.h"
+#include "qat/Placement/GraphInterface.h"
 
-#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -13,22 +9,19 @@ using namespace mlir;
 using namespace mlir::qat;
 using Kind = PlacementRole::Kind;
 
+#include "qat/Placement/GraphInterface.cpp.inc"
+
 StringRef qat::getDisplayName(Operation *op) {
-  if (isa<GraphOp>(op->getParentOp()))
+  if (isa<GraphInterface>(op->getParentOp()))
     return getNodeName(op);
   if (auto named = op->getLoc()->findInstanceOf<NameLoc>())
     return named.getName();
   return op->getName().getStringRef();
 }
 
-/// Whether `op` reduces the batch, as moments, losses and observers do.
-static bool reducesBatch(Operation *op) {
-  if (!isAnyOf(op, {"Mean", "Sum", "Min", "Max"}) || op->getNumOperands() != 2)
-    return false;
-  // Computed axes are what TensorFlow emits for "all of them".
-  FailureOr<Tensor> axes = readConst(op->getOperand(1));
-  return failed(axes) ? bool(matchNode(op->getOperand(1), "Range"))
-                      : llvm::is_contained(axes->toInts(), 0);
+/// Makes `role` that of an op which passes on its operand `position`.
+static void makeMovement(PlacementRole &role, unsigned position) {
+  role = {.kind = Kind::Movement, .data = {position}, .hints = role.hints};
 }
 
 /// Whether the regions of `op` may read activations that are not operands.
@@ -40,7 +33,7 @@ static bool readsFromAbove(Operation *op) {
 }
 
 LogicalResult Dataflow::findBoundary(Block &body) {
-  auto graph = dyn_cast<GraphOp>(body.getParentOp());
+  auto graph = dyn_cast<GraphInterface>(body.getParentOp());
   if (!graph) {
     inputs.insert_range(body.getArguments());
     llvm::append_range(ops,
@@ -48,23 +41,16 @@ LogicalResult Dataflow::findBoundary(Block &body) {
     llvm::append_range(outputs, body.getTerminator()->getOperands());
     return success();
   }
-  FailureOr<SmallVector<Value>> fed = getGraphInputs(graph);
-  if (failed(fed))
+  FailureOr<GraphOutline> outline = graph.getOutline();
+  if (failed(outline))
     return failure();
-  FailureOr<SmallVector<Value>> fetched = getGraphOutputs(graph);
-  if (failed(fetched))
-    return failure();
-  FailureOr<SmallVector<Operation *>> sorted =
-      graph.getOutputs() ? sortNeededNodes(graph, *fetched, *fed)
-                         : sortTopologically(graph);
-  if (failed(sorted))
-    return failure();
-  inputs.insert_range(*fed);
-  outputs = std::move(*fetched);
-  ops = std::move(*sorted);
-  backward = findBackwardNodes(graph);
-  superseded = findSupersededLayers(graph);
-  inLoops = findLoopNodes(graph);
+  inputs.insert_range(outline->inputs);
+  outputs = std::move(outline->outputs);
+  ops = std::move(outline->order);
+  backward = std::move(outline->backward);
+  inLoops = std::move(outline->inLoops);
+  superseded = std::move(outline->superseded);
+  inferenceOperands = std::move(outline->inferenceOperands);
   llvm::erase_if(ops, [&](Operation *op) { return isBackward(op); });
   return success();
 }
@@ -85,15 +71,14 @@ FailureOr<Dataflow> Dataflow::analyze(Block &body, bool training) {
 bool Dataflow::markDropout(Operation *op) {
   SmallVector<Value, 2> kept = getActivationOperands(op);
   auto isMask = [&](Value v) { return noise.contains(v) && !isActivation(v); };
-  if (!isAnyOf(op, {"Mul", "Select", "SelectV2"}) || kept.size() != 1 ||
+  if (!getRole(op).hints.appliesMask || kept.size() != 1 ||
       llvm::none_of(op->getOperands(), isMask))
     return false;
   auto position = llvm::find(op->getOperands(), kept.front());
-  roles[op] = {Kind::Movement, {unsigned(position.getIndex())}};
+  makeMovement(roles[op], unsigned(position.getIndex()));
   Operation *scale = kept.front().getDefiningOp();
-  if (contains(scale) && isAnyOf(scale, {"Mul", "RealDiv", "Div"}) &&
-      isActivation(scale->getOperand(0)))
-    roles[scale] = {Kind::Movement, {0}};
+  if (getRole(scale).hints.scales && isActivation(scale->getOperand(0)))
+    makeMovement(roles[scale], 0);
   return true;
 }
 
@@ -101,11 +86,9 @@ bool Dataflow::markDropout(Operation *op) {
 /// large just to cancel large sums.
 static bool isHugeConstant(Value tensor, bool isBias) {
   constexpr int64_t kMostMaskElements = 1 << 24;
-  ElementsAttr attr;
-  if (NodeOp node = matchNode(tensor, "Const"))
-    attr = node.lookup<ElementsAttr>("value");
-  else
-    matchPattern(tensor, m_Constant(&attr));
+  Operation *producer = tensor.getDefiningOp();
+  ElementsAttr attr =
+      producer ? getPlacementRole(producer).hints.constant : ElementsAttr();
   if (!attr || !attr.getElementType().isF32() ||
       attr.getNumElements() > kMostMaskElements)
     return false;
@@ -118,17 +101,14 @@ static bool isHugeConstant(Value tensor, bool isBias) {
 }
 
 void Dataflow::markMasking(Operation *op, PlacementRole &role) {
-  auto node = dyn_cast<NodeOp>(op);
-  OpRole meaning = node ? qat::getRole(node) : OpRole::Other;
-  bool brings =
-      (role.kind == Kind::Affine && !role.divisor && meaning != OpRole::Norm) ||
-      isAnyOf(op, {"Select", "SelectV2", "PadV2", "Fill"});
+  const RoleHints &hints = role.hints;
+  bool brings = (role.kind == Kind::Affine && !role.divisor && !hints.isNorm) ||
+                hints.substitutes;
   bool isMasked = llvm::any_of(op->getOperands(), [&](Value operand) {
     return masked.contains(operand) ||
-           (brings &&
-            isHugeConstant(skipMovement(operand), meaning == OpRole::Bias));
+           (brings && isHugeConstant(skipMovement(operand), hints.isBias));
   });
-  bool picks = isAnyOf(op, {"Max", "Min", "MaxPool", "MaxPoolV2", "MaxPool3D"});
+  bool picks = hints.picksExtreme;
   bool carries =
       role.kind == Kind::Movement || role.kind == Kind::Affine || brings;
   if (!isMasked || !carries)
@@ -144,14 +124,11 @@ void Dataflow::markMasking(Operation *op, PlacementRole &role) {
 void Dataflow::visit(Operation *op, bool training) {
   auto isActive = [&](Value operand) { return isActivation(operand); };
   PlacementRole role = getPlacementRole(op);
-  if (superseded.contains(op) || (training && reducesBatch(op)))
+  if (superseded.contains(op) || (training && role.hints.reducesBatch))
     role.kind = Kind::Parameter;
   // A delay, or a fold's correction, is gone at inference.
-  if (auto node = dyn_cast<NodeOp>(op))
-    if (Value kept = getInferenceValue(node))
-      if (auto edge = llvm::find(op->getOperands(), kept);
-          edge != op->operand_end())
-        role = {Kind::Movement, {unsigned(edge.getIndex())}};
+  if (auto kept = inferenceOperands.find(op); kept != inferenceOperands.end())
+    makeMovement(role, kept->second);
   if (role.divisor && isActivation(op->getOperand(*role.divisor)))
     role.kind = Kind::Steep;
   // A lookup in a constant table gives values that no quantizer has seen.
@@ -174,7 +151,7 @@ void Dataflow::visit(Operation *op, bool training) {
                 op->getNumOperands() == 0 || readsFromAbove(op);
   bool active = source || llvm::any_of(op->getOperands(), isActive);
   for (OpResult result : op->getResults()) {
-    bool isMask = noisy && (isAnyOf(op, {"Floor"}) ||
+    bool isMask = noisy && (roles[op].hints.floors ||
                             getElementTypeOrSelf(result).isInteger(1));
     if (noisy)
       noise.insert(result);
@@ -228,12 +205,10 @@ SmallVector<OpOperand *, 2> Dataflow::getFlowingUses(Value tensor) const {
   SmallVector<OpOperand *, 2> uses;
   for (OpOperand &use : tensor.getUses()) {
     Operation *user = use.getOwner();
-    bool feedsVariance = isAnyOf(user, {"Square", "SquaredDifference"}) &&
-                         !user->use_empty() &&
+    const RoleHints &hints = getRole(user).hints;
+    bool feedsVariance = hints.squares && !user->use_empty() &&
                          llvm::all_of(user->getUsers(), measures);
-    auto node = dyn_cast<NodeOp>(user);
-    bool isSummary = node && node.getOpName().ends_with("Summary");
-    if (!measures(user) && !feedsVariance && !isSummary)
+    if (!measures(user) && !feedsVariance && !hints.logs)
       uses.push_back(&use);
   }
   return uses;

@@ -5,11 +5,9 @@
 
 #include "qat/Placement/FullScheme.h"
 
-#include "qat/Analysis/GraphAnalysis.h"
-#include "qat/Analysis/OpTable.h"
 #include "qat/Dialect/Constants.h"
-#include "qat/Dialect/Graph.h"
 #include "qat/Placement/Dataflow.h"
+#include "qat/Placement/GraphInterface.h"
 
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/BitVector.h"
@@ -57,13 +55,14 @@ public:
               const FullSchemeOptions &options)
       : body(body), flow(flow), options(options),
         usedRules(options.widths.rules.size()) {
-    if (auto graph = dyn_cast<GraphOp>(body.getParentOp()))
-      analysis.emplace(graph);
+    if (auto graph = dyn_cast<GraphInterface>(body.getParentOp()))
+      inferType = graph.createTypeInference();
   }
 
   FailureOr<PlacementPlan> plan();
 
 private:
+  bool isGraph() const { return bool(inferType); }
   WidthRule matchRules(ArrayRef<Operation *> named);
   std::string findObstacle(Operation *op, const WidthRule &widths) const;
   void classify(Operation *op);
@@ -86,7 +85,8 @@ private:
   Block &body;
   const Dataflow &flow;
   const FullSchemeOptions &options;
-  std::optional<GraphAnalysis> analysis;
+  /// Null in a function.
+  TypeInference inferType;
   DenseMap<Value, TensorState> tensors;
   DenseMap<Operation *, OpState> ops;
   DenseMap<Value, SmallVector<size_t, 1>> weightQuantizers;
@@ -102,24 +102,6 @@ static Type getValueElementType(Value tensor) {
 
 static bool isPointwise(Kind kind) {
   return kind == Kind::Affine || kind == Kind::Clamp || kind == Kind::Pointwise;
-}
-
-/// Whether `op` is a batch norm that measures each batch.
-static bool measuresBatch(Operation *op) {
-  auto node = dyn_cast<NodeOp>(op);
-  if (!node || !node.getOpName().starts_with("FusedBatchNorm"))
-    return false;
-  auto training = node.lookup<BoolAttr>("is_training");
-  return !training || training.getValue();
-}
-
-static bool hasBody(Operation *op) {
-  auto node = dyn_cast<NodeOp>(op);
-  if (!node || !node.getAttrs())
-    return op->getNumRegions() > 0 && !isa<RoleInterface>(op);
-  return llvm::any_of(*node.getAttrs(), [](NamedAttribute attr) {
-    return isa<FuncAttr>(attr.getValue()) || attr.getName() == "branches";
-  });
 }
 
 //===----------------------------------------------------------------------===//
@@ -148,19 +130,22 @@ WidthRule FullPlanner::matchRules(ArrayRef<Operation *> named) {
 std::string FullPlanner::findObstacle(Operation *op,
                                       const WidthRule &widths) const {
   Kind kind = flow.getKind(op);
+  const RoleHints &hints = flow.getRole(op).hints;
+  StringRef opName =
+      hints.opName.empty() ? op->getName().getStringRef() : hints.opName;
   if (kind == Kind::Input || kind == Kind::Quantizer)
     return "";
   if (flow.isInLoop(op))
     return "it lies in a loop";
-  if (hasBody(op))
+  if (hints.hasBody)
     return "quantizers are not placed in its body";
   if (flow.isMasking(op))
     return "it works on values so huge, as a mask's are, that they would "
            "swamp a range";
   if (kind == Kind::Opaque || kind == Kind::Random)
-    return (getOpDisplayName(op) + " has no integer form").str();
+    return (opName + " has no integer form").str();
   if (kind == Kind::Steep)
-    return (getOpDisplayName(op) + " would magnify rounding errors").str();
+    return (opName + " would magnify rounding errors").str();
   if (kind == Kind::Movement)
     return "";
   if (widths.keepFloat)
@@ -338,7 +323,7 @@ void FullPlanner::planActivation(Value tensor) {
   Operation *producer = tensor.getDefiningOp();
   quantizer.name = getScope(tensor) + "/act_quant";
   quantizer.takesName =
-      analysis && options.takeNames && !flow.isInput(tensor) &&
+      isGraph() && options.takeNames && !flow.isInput(tensor) &&
       (flow.isOutput(tensor) || !state.precedesLayer) &&
       tensor == producer->getResult(0) &&
       llvm::all_of(producer->getResults().drop_front(), [&](Value other) {
@@ -355,8 +340,8 @@ std::optional<Channels> FullPlanner::getChannels(Operation *layer,
                                                  unsigned side) {
   const PlacementRole &role = flow.getRole(layer);
   Value weights = layer->getOperand(role.data[side]);
-  TensorType type = analysis ? analysis->getType(weights)
-                             : cast<TensorType>(weights.getType());
+  TensorType type =
+      isGraph() ? inferType(weights) : cast<TensorType>(weights.getType());
   std::optional<ChannelAxes> axes = role.channels[side];
   if (!axes)
     return std::nullopt;
@@ -373,7 +358,7 @@ std::optional<Channels> FullPlanner::getChannels(Operation *layer,
     return std::nullopt;
   // A variable for the ranges needs their number.
   int64_t count = channels.getCount();
-  if (count == 0 || (ShapedType::isDynamic(count) && analysis))
+  if (count == 0 || (ShapedType::isDynamic(count) && isGraph()))
     return std::nullopt;
   return channels;
 }
@@ -423,6 +408,7 @@ void FullPlanner::planWeights(Operation *layer) {
 void FullPlanner::planFloat(Operation *op) {
   const OpState &state = ops[op];
   Kind kind = flow.getKind(op);
+  const RoleHints &hints = flow.getRole(op).hints;
   auto holdsFloats = [](Value v) {
     return isa<FloatType>(getValueElementType(v));
   };
@@ -431,7 +417,7 @@ void FullPlanner::planFloat(Operation *op) {
   });
   // A loop is known by its layers, and a training graph has its loss.
   bool matters =
-      kind == Kind::Layer || hasBody(op) ||
+      kind == Kind::Layer || hints.hasBody ||
       (!flow.isInLoop(op) && (isUsed || options.mode == RangeMode::Calibrate) &&
        llvm::any_of(op->getResults(), holdsFloats));
   if (!matters || kind == Kind::Input || kind == Kind::Movement ||
@@ -440,7 +426,7 @@ void FullPlanner::planFloat(Operation *op) {
 
   std::string reason = state.reason;
   TensorState first = tensors[op->getResult(0)];
-  if (reason.empty() && measuresBatch(op) &&
+  if (reason.empty() && hints.measuresBatch &&
       options.mode == RangeMode::Calibrate)
     reason = "it normalizes by the statistics of each batch";
   if (reason.empty() && first.isFloat && !first.getsQuantizer)

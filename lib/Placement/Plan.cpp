@@ -1,7 +1,7 @@
 #include "qat/Placement/Plan.h"
 
-#include "qat/Dialect/Graph.h"
 #include "qat/Dialect/TensorOps.h"
+#include "qat/Placement/GraphInterface.h"
 #include "qat/Placement/Roles.h"
 
 #include <numeric>
@@ -33,7 +33,7 @@ private:
   Value viewChannels(Value tensor);
   Value restoreLayout(Value tensor);
   Value reshape(Value tensor, ArrayRef<int64_t> shape, StringRef name);
-  Value move(StringRef opName, Value tensor, ArrayRef<int64_t> argument,
+  Value move(MoveKind kind, Value tensor, ArrayRef<int64_t> argument,
              StringRef name);
   SmallVector<int64_t> getChannelSwap() const;
   std::pair<Value, Value> buildRange(Value input, const FixedRange &range);
@@ -70,23 +70,23 @@ Value QuantizerBuilder::buildConstant(const Tensor &value, StringRef name) {
   return node.getResult(0);
 }
 
-Value QuantizerBuilder::move(StringRef opName, Value tensor,
+Value QuantizerBuilder::move(MoveKind kind, Value tensor,
                              ArrayRef<int64_t> argument, StringRef name) {
   std::string scope = getScopedName("", name);
   auto size = static_cast<int64_t>(argument.size());
   Value constant =
       buildConstant(Tensor::fromInts(size, argument), scope + "/argument");
-  Type dtype = builder.getF32Type();
-  NodeOp node = index->createNode(builder, scope, opName, {tensor, constant},
-                                  dtype, {{"T", TypeAttr::get(dtype)}});
+  auto graph = cast<GraphInterface>(builder.getBlock()->getParentOp());
+  Operation *node =
+      graph.createMove(builder, *index, scope, kind, tensor, constant);
   inheritDevice(node);
-  return node.getResult(0);
+  return node->getResult(0);
 }
 
 Value QuantizerBuilder::reshape(Value tensor, ArrayRef<int64_t> shape,
                                 StringRef name) {
   if (index)
-    return move("Reshape", tensor, shape, name);
+    return move(MoveKind::ToShape, tensor, shape, name);
   return ReshapeOp::create(builder, loc, getRankedType(tensor).clone(shape),
                            tensor, ValueRange());
 }
@@ -116,13 +116,13 @@ Value QuantizerBuilder::viewChannels(Value tensor) {
   }
   axis = index ? -1 : channels.axis;
   if (SmallVector<int64_t> swap = getChannelSwap(); index && !swap.empty())
-    tensor = move("Transpose", tensor, swap, "channels_last");
+    tensor = move(MoveKind::ToOrder, tensor, swap, "channels_last");
   return tensor;
 }
 
 Value QuantizerBuilder::restoreLayout(Value tensor) {
   if (SmallVector<int64_t> swap = getChannelSwap(); index && !swap.empty())
-    tensor = move("Transpose", tensor, swap, "channels_back");
+    tensor = move(MoveKind::ToOrder, tensor, swap, "channels_back");
   if (planned.channels->axisCount > 1)
     tensor = reshape(tensor, planned.channels->shape, "split_channels");
   return tensor;

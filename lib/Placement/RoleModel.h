@@ -7,9 +7,6 @@
 
 namespace mlir::qat {
 
-/// The positions of the operands that may be tensors of floats.
-SmallVector<unsigned, 2> getFloatOperands(Operation *op);
-
 /// A layer of operands 0 and 1, whose weights are usually the second.
 inline PlacementRole makeLayerRole(ChannelAxes second,
                                    std::optional<ChannelAxes> first = {}) {

@@ -23,10 +23,14 @@ qat_add_library(Transforms
   Training/ExpandObservers.cpp
   Training/ExpandToTf.cpp
   Training/FoldNormsForTraining.cpp
+  Training/InputsScheme.cpp
   Training/InsertFakeQuant.cpp
+  Training/LayerMatches.cpp
+  Training/LayersScheme.cpp
   Training/Rewrite.cpp
   Training/SaverWiring.cpp
   Training/TrainingEmitter.cpp
+  Training/TrainingGraph.cpp
 
   LINK
   QatAnalysis

@@ -142,6 +142,16 @@ enum class NodeTrait : uint64_t {
   /// A batch norm that can also compute the statistics of its batch.
   FusedNorm = 1ULL << 42,
 
+  // What placement asks besides.
+  /// An argument of a function whose body is the graph.
+  Argument = 1ULL << 59,
+  /// Rounds down, as dropout does to make a mask of noise.
+  Floors = 1ULL << 60,
+  /// Counts from a start to a limit, as a list of all axes does.
+  Counts = 1ULL << 61,
+  /// Sums products as its attribute `equation` says.
+  HasEquation = 1ULL << 62,
+
   LLVM_MARK_AS_BITMASK_ENUM(1ULL << 63)
 };
 

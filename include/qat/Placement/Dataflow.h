@@ -33,7 +33,7 @@ public:
   /// An activation that the caller feeds.
   bool isInput(Value tensor) const { return inputs.contains(tensor); }
   bool isOutput(Value tensor) const { return outputSet.contains(tensor); }
-  /// Whether the op runs in a frame of a TensorFlow 1 loop.
+  /// Whether the op is a node in the frame of a loop.
   bool isInLoop(Operation *op) const { return inLoops.contains(op); }
   /// Whether the op computes gradients or applies them.
   bool isBackward(Operation *op) const { return backward.contains(op); }
@@ -68,8 +68,9 @@ private:
   SmallVector<Value> outputs;
   DenseMap<Operation *, PlacementRole> roles;
   DenseSet<Operation *> backward, inLoops, masking;
-  /// Float layers that remain beside their folded copies, for their statistics.
+  /// As in `GraphOutline`.
   DenseSet<Operation *> superseded;
+  DenseMap<Operation *, unsigned> inferenceOperands;
   SetVector<Value> inputs;
   DenseSet<Value> activations, outputSet;
   /// Tensors computed from random numbers since the last layer or dropout.

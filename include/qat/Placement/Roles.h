@@ -3,6 +3,7 @@
 #ifndef QAT_PLACEMENT_ROLES_H
 #define QAT_PLACEMENT_ROLES_H
 
+#include "mlir/IR/BuiltinAttributeInterfaces.h"
 #include "mlir/IR/OpDefinition.h"
 
 namespace mlir::qat {
@@ -12,6 +13,40 @@ struct ChannelAxes {
   /// The first of the axes; counts from the end if negative.
   int64_t axis = -1;
   int64_t count = 1;
+};
+
+/// What an op can be in the idioms that placement recognizes: dropout, masks
+/// and the moments of a batch. An op that takes no part in them sets none.
+struct RoleHints {
+  /// Reduces the batch, as moments, losses and observers do.
+  bool reducesBatch = false;
+  /// Returns a square, as a variance needs.
+  bool squares = false;
+  /// Only logs its operands.
+  bool logs = false;
+  /// Normalizes, perhaps by the statistics of each batch.
+  bool isNorm = false;
+  bool measuresBatch = false;
+  /// Adds a vector to the channels, and is made for nothing else.
+  bool isBias = false;
+
+  /// Rounds down, which makes a mask of noise.
+  bool floors = false;
+  /// Can drop elements of one operand where another is a mask.
+  bool appliesMask = false;
+  /// Multiplies or divides its first operand.
+  bool scales = false;
+  /// Puts the elements of an operand that need not be data into its result.
+  bool substitutes = false;
+  /// Returns the least or the greatest of several elements.
+  bool picksExtreme = false;
+
+  /// Runs ops of its own, which placement does not see.
+  bool hasBody = false;
+  /// The value that the op returns, if it is a constant.
+  ElementsAttr constant;
+  /// What messages call this kind of op, if not by the op's name.
+  StringRef opName;
 };
 
 struct PlacementRole {
@@ -66,6 +101,8 @@ struct PlacementRole {
   std::optional<unsigned> divisor = std::nullopt;
   /// For a movement: result `i` is operand `i`, as in `IdentityN`.
   bool portwise = false;
+
+  RoleHints hints = {};
 };
 
 } // namespace mlir::qat
@@ -78,7 +115,10 @@ namespace mlir::qat {
 /// traits imply.
 PlacementRole getPlacementRole(Operation *op);
 
-/// Attaches the interface to the ops of the qat dialect.
+/// The positions of the operands that may be tensors of floats.
+SmallVector<unsigned, 2> getFloatOperands(Operation *op);
+
+/// Attaches the interface to the typed ops of the qat dialect.
 void registerQatRoles(DialectRegistry &registry);
 /// Attaches the interface to the layers of linalg and TOSA, and to the ops that
 /// usually stand between them.

@@ -180,7 +180,7 @@ ArrayRef<OpRow> qat::getMatrixRows() {
       {"BatchMatMulV3", "dw", "output:$Tout", Layer, MatrixProduct,
        "Ta:number Tb:number Tout:number adj_x adj_y ~grad_x ~grad_y",
        buildBatchMatMul},
-      {"Einsum", "dd*", "output:$T", Other, None, "equation N T:any",
+      {"Einsum", "dd*", "output:$T", Other, HasEquation, "equation N T:any",
        buildEinsum},
       {"MatMul", "dw", "product:$T", Layer, MatrixProduct,
        "transpose_a transpose_b T:number ~grad_a ~grad_b", buildMatMul},

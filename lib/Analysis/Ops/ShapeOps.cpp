@@ -265,7 +265,7 @@ ArrayRef<OpRow> qat::getShapeRows() {
        "dtype:any shape", buildIdentity},
       {"PreventGradient", "d", "output:$T", Identity, Forwards,
        "T:any ~message", buildIdentity},
-      {"Range", "ppp", "output:$Tidx=int32", Other, None, "Tidx:number",
+      {"Range", "ppp", "output:$Tidx=int32", Other, Counts, "Tidx:number",
        buildRange},
       {"Rank", "p", "output:int32", Shape, None, "T:any", buildRank},
       {"Reshape", "dp", "output:$T", Movement, None, "T:any Tshape:integer",

@@ -1,9 +1,9 @@
 // From a graph that was rewritten for training to the one that it simulates.
 
+#include "../Training/CompatibleSchemes.h"
 #include "qat/Analysis/NormSites.h"
 #include "qat/Analysis/TrainingNodes.h"
 #include "qat/Dialect/Constants.h"
-#include "qat/Placement/CompatibleSchemes.h"
 #include "qat/Transforms/Training.h"
 
 using namespace mlir;

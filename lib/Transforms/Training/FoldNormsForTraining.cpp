@@ -3,11 +3,11 @@
 
 #include "TrainingEmitter.h"
 
+#include "CompatibleSchemes.h"
 #include "qat/Analysis/NormSites.h"
 #include "qat/Analysis/OpTable.h"
 #include "qat/Analysis/TrainingNodes.h"
 #include "qat/Dialect/Constants.h"
-#include "qat/Placement/CompatibleSchemes.h"
 #include "qat/Transforms/Rewrite.h"
 
 using namespace mlir;

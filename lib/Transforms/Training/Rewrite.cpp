@@ -1,11 +1,11 @@
 #include "qat/Transforms/Rewrite.h"
 
+#include "CompatibleSchemes.h"
 #include "qat/Analysis/OpTable.h"
 #include "qat/Analysis/TrainingNodes.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/Formats/FunctionLibrary.h"
 #include "qat/Formats/GraphDef.h"
-#include "qat/Placement/CompatibleSchemes.h"
 #include "qat/Placement/FullScheme.h"
 #include "qat/Transforms/Folding.h"
 #include "qat/Transforms/Freeze.h"

@@ -1,9 +1,9 @@
 // The layers that tf.contrib.quantize sees in a graph.
 
-#ifndef QAT_LIB_PLACEMENT_LAYERMATCHES_H
-#define QAT_LIB_PLACEMENT_LAYERMATCHES_H
+#ifndef QAT_LIB_TRANSFORMS_TRAINING_LAYERMATCHES_H
+#define QAT_LIB_TRANSFORMS_TRAINING_LAYERMATCHES_H
 
-#include "qat/Placement/CompatibleSchemes.h"
+#include "CompatibleSchemes.h"
 
 namespace mlir::qat {
 
@@ -31,4 +31,4 @@ inline bool isRelu(Operation *op) { return isNodeOf(op, {"Relu", "Relu6"}); }
 
 } // namespace mlir::qat
 
-#endif // QAT_LIB_PLACEMENT_LAYERMATCHES_H
+#endif // QAT_LIB_TRANSFORMS_TRAINING_LAYERMATCHES_H

@@ -1,8 +1,8 @@
 // The placements of TensorFlow's two rewriters, with their quantizer names and
 // checkpoint keys. Neither needs shapes. See docs/migrating.md.
 
-#ifndef QAT_PLACEMENT_COMPATIBLESCHEMES_H
-#define QAT_PLACEMENT_COMPATIBLESCHEMES_H
+#ifndef QAT_LIB_TRANSFORMS_TRAINING_COMPATIBLESCHEMES_H
+#define QAT_LIB_TRANSFORMS_TRAINING_COMPATIBLESCHEMES_H
 
 #include "qat/Analysis/TrainingNodes.h"
 #include "qat/Placement/Plan.h"
@@ -97,4 +97,4 @@ PlacementPlan planLayersScheme(const TrainingGraph &model,
 
 } // namespace mlir::qat
 
-#endif // QAT_PLACEMENT_COMPATIBLESCHEMES_H
+#endif // QAT_LIB_TRANSFORMS_TRAINING_COMPATIBLESCHEMES_H

@@ -1,0 +1,28 @@
+#ifndef QAT_PLACEMENT_GRAPHINTERFACE_TD
+#define QAT_PLACEMENT_GRAPHINTERFACE_TD
+
+include "mlir/IR/OpBase.td"
+
+def Qat_GraphInterface : OpInterface<"GraphInterface"> {
+  let description = [{
+    Tells placement about a block of named nodes. Unlike the block of a
+    function, it has no order, arguments, terminator or exact types to read.
+  }];
+  let cppNamespace = "::mlir::qat";
+  let methods = [
+    InterfaceMethod<"The boundary and the order. A failure has been reported.",
+      "::mlir::FailureOr<::mlir::qat::GraphOutline>", "getOutline">,
+    InterfaceMethod<"A function that infers the types of tensors on demand.",
+      "::mlir::qat::TypeInference", "createTypeInference">,
+    InterfaceMethod<[{
+        Creates a node that moves a `float32` tensor as the constant `argument`
+        says.
+      }],
+      "::mlir::Operation *", "createMove",
+      (ins "::mlir::OpBuilder &":$builder, "::mlir::qat::NodeIndex &":$index,
+           "::llvm::StringRef":$name, "::mlir::qat::MoveKind":$kind,
+           "::mlir::Value":$tensor, "::mlir::Value":$argument)>
+  ];
+}
+
+#endif // QAT_PLACEMENT_GRAPHINTERFACE_TD
