@@ -30,7 +30,6 @@ qat_add_library(Codegen
   Kernels/Patches.cpp
   Kernels/Reduce.cpp
   Kernels/Window.cpp
-  LowerQuantizers.cpp
   LowerToAffine.cpp
   Passes.cpp
   Plan/Arena.cpp
@@ -41,12 +40,14 @@ qat_add_library(Codegen
   Plan/Sizes.cpp
   Plan/Strides.cpp
   Program.cpp
+  Quantizers/ExpandQuantizers.cpp
+  Quantizers/LowerQuantizers.cpp
+  Quantizers/TensorExpression.cpp
   TargetInfo.cpp
 
   LINK
   QatAnalysis
   QatDialect
   QatInterpreter
-  QatTransforms
 )
 target_include_directories(QatCodegen PRIVATE .)

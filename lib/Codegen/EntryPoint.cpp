@@ -1,6 +1,7 @@
 #include "qat/Codegen/EntryPoint.h"
 
 #include "qat/Dialect/Dialect.h"
+#include "qat/Dialect/Phases.h"
 
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
@@ -8,7 +9,6 @@
 using namespace mlir;
 using namespace mlir::qat;
 
-static constexpr StringLiteral kEntryPointAttr = "qat.entry_point";
 static constexpr int kDescriptionVersion = 1;
 
 static SmallVector<Port> makePorts(TypeRange types, ArrayAttr attrs,

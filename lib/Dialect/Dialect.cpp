@@ -19,6 +19,8 @@ void QatDialect::initialize() {
   registerQuantizerOps();
   registerTrainingOps();
   registerIntegerOps();
+  registerKernelOps();
+  registerAliases();
 }
 
 Operation *QatDialect::materializeConstant(OpBuilder &builder, Attribute value,

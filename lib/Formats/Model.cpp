@@ -73,7 +73,10 @@ static FailureOr<ModelKind> parseProto(StringRef bytes, StringRef path,
 }
 
 static bool isMlirText(StringRef text) {
+  // A line that starts with `#` is an alias, or else a comment of protobuf's.
   StringRef start = text.ltrim();
+  while (start.starts_with('#'))
+    start = start.split('\n').second.ltrim();
   return start.starts_with("//") || start.starts_with("\"builtin.") ||
          start.starts_with('!') ||
          llvm::is_contained({"module", "qat.graph", "func.func"},

@@ -1,5 +1,4 @@
 qat_add_library(Transforms
-  ExpandQuantizers.cpp
   Freeze/Cut.cpp
   Freeze/Dropout.cpp
   Freeze/FoldBatchNorm.cpp
@@ -18,7 +17,6 @@ qat_add_library(Transforms
   QuantizeWeights.cpp
   RaiseQuantizers.cpp
   SpellQuantizers.cpp
-  TensorExpression.cpp
   Training/ExpandFolds.cpp
   Training/ExpandObservers.cpp
   Training/ExpandToTf.cpp

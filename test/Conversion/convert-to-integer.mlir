@@ -7,18 +7,20 @@
 // [1, -2] counts 8 levels to the unit, and Relu6 ends at level 48. Every sum
 // is a multiple of 1/8, so 1/32 more rounds the ties up, as the quantizer does.
 
-// CHECK-LABEL: func @layer
-// CHECK-DAG: %[[X:.*]] = qat.quantize %arg0 {ties_up} : {{.*}}u8:f32, 6.250000e-02:16>
-// CHECK-DAG: %[[W:.*]] = qat.constant dense<{{\[}}[1, -2], [7, 2]]> {{.*}}i8<-7:7>:f32:1, {2.500000e-01,5.000000e-01}>
+// CHECK-DAG: ![[INPUT:.*]] = !quant.uniform<u8:f32, 6.250000e-02:16>
+// CHECK-DAG: ![[WEIGHTS:.*]] = !quant.uniform<i8<-7:7>:f32:1, {2.500000e-01,5.000000e-01}>
+// CHECK: func @layer
+// CHECK-DAG: %[[X:.*]] = qat.quantize %arg0 {ties_up} : {{.*}}x![[INPUT]]>
+// CHECK-DAG: %[[W:.*]] = qat.constant dense<{{\[}}[1, -2], [7, 2]]> {{.*}}x![[WEIGHTS]]>
 // CHECK: %[[SUMS:.*]] = qat.matmul %[[X]], %[[W]] : {{.*}} -> tensor<?x2xi32>
 // CHECK-DAG: %[[M:.*]] = qat.constant dense<[1.250000e-01, 2.500000e-01]>
 // CHECK-DAG: %[[B:.*]] = qat.constant dense<[8.031250e+00, -15.96875]>
 // CHECK: %[[Y:.*]] = qat.requantize(%[[SUMS]]) times(%[[M]]) plus %[[B]] within[0, 48]
 // CHECK: qat.dequantize %[[Y]]
 // CHECK-NOT: fake_quant
-// IO-LABEL: func @layer
-// IO-SAME: (%arg0: tensor<?x2x!quant.uniform<u8:f32, 6.250000e-02:16>>)
-// IO-SAME: -> tensor<?x2x!quant.uniform<u8:f32, 1.250000e-01>>
+// IO-DAG: ![[INPUT:.*]] = !quant.uniform<u8:f32, 6.250000e-02:16>
+// IO-DAG: ![[OUTPUT:.*]] = !quant.uniform<u8:f32, 1.250000e-01>
+// IO: func @layer(%arg0: tensor<?x2x![[INPUT]]>) -> tensor<?x2x![[OUTPUT]]>
 // IO-NOT: qat.quantize
 // IO-NOT: qat.dequantize
 // IO: return

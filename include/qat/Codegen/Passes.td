@@ -39,6 +39,16 @@ def LowerToAffinePass : Pass<"qat-lower-to-affine", "::mlir::ModuleOp"> {
   ];
 }
 
+def ExpandQuantizersPass : Pass<"qat-expand-quantizers"> {
+  let summary = "Rewrites the quantizers of functions into primitive ops";
+  let description = [{
+    Each quantizer becomes arithmetic on its range, which is folded if the range
+    is constant, and a short pointwise chain on the data. What TensorFlow
+    rejects is an error if it is constant, and a `qat.check` otherwise.
+  }];
+  let dependentDialects = ["::mlir::qat::QatDialect"];
+}
+
 def LowerQuantizersPass : Pass<"qat-lower-quantizers"> {
   let summary = "Lowers the quantizers of a function to upstream dialects";
   let description = [{

@@ -3,6 +3,7 @@
 
 include "mlir/IR/AttrTypeBase.td"
 include "qat/Dialect/Dialect.td"
+include "qat/Dialect/Enums.td"
 
 class Qat_Attr<string name, string attrMnemonic> : AttrDef<Qat_Dialect, name> {
   let mnemonic = attrMnemonic;
@@ -52,6 +53,19 @@ def Qat_VerbatimAttr : Qat_Attr<"Verbatim", "verbatim"> {
   let summary = "A serialized AttrValue that has no other spelling";
   let parameters = (ins "::mlir::StringAttr":$bytes);
   let assemblyFormat = "`<` $bytes `>`";
+}
+
+def Qat_BufferAttr : Qat_Attr<"Buffer", "buffer"> {
+  let summary = "The memory that a kernel stores a tensor in";
+  let description = [{
+    `#qat.buffer<arena 128>` lies 128 bytes into the workspace.
+    `#qat.buffer<slot 1>` is the second of the areas that follow those of fixed
+    offset; each is sized on entry for the largest of its tensors.
+    `#qat.buffer<output 0>` is the caller's memory for the first result.
+  }];
+  let parameters = (ins EnumParameter<Qat_BufferKind>:$kind,
+                        "uint64_t":$position);
+  let assemblyFormat = "`<` $kind $position `>`";
 }
 
 #endif // QAT_DIALECT_ATTRIBUTES_TD

@@ -7,12 +7,13 @@ def Qat_Dialect : Dialect {
   let name = "qat";
   let summary = "TensorFlow graphs, quantizers and integer layers";
   let description = [{
-    A model passes through three levels of this dialect:
+    A model passes through four levels of this dialect:
 
     1. a `qat.graph` of `qat.node`s and typed quantizers, which holds all of a
        GraphDef;
     2. a `func.func` of typed, ranked and pure ops;
-    3. the same function with layers on `!quant.uniform` tensors.
+    3. the same function with layers on `!quant.uniform` tensors;
+    4. the same function with its ops grouped into `qat.kernel`s.
 
     Signless integers are signed. Float arithmetic rounds after every
     operation and treats denormals as zero.
@@ -24,6 +25,7 @@ def Qat_Dialect : Dialect {
     "::mlir::tensor::TensorDialect"
   ];
   let hasConstantMaterializer = 1;
+  let hasOperationAttrVerify = 1;
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
   let extraClassDeclaration = [{
@@ -38,6 +40,8 @@ def Qat_Dialect : Dialect {
     void registerQuantizerOps();
     void registerTrainingOps();
     void registerIntegerOps();
+    void registerKernelOps();
+    void registerAliases();
   }];
 }
 

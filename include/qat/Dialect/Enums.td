@@ -101,4 +101,11 @@ def Qat_UpdateRule : Qat_Enum<"UpdateRule",
   I32EnumAttrCase<"Current", 4, "current">
 ]>;
 
+def Qat_BufferKind : Qat_Enum<"BufferKind",
+    "kind of memory", [
+  I32EnumAttrCase<"Arena", 0, "arena">,
+  I32EnumAttrCase<"Slot", 1, "slot">,
+  I32EnumAttrCase<"Output", 2, "output">
+]>;
+
 #endif // QAT_DIALECT_ENUMS_TD

@@ -1,5 +1,4 @@
-// Quantizers between their three spellings: TensorFlow's nodes, the typed ops,
-// and primitive arithmetic.
+// Quantizers between their two spellings: TensorFlow's nodes and the typed ops.
 
 #ifndef QAT_TRANSFORMS_QUANTIZERS_H
 #define QAT_TRANSFORMS_QUANTIZERS_H
@@ -17,11 +16,6 @@ LogicalResult raiseQuantizers(GraphOp graph, bool fused = false);
 /// same name. A static range becomes the `Const` nodes `<name>/min` and
 /// `<name>/max`. What TensorFlow has no op for is reported, and left unchanged.
 FailureOr<NodeOp> spellQuantizerAsNode(Operation *quantizer, NodeIndex &index);
-
-/// Rewrites the ranked quantizers under `root` into arithmetic on their ranges,
-/// folded where those are constant, and a pointwise chain on the data. What
-/// TensorFlow rejects is an error if it is constant, and a `qat.check` if not.
-LogicalResult expandQuantizers(Operation *root);
 
 } // namespace mlir::qat
 

@@ -1,8 +1,9 @@
 #include "Plan/Legalize.h"
 
 #include "Emit/Pointwise.h"
+#include "Quantizers/ExpandQuantizers.h"
+#include "qat/Dialect/QuantizerOps.h"
 #include "qat/Dialect/TensorOps.h"
-#include "qat/Transforms/Quantizers.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Dominance.h"

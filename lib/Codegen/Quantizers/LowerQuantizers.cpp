@@ -2,8 +2,8 @@
 
 #include "Emit/Pointwise.h"
 #include "Kernels/Kernels.h"
+#include "Quantizers/ExpandQuantizers.h"
 #include "qat/Codegen/Passes.h"
-#include "qat/Transforms/Quantizers.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"

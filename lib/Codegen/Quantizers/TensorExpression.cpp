@@ -1,4 +1,4 @@
-#include "TensorExpression.h"
+#include "Quantizers/TensorExpression.h"
 
 #include "qat/Interpreter/Interpreter.h"
 

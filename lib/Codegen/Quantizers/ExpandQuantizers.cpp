@@ -1,11 +1,13 @@
 // Rewrites the quantizers into primitive ops. The formulas are those of
 // docs/numerics.md, and every operation is exact: do not reorder any.
 
-#include "TensorExpression.h"
+#include "Quantizers/ExpandQuantizers.h"
+
+#include "Quantizers/TensorExpression.h"
+#include "qat/Codegen/Passes.h"
+#include "qat/Dialect/GraphOps.h"
 #include "qat/Dialect/QuantizerOps.h"
 #include "qat/Interpreter/Interpreter.h"
-#include "qat/Transforms/Passes.h"
-#include "qat/Transforms/Quantizers.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -17,7 +19,7 @@
 
 namespace mlir::qat {
 #define GEN_PASS_DEF_EXPANDQUANTIZERSPASS
-#include "qat/Transforms/Passes.h.inc"
+#include "qat/Codegen/Passes.h.inc"
 } // namespace mlir::qat
 
 using namespace mlir;

@@ -1,7 +1,7 @@
 // Typed tensor ops written as arithmetic, folded as they are built.
 
-#ifndef QAT_LIB_TRANSFORMS_TENSOREXPRESSION_H
-#define QAT_LIB_TRANSFORMS_TENSOREXPRESSION_H
+#ifndef QAT_LIB_CODEGEN_QUANTIZERS_TENSOREXPRESSION_H
+#define QAT_LIB_CODEGEN_QUANTIZERS_TENSOREXPRESSION_H
 
 #include "qat/Dialect/TensorOps.h"
 
@@ -111,4 +111,4 @@ Expression ExpressionBuilder::create(Args &&...args) {
 
 } // namespace mlir::qat
 
-#endif // QAT_LIB_TRANSFORMS_TENSOREXPRESSION_H
+#endif // QAT_LIB_CODEGEN_QUANTIZERS_TENSOREXPRESSION_H
