@@ -9,7 +9,8 @@ build_packages=(
   mlir-22-tools libprotobuf-dev protobuf-compiler libzstd-dev zlib1g-dev
 )
 test_packages=(
-  chromium g++ python3 python3-venv qemu-user libc6-dev-arm64-cross libgcc-12-dev-arm64-cross
+  chromium g++ libgmock-dev libgtest-dev python3 python3-venv qemu-user
+  libc6-dev-arm64-cross libgcc-12-dev-arm64-cross
 )
 lint_packages=(clang-format-22 clang-tidy-22)
 

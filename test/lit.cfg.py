@@ -5,7 +5,7 @@ import lit.formats
 config.name = "qat"
 config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir", ".pbtxt", ".test"]
-config.excludes = ["Inputs", "python"]
+config.excludes = ["Inputs", "python", "unit"]
 config.test_source_root = os.path.join(config.qat_source_dir, "test")
 config.test_exec_root = os.path.join(config.qat_binary_dir, "test")
 

@@ -3,6 +3,8 @@
 #ifndef QAT_TOOLS_INITTOOL_H
 #define QAT_TOOLS_INITTOOL_H
 
+#include "qat/Support/Signals.h"
+
 #include "llvm/Support/ErrorHandling.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/PrettyStackTrace.h"
@@ -10,12 +12,15 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <optional>
 
 namespace mlir::qat {
 
 class InitTool {
 public:
-  InitTool(int &argc, char **&argv) : init(argc, argv) {
+  InitTool(int &argc, char **&argv) {
+    handleEndingSignals();
+    init.emplace(argc, argv);
     llvm::setBugReportMsg("qat has crashed. Please report this as a bug.\n");
     llvm::install_bad_alloc_error_handler(exitForLackOfMemory);
   }
@@ -29,7 +34,7 @@ private:
     std::_Exit(1);
   }
 
-  llvm::InitLLVM init;
+  std::optional<llvm::InitLLVM> init;
 };
 
 } // namespace mlir::qat

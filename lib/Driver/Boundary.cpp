@@ -1,11 +1,10 @@
 #include "Boundary.h"
 
-#include "Flags.h"
-
 #include "qat/Analysis/GraphAnalysis.h"
 #include "qat/Analysis/GraphOrder.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/Pipelines/Inference.h"
+#include "qat/Support/Diagnostics.h"
 #include "qat/Transforms/Freeze.h"
 
 using namespace mlir;

@@ -7,6 +7,7 @@
 #include "Flags.h"
 
 #include "qat/Support/Diagnostics.h"
+#include "qat/Support/Files.h"
 
 #include <chrono>
 
@@ -23,9 +24,11 @@ struct Console {
     return mlir::emitError(UnknownLoc::get(context));
   }
   /// Writes a file that appears only if `write` succeeds.
-  LogicalResult
-  writeFile(StringRef path,
-            function_ref<LogicalResult(raw_ostream &)> write) const;
+  LogicalResult writeFile(StringRef path,
+                          function_ref<LogicalResult(raw_ostream &)> write,
+                          FileKind kind = FileKind::Other) const {
+    return qat::writeFile(context, path, kind, write);
+  }
 
   MLIRContext *context;
   raw_ostream &out;

@@ -95,8 +95,10 @@ private:
     OutputFiles files;
     if (llvm::Error error = files.add(path, artifact.code, isLibrary))
       return error;
-    if (llvm::Error error = files.add(headerPath, artifact.header))
-      return error;
+    auto header = files.openUnnamed(headerPath, isGeneratedHeader);
+    if (!header)
+      return header.takeError();
+    *header << artifact.header;
     return files.commit();
   }
 

@@ -3,6 +3,7 @@
 #include "Command.h"
 
 #include "qat/Support/Files.h"
+#include "qat/Support/Tensor.h"
 
 #include "llvm/Config/llvm-config.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -28,16 +29,6 @@ static Commands createCommands() {
   commands.push_back(createExportCommand());
   commands.push_back(createTransformCommand());
   return commands;
-}
-
-LogicalResult
-Console::writeFile(StringRef path,
-                   function_ref<LogicalResult(raw_ostream &)> write) const {
-  OutputFiles files;
-  llvm::Expected<raw_ostream &> os = files.open(path);
-  if (!os)
-    return report(os.takeError());
-  return failed(write(*os)) ? failure() : report(files.commit());
 }
 
 Progress::Progress(const Console &console, StringRef label)
@@ -109,6 +100,8 @@ static Status runCommand(Command &command, ArrayRef<StringRef> words,
 
   MLIRContext context(registry, MLIRContext::Threading::DISABLED);
   LineDiagnosticHandler handler(&context, err);
+  InputGuard inputs;
+  PrivateResources resources;
   if (succeeded(command.run({&context, out, err})) &&
       !handler.hasPrintedError())
     return Done;

@@ -1,29 +1,13 @@
 #include "Flags.h"
 
+#include "qat/Support/Diagnostics.h"
+
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using namespace mlir::qat;
 using llvm::createStringError;
-
-std::string qat::suggest(StringRef word, ArrayRef<std::string> candidates) {
-  constexpr size_t kLongestWord = 256;
-  unsigned best = std::clamp<size_t>(word.size() / 3, 1, 8) + 1;
-  StringRef closest;
-  for (StringRef candidate : candidates) {
-    if (word.size() > kLongestWord || best == 0)
-      break;
-    // Leaving out the scope is the most common slip.
-    unsigned distance =
-        candidate.rsplit('/').second == word
-            ? 1
-            : word.edit_distance_insensitive(candidate, true, best);
-    if (distance < best)
-      std::tie(best, closest) = std::pair(distance, candidate);
-  }
-  return closest.empty() ? "" : ("; did you mean '" + closest + "'?").str();
-}
 
 static std::string normalize(StringRef name) {
   std::string result = name.str();

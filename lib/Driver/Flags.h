@@ -70,9 +70,6 @@ private:
   std::vector<Flag> positionals, flags;
 };
 
-/// `; did you mean 'x'?` for the candidate that is close to `word`, or empty.
-std::string suggest(StringRef word, ArrayRef<std::string> candidates);
-
 } // namespace mlir::qat
 
 #endif // QAT_LIB_DRIVER_FLAGS_H

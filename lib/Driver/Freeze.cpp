@@ -37,9 +37,12 @@ public:
         failed(expandToTensorFlow(*graph)))
       return failure();
     storeSignatureKeys(*model);
-    return console.writeFile(path, [&](raw_ostream &os) {
-      return exportGraphDef(*graph, os, getProtoFormat(path));
-    });
+    return console.writeFile(
+        path,
+        [&](raw_ostream &os) {
+          return exportGraphDef(*graph, os, getProtoFormat(path));
+        },
+        FileKind::Model);
   }
 
 private:

@@ -51,8 +51,7 @@ public:
 private:
   void addWidthFlags(Flags &flags);
   llvm::Error readFiles(Statistics &statistics);
-  llvm::Error addSideFiles(OutputFiles &files, const Statistics &statistics,
-                           const QuantizeResult &result) const;
+  llvm::Error openSideFiles(OutputFiles &files);
 
   ModelFlags modelFlags;
   BitWidthFlags bits;
@@ -60,7 +59,8 @@ private:
   std::string path, widthsPath, savedWidthsPath, savedStatsPath;
   std::vector<std::string> statsPaths;
   std::string method = "mse", correction = "auto";
-  bool printsJson = false;
+  bool printsJson = false, namesWidths = false;
+  raw_ostream *savedStats = nullptr, *savedWidths = nullptr;
 };
 
 } // namespace
@@ -237,9 +237,12 @@ llvm::Error QuantizeCommand::checkUsage(const Flags &flags) {
   if (options.targetSize && flags.isGiven("weight-bits"))
     return llvm::createStringError(
         "--target-size chooses the widths that --weight-bits would set");
-  if (printsJson && path == "-")
-    return llvm::createStringError("--json and -o - both need standard output");
-  if (options.targetSize && savedWidthsPath.empty() && path != "-") {
+  for (const std::string &output : {path, savedStatsPath, savedWidthsPath})
+    if (printsJson && isStandardOutput(output))
+      return llvm::createStringError("--json and the output " + output +
+                                     " both need standard output");
+  namesWidths = !savedWidthsPath.empty();
+  if (options.targetSize && !namesWidths && !isStream(path)) {
     SmallString<128> beside(path);
     llvm::sys::path::replace_extension(beside, "widths.json");
     savedWidthsPath = beside.str();
@@ -270,20 +273,20 @@ llvm::Error QuantizeCommand::readFiles(Statistics &statistics) {
   return llvm::Error::success();
 }
 
-llvm::Error QuantizeCommand::addSideFiles(OutputFiles &files,
-                                          const Statistics &statistics,
-                                          const QuantizeResult &result) const {
+llvm::Error QuantizeCommand::openSideFiles(OutputFiles &files) {
   if (!savedStatsPath.empty()) {
-    llvm::Expected<raw_ostream &> os = files.open(savedStatsPath);
+    auto os = files.open(savedStatsPath, FileKind::Statistics);
     if (!os)
       return os.takeError();
-    statistics.write(*os);
+    savedStats = &*os;
   }
   if (!savedWidthsPath.empty()) {
-    llvm::Expected<raw_ostream &> os = files.open(savedWidthsPath);
+    auto os = namesWidths
+                  ? files.open(savedWidthsPath, FileKind::Widths)
+                  : files.openUnnamed(savedWidthsPath, isWrittenWidthRules);
     if (!os)
       return os.takeError();
-    writeWidthRules(result.rules, *os);
+    savedWidths = &*os;
   }
   return llvm::Error::success();
 }
@@ -306,9 +309,11 @@ LogicalResult QuantizeCommand::run(const Console &console) {
       options.correction.value_or(Correction::None) != Correction::None)
     return console.emitError() << "--correction needs samples";
   llvm::Expected<raw_ostream &> os =
-      path.empty() ? llvm::nulls() : files.open(path);
+      path.empty() ? llvm::nulls() : files.open(path, FileKind::Model);
   if (!os)
     return console.report(os.takeError());
+  if (failed(console.report(openSideFiles(files))))
+    return failure();
 
   options.progress = showProgress(console);
   FailureOr<QuantizeResult> result =
@@ -332,11 +337,14 @@ LogicalResult QuantizeCommand::run(const Console &console) {
   if (failed(expandToTensorFlow(*graph)))
     return failure();
   storeSignatureKeys(*model);
+  if (savedStats)
+    statistics.write(*savedStats);
+  if (savedWidths)
+    writeWidthRules(result->rules, *savedWidths);
   if (failed(exportGraphDef(*graph, *os, getProtoFormat(path))) ||
-      failed(console.report(addSideFiles(files, statistics, *result))) ||
       failed(console.report(files.commit())))
     return failure();
-  (path == "-" ? console.err : console.out) << text;
+  (files.usesStandardOutput() ? console.err : console.out) << text;
   return success();
 }
 

@@ -119,10 +119,13 @@ LogicalResult RewriteCommand::run(const Console &console) {
   if (failed(rewriteGraph(*graph, options, expandOptions)))
     return failure();
 
-  return console.writeFile(outputPath, [&](raw_ostream &os) {
-    return isMetaGraph ? exportMetaGraph(*opened, os)
-                       : exportGraphDef(*graph, os, format);
-  });
+  return console.writeFile(
+      outputPath,
+      [&](raw_ostream &os) {
+        return isMetaGraph ? exportMetaGraph(*opened, os)
+                           : exportGraphDef(*graph, os, format);
+      },
+      FileKind::Model);
 }
 
 std::unique_ptr<Command> qat::createRewriteCommand() {

@@ -182,7 +182,7 @@ static llvm::Error writeOutputs(ArrayRef<std::string> paths,
                                 ArrayRef<Tensor> outputs) {
   OutputFiles files;
   for (auto [path, output] : llvm::zip(paths, outputs)) {
-    llvm::Expected<raw_ostream &> os = files.open(path);
+    llvm::Expected<raw_ostream &> os = files.open(path, FileKind::Array);
     if (!os)
       return os.takeError();
     writeNpy(output, *os);

@@ -66,10 +66,13 @@ LogicalResult TransformCommand::run(const Console &console) {
   if (failed(applyTransforms(*model->module, transforms)))
     return failure();
 
-  return console.writeFile(outputPath, [&](raw_ostream &os) {
-    return exportGraphDef(*getOnlyGraph(*model->module), os,
-                          asText ? ProtoFormat::Text : ProtoFormat::Binary);
-  });
+  return console.writeFile(
+      outputPath,
+      [&](raw_ostream &os) {
+        return exportGraphDef(*getOnlyGraph(*model->module), os,
+                              asText ? ProtoFormat::Text : ProtoFormat::Binary);
+      },
+      FileKind::Model);
 }
 
 std::unique_ptr<Command> qat::createTransformCommand() {

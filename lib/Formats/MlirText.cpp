@@ -1,5 +1,9 @@
 #include "qat/Formats/MlirText.h"
 
+#include "qat/Support/Diagnostics.h"
+#include "qat/Support/Files.h"
+#include "qat/Support/Text.h"
+
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/IR/BuiltinDialect.h"
@@ -88,8 +92,20 @@ static FailureOr<Blobs> decodeSection(StringRef text,
   return blobs;
 }
 
+llvm::Error qat::checkMlirNesting(llvm::MemoryBufferRef source) {
+  constexpr unsigned kMaxNesting = 256;
+  if (isBytecode(source))
+    return llvm::Error::success();
+  if (llvm::Error error = checkNesting(source.getBuffer(), kMaxNesting))
+    return makeFileError(source.getBufferIdentifier(),
+                         toString(std::move(error)));
+  return llvm::Error::success();
+}
+
 static OwningOpRef<ModuleOp> parse(std::unique_ptr<llvm::MemoryBuffer> source,
                                    const ParserConfig &config) {
+  if (failed(reportError(config.getContext(), checkMlirNesting(*source))))
+    return nullptr;
   llvm::SourceMgr sources;
   sources.AddNewSourceBuffer(std::move(source), SMLoc());
   return parseSourceFile<ModuleOp>(sources, config);

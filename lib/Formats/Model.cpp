@@ -270,6 +270,9 @@ FailureOr<Model> qat::loadModel(StringRef path, MLIRContext *context,
       failed(chooseSignature(model, options.signature, loc)))
     return failure();
 
+  // Nothing that qat writes can stand in for the file of a SavedModel.
+  if (model.kind != ModelKind::SavedModel)
+    InputGuard::note(*file, FileKind::Model);
   model.checkpoint = options.checkpoint.empty()
                          ? findCheckpoint(*file, model.kind)
                          : options.checkpoint;

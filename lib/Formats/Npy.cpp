@@ -160,6 +160,8 @@ qat::readArrays(std::unique_ptr<llvm::MemoryBuffer> file) {
   if (bytes.starts_with("PK"))
     if (llvm::Error error = readZip(whole).moveInto(members))
       return makeFileError(path, toString(std::move(error)));
+  if (bytes.starts_with(kMagic))
+    InputGuard::note(path, FileKind::Array);
 
   SmallVector<NamedTensor> arrays;
   for (const ZipMember &member : members) {

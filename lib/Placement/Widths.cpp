@@ -1,6 +1,7 @@
 #include "qat/Placement/Widths.h"
 
 #include "qat/Support/Files.h"
+#include "qat/Support/Text.h"
 
 #include "llvm/Support/JSON.h"
 
@@ -98,7 +99,7 @@ static std::string getWidthText(const WidthRule &rule) {
 }
 
 static llvm::Expected<std::vector<WidthRule>> parseRules(StringRef text) {
-  llvm::Expected<json::Value> root = json::parse(text);
+  llvm::Expected<json::Value> root = parseJson(text);
   if (!root)
     return root.takeError();
   const json::Object *file = root->getAsObject();
@@ -126,9 +127,10 @@ static llvm::Expected<std::vector<WidthRule>> parseRules(StringRef text) {
 }
 
 llvm::Expected<std::vector<WidthRule>> qat::readWidthRules(StringRef path) {
-  auto file = readFile(path);
+  auto file = readText(path);
   if (!file)
     return file.takeError();
+  InputGuard::note(path, FileKind::Widths);
   auto rules = parseRules((*file)->getBuffer());
   if (!rules)
     return makeFileError(path, toString(rules.takeError()));
@@ -146,4 +148,14 @@ void qat::writeWidthRules(ArrayRef<WidthRule> rules, raw_ostream &os) {
     });
   });
   os << '\n';
+}
+
+bool qat::isWrittenWidthRules(StringRef text) {
+  auto rules = llvm::expectedToOptional(parseRules(text));
+  if (!rules)
+    return false;
+  std::string written;
+  llvm::raw_string_ostream os(written);
+  writeWidthRules(*rules, os);
+  return written == text;
 }

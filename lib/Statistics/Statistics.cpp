@@ -1,6 +1,7 @@
 #include "qat/Statistics/Statistics.h"
 
 #include "qat/Support/Files.h"
+#include "qat/Support/Text.h"
 
 #include "llvm/Support/JSON.h"
 
@@ -221,12 +222,10 @@ struct Statistics::Codec {
 };
 
 llvm::Expected<Statistics> Statistics::read(StringRef path) {
-  auto file = readFile(path);
-  if (!file)
-    return file.takeError();
-  llvm::Expected<json::Value> value = json::parse((*file)->getBuffer());
+  llvm::Expected<json::Value> value = readJson(path);
   if (!value)
-    return makeFileError(path, toString(value.takeError()));
+    return value.takeError();
+  InputGuard::note(path, FileKind::Statistics);
   json::Path::Root root("statistics");
   Statistics statistics;
   if (!Codec::read(*value, statistics, root))

@@ -1,6 +1,9 @@
 qat_add_library(Support
   Diagnostics.cpp
   Files.cpp
+  OutputFiles.cpp
+  Signals.cpp
   Tensor.cpp
   TensorAttributes.cpp
+  Text.cpp
 )

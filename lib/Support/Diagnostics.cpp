@@ -31,6 +31,24 @@ std::string qat::escapeForDisplay(StringRef text) {
   return result;
 }
 
+std::string qat::suggest(StringRef word, ArrayRef<std::string> candidates) {
+  constexpr size_t kLongestWord = 256;
+  unsigned best = std::clamp<size_t>(word.size() / 3, 1, 8) + 1;
+  StringRef closest;
+  for (StringRef candidate : candidates) {
+    if (word.size() > kLongestWord || best == 0)
+      break;
+    // Leaving out the scope is the most common slip.
+    unsigned distance =
+        candidate.rsplit('/').second == word
+            ? 1
+            : word.edit_distance_insensitive(candidate, true, best);
+    if (distance < best)
+      std::tie(best, closest) = std::pair(distance, candidate);
+  }
+  return closest.empty() ? "" : ("; did you mean '" + closest + "'?").str();
+}
+
 LogicalResult qat::reportError(MLIRContext *context, llvm::Error error) {
   if (!error)
     return success();

@@ -1,14 +1,50 @@
+// Reading files, and remembering which were read.
+
 #include "qat/Support/Files.h"
 
-#include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/Path.h"
-#include "llvm/Support/Signals.h"
-
-#include <random>
+#include <unistd.h>
 
 using namespace mlir;
 using namespace mlir::qat;
 namespace fs = llvm::sys::fs;
+
+static thread_local InputGuard *currentGuard = nullptr;
+
+InputGuard::InputGuard() : outer(std::exchange(currentGuard, this)) {}
+
+InputGuard::~InputGuard() { currentGuard = outer; }
+
+/// The regular file at `path`. Writing to a pipe or a terminal destroys
+/// nothing.
+static std::optional<fs::UniqueID> identify(StringRef path) {
+  fs::file_status status;
+  if (path == "-" ? fs::status(STDIN_FILENO, status) : fs::status(path, status))
+    return std::nullopt;
+  if (!fs::is_regular_file(status))
+    return std::nullopt;
+  return status.getUniqueID();
+}
+
+void InputGuard::note(StringRef path, FileKind kind) {
+  if (!currentGuard)
+    return;
+  if (std::optional<fs::UniqueID> file = identify(path))
+    currentGuard->inputs[*file] = {path.str(), kind};
+}
+
+std::optional<StringRef> InputGuard::findVictim(fs::UniqueID file,
+                                                FileKind kind) {
+  for (InputGuard *guard = currentGuard; guard; guard = guard->outer) {
+    auto input = guard->inputs.find(file);
+    if (input == guard->inputs.end() ||
+        (kind != FileKind::Other && kind == input->second.kind))
+      continue;
+    // A new file may have the number of an input that is gone.
+    if (identify(input->second.path) == file)
+      return input->second.path;
+  }
+  return std::nullopt;
+}
 
 llvm::Error qat::makeFileError(const Twine &path, const Twine &message) {
   return llvm::createStringError(path + ": " + message);
@@ -25,85 +61,6 @@ qat::readFile(StringRef path, bool terminate) {
       path, /*IsText=*/false, /*RequiresNullTerminator=*/terminate);
   if (!buffer)
     return makeFileError(path, buffer.getError().message());
+  InputGuard::note(path, FileKind::Other);
   return std::move(*buffer);
-}
-
-static llvm::Error makeWriteError(StringRef path, const Twine &cause) {
-  return makeFileError(path, "cannot write: " + cause);
-}
-
-OutputFiles::~OutputFiles() {
-  for (Pending &file : files) {
-    file.stream->flush();
-    file.stream->clear_error();
-    file.stream.reset();
-    if (file.temporary.empty())
-      continue;
-    // After a commit there is nothing left to remove.
-    std::ignore = fs::remove(file.temporary);
-    llvm::sys::DontRemoveFileOnSignal(file.temporary);
-  }
-}
-
-llvm::Expected<llvm::raw_ostream &> OutputFiles::open(StringRef path,
-                                                      bool executable) {
-  if (fs::is_directory(path))
-    return makeWriteError(path, "it is a folder");
-  if (path == "-" || (fs::exists(path) && !fs::is_regular_file(path))) {
-    std::error_code error;
-    auto stream = std::make_unique<llvm::raw_fd_ostream>(path, error);
-    if (error)
-      return makeWriteError(path, error.message());
-    files.push_back({path.str(), "", std::move(stream)});
-    return *files.back().stream;
-  }
-
-  // Write through a symbolic link instead of replacing it.
-  SmallString<128> target;
-  if (fs::real_path(path, target))
-    target = path;
-  if (llvm::any_of(files, [&](Pending &file) { return file.path == target; }))
-    return makeWriteError(path, "it is named for two outputs");
-
-  SmallString<128> temporary = llvm::sys::path::parent_path(target);
-  llvm::sys::path::append(
-      temporary, ".qat-" + llvm::utohexstr(std::random_device()()) + ".tmp");
-  unsigned mode = fs::all_read | fs::all_write | (executable ? fs::all_exe : 0);
-  int descriptor = -1;
-  if (std::error_code error = fs::openFileForWrite(
-          temporary, descriptor, fs::CD_CreateNew, fs::OF_None, mode))
-    return makeWriteError(path, error.message());
-  llvm::sys::RemoveFileOnSignal(temporary);
-  files.push_back({std::string(target), std::string(temporary),
-                   std::make_unique<llvm::raw_fd_ostream>(
-                       descriptor, /*shouldClose=*/true)});
-  return *files.back().stream;
-}
-
-llvm::Error OutputFiles::add(StringRef path, StringRef bytes, bool executable) {
-  llvm::Expected<llvm::raw_ostream &> stream = open(path, executable);
-  if (!stream)
-    return stream.takeError();
-  *stream << bytes;
-  return llvm::Error::success();
-}
-
-llvm::Error OutputFiles::commit() {
-  for (Pending &file : files) {
-    file.stream->flush();
-    if (file.stream->has_error())
-      return makeWriteError(file.path, file.stream->error().message());
-  }
-  for (Pending &file : files)
-    if (!file.temporary.empty())
-      if (std::error_code error = fs::rename(file.temporary, file.path))
-        return makeWriteError(file.path, error.message());
-  return llvm::Error::success();
-}
-
-llvm::Error qat::writeFile(StringRef path, StringRef bytes) {
-  OutputFiles files;
-  if (llvm::Error error = files.add(path, bytes))
-    return error;
-  return files.commit();
 }

@@ -17,6 +17,16 @@ using namespace mlir::qat;
 /// Up to this size a tensor is printed in place, where it can be read.
 static constexpr size_t kLargestInlineBytes = 4096;
 
+static thread_local PrivateResources *innermost = nullptr;
+
+PrivateResources::PrivateResources() : outer(std::exchange(innermost, this)) {}
+
+PrivateResources::~PrivateResources() {
+  innermost = outer;
+  if (outer)
+    outer->owned.insert_range(owned);
+}
+
 static Tensor readDense(DenseIntOrFPElementsAttr dense, ScalarType type) {
   Tensor tensor(type, dense.getType().getShape());
   char *bytes = tensor.getMutableBytes().data();
@@ -47,8 +57,14 @@ FailureOr<Tensor> Tensor::fromAttr(Attribute attr) {
   ArrayRef<char> data = resource.getData();
   if (data.size() != elements.getNumElements() * getByteSize(*type))
     return failure();
-  Tensor tensor(*type, elements.getShapedType().getShape(),
-                {const_cast<char *>(data.data()), [](char *) {}});
+  // Data that may be released lives on in the tensor.
+  std::shared_ptr<char> owner;
+  for (PrivateResources *scope = innermost; scope && !owner;
+       scope = scope->outer)
+    owner = scope->owned.lookup(resource.getRawHandle().getResource()).lock();
+  if (owner.get() != data.data())
+    owner = {const_cast<char *>(data.data()), [](char *) {}};
+  Tensor tensor(*type, elements.getShapedType().getShape(), std::move(owner));
   tensor.borrowed = true;
   return tensor;
 }
@@ -67,18 +83,23 @@ ElementsAttr Tensor::toAttr(MLIRContext *context) const {
     return DenseElementsAttr::getFromRawBuffer(tensorType,
                                                bytes.take_front(width));
 
-  AsmResourceBlob blob =
-      borrowed
-          ? HeapAsmResourceBlob::allocateAndCopyWithAlign(
-                bytes, kAlignment, /*dataIsMutable=*/false)
-          : UnmanagedAsmResourceBlob::allocateWithAlign(
-                bytes, width, [owner = storage](void *, size_t, size_t) {});
+  std::shared_ptr<char> owner = storage;
+  if (borrowed) {
+    owner = Tensor(type, shape).storage;
+    llvm::copy(bytes, owner.get());
+  }
+  AsmResourceBlob blob = UnmanagedAsmResourceBlob::allocateWithAlign(
+      {owner.get(), bytes.size()}, borrowed ? kAlignment : width,
+      [owner](void *, size_t, size_t) {});
   // The context probes numbered variants of a taken name one by one, so
   // distinct names keep creation linear.
   uint64_t hash =
       llvm::xxh3_64bits(StringRef(bytes.data(), kLargestInlineBytes));
-  return DenseResourceElementsAttr::get(
+  auto resource = DenseResourceElementsAttr::get(
       tensorType, "t" + llvm::utohexstr(uint32_t(hash)), std::move(blob));
+  if (innermost)
+    innermost->owned[resource.getRawHandle().getResource()] = owner;
+  return resource;
 }
 
 static SetVector<DenseResourceElementsAttr> collectResources(Operation *root) {
@@ -99,12 +120,19 @@ ResourceReleaser::ResourceReleaser(Operation *root)
     : root(root), before(collectResources(root).takeVector()) {}
 
 void ResourceReleaser::release() {
+  SmallVector<DenseResourceElementsAttr> candidates = std::exchange(before, {});
+  if (!innermost)
+    return;
   DenseSet<const void *> live;
   for (DenseResourceElementsAttr resource : collectResources(root))
     live.insert(resource.getRawHandle().getResource());
-  for (DenseResourceElementsAttr resource : before)
-    if (!live.contains(resource.getRawHandle().getResource()))
-      // Assigning to a blob runs the deleter of its old data.
-      resource.getRawHandle().getResource()->setBlob(AsmResourceBlob());
-  before.clear();
+  for (DenseResourceElementsAttr resource : candidates) {
+    auto *entry = resource.getRawHandle().getResource();
+    if (live.contains(entry) || innermost->owned.lookup(entry).lock().get() !=
+                                    resource.getData().data())
+      continue;
+    // Assigning to a blob runs the deleter of its old data.
+    entry->setBlob(AsmResourceBlob());
+    innermost->owned.erase(entry);
+  }
 }

@@ -28,6 +28,8 @@ static llvm::Expected<std::string> emitArtifact(llvm::Module &module,
 FailureOr<Artifact> qat::compileFunction(ModuleOp module,
                                          const CodegenOptions &options,
                                          ArtifactKind kind) {
+  // The caller, or a clone, may hold the resources that the module has now.
+  PrivateResources packedWeights;
   MLIRContext *context = module.getContext();
   registerBuiltinDialectTranslation(*context);
   registerLLVMDialectTranslation(*context);

@@ -21,11 +21,14 @@ ScratchDirectory::~ScratchDirectory() {
 }
 
 llvm::Error ScratchDirectory::create() {
-  if (std::error_code error =
-          llvm::sys::fs::createUniqueDirectory("qat", path)) {
-    path.clear();
-    return llvm::createStringError("cannot create a temporary directory: " +
-                                   error.message());
+  // LLVM's own function would replace each % in the name of the parent too.
+  llvm::sys::path::system_temp_directory(/*erasedOnReboot=*/true, path);
+  llvm::sys::path::append(path, "qat-XXXXXX");
+  if (!mkdtemp(const_cast<char *>(path.c_str()))) {
+    std::error_code error = llvm::errnoAsErrorCode();
+    return makeFileError(std::exchange(path, {}),
+                         "cannot create a temporary directory: " +
+                             error.message());
   }
   return llvm::Error::success();
 }

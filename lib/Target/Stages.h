@@ -5,6 +5,7 @@
 
 #include "qat/Codegen/EntryPoint.h"
 #include "qat/Codegen/TargetInfo.h"
+#include "qat/Support/Signals.h"
 #include "qat/Target/Compile.h"
 
 #include "llvm/IR/Module.h"
@@ -33,6 +34,7 @@ public:
   std::string getPath(StringRef file) const;
 
 private:
+  SignalDeferral deferral;
   SmallString<128> path;
 };
 

@@ -74,16 +74,12 @@ static LogicalResult write(Flags &flags, ModuleOp module, raw_ostream &os) {
 }
 
 static LogicalResult translate(Flags &flags, MLIRContext &context) {
+  InputGuard inputs;
   OwningOpRef<ModuleOp> module = read(flags, context);
   if (!module)
     return failure();
-  OutputFiles files;
-  llvm::Expected<raw_ostream &> os = files.open(flags.output);
-  if (!os)
-    return reportError(&context, os.takeError());
-  if (failed(write(flags, *module, *os)))
-    return failure();
-  return reportError(&context, files.commit());
+  return writeFile(&context, flags.output, FileKind::Model,
+                   [&](raw_ostream &os) { return write(flags, *module, os); });
 }
 
 int main(int argc, char **argv) {

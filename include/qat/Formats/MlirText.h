@@ -10,6 +10,9 @@
 
 namespace mlir::qat {
 
+/// Fails on text that nests too deeply for MLIR's parser. It names the file.
+llvm::Error checkMlirNesting(llvm::MemoryBufferRef source);
+
 /// Parses and verifies text or bytecode. Null on failure.
 OwningOpRef<ModuleOp> parseMlir(std::unique_ptr<llvm::MemoryBuffer> source,
                                 MLIRContext *context);

@@ -49,6 +49,9 @@ struct Widths {
 /// Reads and writes `{"version": 1, "layers": [{"pattern", "width"}, ...]}`.
 llvm::Expected<std::vector<WidthRule>> readWidthRules(StringRef path);
 void writeWidthRules(ArrayRef<WidthRule> rules, raw_ostream &os);
+/// Whether `writeWidthRules` gives just these bytes for the rules that they
+/// hold.
+bool isWrittenWidthRules(StringRef text);
 
 } // namespace mlir::qat
 

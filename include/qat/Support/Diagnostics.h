@@ -13,6 +13,9 @@ namespace mlir::qat {
 /// on one line and cannot drive a terminal.
 std::string escapeForDisplay(StringRef text);
 
+/// `; did you mean 'x'?` for the candidate that is close to `word`, or empty.
+std::string suggest(StringRef word, ArrayRef<std::string> candidates);
+
 /// The message, after the node or file that it is about.
 std::string formatDiagnostic(Diagnostic &diagnostic);
 

@@ -54,7 +54,7 @@ public:
                          ScalarType type = ScalarType::I32);
 
   /// Reads a dense or resource attribute of numbers; a splat is expanded. The
-  /// result borrows a resource, until a `ResourceReleaser` drops it.
+  /// result shares a resource's data, and must not outlive the context.
   static FailureOr<Tensor> fromAttr(Attribute attr);
   /// A small or uniform tensor becomes a dense attribute. A large one becomes a
   /// resource, which can be released; attributes live as long as the context.
@@ -108,9 +108,29 @@ private:
   bool borrowed = false;
 };
 
+/// A promise by the code in its scope: the resources that `toAttr` makes there,
+/// on this thread, reach no caller, and no clone of the IR that holds them is
+/// in use after a `ResourceReleaser` has run. MLIR does not count the users of
+/// a resource, so only the code that made one can know this.
+class PrivateResources {
+public:
+  PrivateResources();
+  PrivateResources(const PrivateResources &) = delete;
+  PrivateResources &operator=(const PrivateResources &) = delete;
+  ~PrivateResources();
+
+private:
+  friend class ResourceReleaser;
+  friend class Tensor;
+
+  /// The data of each resource's entry in the context.
+  DenseMap<const void *, std::weak_ptr<char>> owned;
+  PrivateResources *outer;
+};
+
 /// Frees the data of the resources that `root` referred to when this object was
-/// made, and no longer does when `release` is called. Use it only on IR that
-/// shares no resource with other IR: a clone does share.
+/// made, and no longer does when `release` is called. It spares all that the
+/// innermost `PrivateResources` does not own, and all if there is none.
 class ResourceReleaser {
 public:
   explicit ResourceReleaser(Operation *root);

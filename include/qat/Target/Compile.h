@@ -35,6 +35,9 @@ FailureOr<Artifact> compileFunction(ModuleOp module,
                                     const CodegenOptions &options,
                                     ArtifactKind kind);
 
+/// Whether `text` is a header that some version of qat wrote.
+bool isGeneratedHeader(StringRef text);
+
 } // namespace mlir::qat
 
 #endif // QAT_TARGET_COMPILE_H
