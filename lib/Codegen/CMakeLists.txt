@@ -1,14 +1,14 @@
 # The runtime's source is compiled into the library as strings.
-set(runtime "")
+set(runtime "namespace mlir::qat {\n")
 foreach(part Pool Api X86 AArch64)
   file(READ Runtime/${part}.mlir text)
   string(APPEND runtime
-    "static constexpr const char *k${part}Source = R\"mlir(${text})mlir\";\n")
+    "inline constexpr const char *k${part}Source = R\"mlir(${text})mlir\";\n")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
     Runtime/${part}.mlir)
 endforeach()
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/include/qat/Codegen/Runtime.inc
-  CONTENT "@runtime@" @ONLY)
+  CONTENT "@runtime@}\n" @ONLY)
 
 qat_add_library(Codegen
   Emit/Arithmetic.cpp
@@ -20,12 +20,15 @@ qat_add_library(Codegen
   Emit/Vectors.cpp
   EmitCApi.cpp
   EntryPoint.cpp
+  Kernels/Assemble.cpp
   Kernels/Depthwise.cpp
   Kernels/DotProduct.cpp
+  Kernels/Gather.cpp
   Kernels/Gemm.cpp
   Kernels/GemmPlan.cpp
   Kernels/Kernels.cpp
   Kernels/Map.cpp
+  Kernels/MapRun.cpp
   Kernels/MinMax.cpp
   Kernels/Patches.cpp
   Kernels/Reduce.cpp
@@ -43,7 +46,12 @@ qat_add_library(Codegen
   Quantizers/ExpandQuantizers.cpp
   Quantizers/LowerQuantizers.cpp
   Quantizers/TensorExpression.cpp
-  TargetInfo.cpp
+  Targets/AArch64.cpp
+  Targets/InstructionSet.cpp
+  Targets/Linux.cpp
+  Targets/TargetInfo.cpp
+  Targets/X86.cpp
+  Targets/X86Instructions.cpp
 
   LINK
   QatAnalysis

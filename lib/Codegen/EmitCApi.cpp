@@ -1,8 +1,10 @@
 // Joins a lowered function to the runtime, whose source is in Runtime/.
 
 #include "Emit/Emitter.h"
+#include "qat/Codegen/Architecture.h"
 #include "qat/Codegen/EntryPoint.h"
 #include "qat/Codegen/Passes.h"
+#include "qat/Codegen/Runtime.inc"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -16,8 +18,6 @@ namespace mlir::qat {
 
 using namespace mlir;
 using namespace mlir::qat;
-
-#include "qat/Codegen/Runtime.inc"
 
 /// The messages of the statuses that `api.run` returns by itself.
 static constexpr StringLiteral kRuntimeMessages[] = {
@@ -281,9 +281,7 @@ LogicalResult EmitCApiPass::emitApi(ModuleOp module) {
   barrier.erase();
   // The name of the model's function must not be one of libc's.
   entry->setName(kEntryName);
-  std::string runtime = (Twine(kPoolSource) + kApiSource +
-                         (target->isX86() ? kX86Source : kAArch64Source))
-                            .str();
+  std::string runtime = target->architecture->getRuntimeSource() + kApiSource;
   ParserConfig config(&getContext(), /*verifyAfterParse=*/false);
   if (failed(parseSourceString(runtime, module.getBody(), config, "runtime")))
     return failure();

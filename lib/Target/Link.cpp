@@ -3,7 +3,6 @@
 #include "qat/Support/Files.h"
 
 #include "lld/Common/Driver.h"
-#include "llvm/BinaryFormat/ELF.h"
 #include "llvm/InterfaceStub/ELFObjHandler.h"
 #include "llvm/InterfaceStub/IFSStub.h"
 #include "llvm/Support/Path.h"
@@ -40,13 +39,16 @@ std::string ScratchDirectory::getPath(StringRef file) const {
 /// Writes an empty library called `soname`. Linking against it records the
 /// dependency, and the loader finds the symbols in the real one.
 static llvm::Error writeStub(StringRef path, StringRef soname,
-                             const TargetInfo &target) {
+                             const llvm::Triple &triple, uint16_t machine) {
   llvm::ifs::IFSStub stub;
   stub.SoName = soname.str();
-  stub.Target.Arch =
-      target.isX86() ? llvm::ELF::EM_X86_64 : llvm::ELF::EM_AARCH64;
-  stub.Target.BitWidth = llvm::ifs::IFSBitWidthType::IFS64;
-  stub.Target.Endianness = llvm::ifs::IFSEndiannessType::Little;
+  stub.Target.Arch = machine;
+  stub.Target.BitWidth = triple.isArch64Bit()
+                             ? llvm::ifs::IFSBitWidthType::IFS64
+                             : llvm::ifs::IFSBitWidthType::IFS32;
+  stub.Target.Endianness = triple.isLittleEndian()
+                               ? llvm::ifs::IFSEndiannessType::Little
+                               : llvm::ifs::IFSEndiannessType::Big;
   return llvm::ifs::writeBinaryStub(path, stub);
 }
 
@@ -61,9 +63,13 @@ llvm::Expected<std::string> qat::linkSharedLibrary(StringRef object,
       "-o",     library,   scratch.getPath("model.o")};
   if (llvm::Error error = writeFile(arguments.back(), object))
     return error;
-  for (StringRef soname : {"libm.so.6", "libpthread.so.0", "libc.so.6"}) {
+  Linking linking = target.architecture->getLinking(target.triple);
+  for (StringRef flag : linking.libraryFlags)
+    arguments.push_back(flag.str());
+  for (StringRef soname : linking.libraries) {
     arguments.push_back(scratch.getPath(soname));
-    if (llvm::Error error = writeStub(arguments.back(), soname, target))
+    if (llvm::Error error = writeStub(arguments.back(), soname, target.triple,
+                                      linking.elfMachine))
       return error;
   }
 
@@ -72,8 +78,8 @@ llvm::Expected<std::string> qat::linkSharedLibrary(StringRef object,
   std::string log;
   llvm::raw_string_ostream stream(log);
   // lld keeps its state in globals.
-  static std::mutex linking;
-  std::scoped_lock lock(linking);
+  static std::mutex linker;
+  std::scoped_lock lock(linker);
   if (lld::lldMain(argv, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode)
     return llvm::createStringError("linking failed: " + StringRef(log).trim());
   auto bytes = readFile(library);

@@ -5,7 +5,6 @@
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
-#include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 
 #include <mutex>
@@ -23,17 +22,15 @@ static constexpr StringLiteral kOptimizations =
     "loop(indvars,loop-deletion,loop-unroll-full),"
     "instcombine<no-verify-fixpoint>,early-cse<memssa>,simplifycfg,adce)";
 
-static void initializeBackEnds() {
-  LLVMInitializeX86TargetInfo();
-  LLVMInitializeX86Target();
-  LLVMInitializeX86TargetMC();
-  LLVMInitializeX86AsmPrinter();
-  LLVMInitializeX86AsmParser();
-  LLVMInitializeAArch64TargetInfo();
-  LLVMInitializeAArch64Target();
-  LLVMInitializeAArch64TargetMC();
-  LLVMInitializeAArch64AsmPrinter();
-  LLVMInitializeAArch64AsmParser();
+static const llvm::Target *findBackEnd(const TargetInfo &target,
+                                       std::string &error) {
+  // LLVM's registry has no lock of its own.
+  static std::mutex registry;
+  static llvm::SmallPtrSet<const Architecture *, 2> initialized;
+  std::scoped_lock lock(registry);
+  if (initialized.insert(target.architecture).second)
+    target.architecture->initializeBackEnd();
+  return llvm::TargetRegistry::lookupTarget(target.triple, error);
 }
 
 /// The functions of this module that `function` calls, the barrier aside.
@@ -58,8 +55,6 @@ static void describeTarget(llvm::Module &module, const TargetInfo &target) {
     function.addFnAttr("tune-cpu", target.cpu);
     function.addFnAttr("target-features", target.getFeatureString());
     function.addFnAttr("denormal-fp-math", "preserve-sign,preserve-sign");
-    if (target.isX86())
-      function.addFnAttr("prefer-vector-width", "512");
     // Arithmetic must not move across the change of the denormal mode, and a
     // profile should show each kernel.
     function.addFnAttr(llvm::Attribute::NoInline);
@@ -75,8 +70,8 @@ static void describeTarget(llvm::Module &module, const TargetInfo &target) {
   module.getFunction(kBarrierName)->addFnAttr(llvm::Attribute::NoInline);
   for (llvm::Function &function : module) {
     function.setDoesNotThrow();
-    if (target.isX86() && !function.isDeclaration())
-      function.addFnAttr("probe-stack", "inline-asm");
+    if (!function.isDeclaration())
+      target.architecture->addAttributes(function, model.contains(&function));
   }
 }
 
@@ -99,11 +94,8 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
 llvm::Expected<std::string> qat::emitMachineCode(llvm::Module &module,
                                                  const TargetInfo &target,
                                                  bool assembly) {
-  static std::once_flag initialized;
-  std::call_once(initialized, initializeBackEnds);
   std::string error;
-  const llvm::Target *backEnd =
-      llvm::TargetRegistry::lookupTarget(target.triple, error);
+  const llvm::Target *backEnd = findBackEnd(target, error);
   if (!backEnd)
     return llvm::createStringError(error);
 
@@ -111,7 +103,8 @@ llvm::Expected<std::string> qat::emitMachineCode(llvm::Module &module,
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
   options.MCOptions.AsmVerbose = false;
   std::unique_ptr<llvm::TargetMachine> machine(backEnd->createTargetMachine(
-      target.triple, target.getBaselineCpu(), "", options, llvm::Reloc::PIC_));
+      target.triple, target.architecture->getBaselineCpu(), "", options,
+      target.architecture->getRelocationModel()));
   module.setTargetTriple(target.triple);
   module.setDataLayout(machine->createDataLayout());
   describeTarget(module, target);

@@ -3,8 +3,8 @@
 #ifndef QAT_LIB_TARGET_STAGES_H
 #define QAT_LIB_TARGET_STAGES_H
 
+#include "qat/Codegen/Architecture.h"
 #include "qat/Codegen/EntryPoint.h"
-#include "qat/Codegen/TargetInfo.h"
 #include "qat/Support/Signals.h"
 #include "qat/Target/Compile.h"
 

@@ -7,10 +7,14 @@
 #include "llvm/Support/Error.h"
 #include "llvm/TargetParser/Triple.h"
 
+#include <memory>
 #include <string>
 #include <vector>
 
 namespace mlir::qat {
+
+class Architecture;
+class InstructionSet;
 
 /// An instruction set extension, and where a program finds out about it: a bit
 /// of one of the words that the runtime's `qat.read_cpu` gives.
@@ -21,6 +25,9 @@ struct CpuFeature {
 };
 
 struct TargetInfo {
+  /// Describes scalar code in upstream's dialects, which has no architecture.
+  TargetInfo();
+
   /// An empty triple is the host's. An empty CPU, or `native`, is the host's
   /// CPU, or the baseline of another architecture. A `featureString` replaces
   /// the CPU's own features.
@@ -28,30 +35,25 @@ struct TargetInfo {
   get(StringRef triple, StringRef cpu,
       std::optional<StringRef> featureString = std::nullopt);
 
+  /// What the runtime, the back end and the linker ask.
+  const Architecture *architecture = nullptr;
+  /// What kernels ask.
+  std::shared_ptr<const InstructionSet> instructions;
+
   llvm::Triple triple;
   std::string cpu;
   /// The only extensions that generated code uses, and so all that it tests.
   std::vector<CpuFeature> features;
 
   /// Zero asks for scalar code.
-  int64_t vectorBytes = 16;
+  int64_t vectorBytes = 0;
   int64_t vectorRegisters = 16;
-
-  bool has(StringRef feature) const;
-  bool isX86() const { return triple.getArch() == llvm::Triple::x86_64; }
-  bool isAArch64() const { return triple.getArch() == llvm::Triple::aarch64; }
-  bool hasFma() const { return has("fma") || isAArch64(); }
-  bool hasVnni() const { return has("avx512vnni") || has("avxvnni"); }
-  /// Whether a partial vector of any element type costs one instruction.
-  bool hasMasks() const { return has("avx512bw"); }
 
   /// How many elements of a size fill a register; 1 in scalar code.
   int64_t getLanes(int64_t elementBytes = 4) const {
     return std::max<int64_t>(1, vectorBytes / elementBytes);
   }
 
-  /// The CPU that every program for the architecture may assume.
-  StringRef getBaselineCpu() const;
   /// `features` as LLVM spells them.
   std::string getFeatureString() const;
 };

@@ -64,7 +64,7 @@ Value qat::emitUnary(Emitter &e, UnaryKind kind, ScalarType type, Value input) {
   case UnaryKind::Trunc:
     return e.emit<math::TruncOp>(input);
   case UnaryKind::RoundEven:
-    return e.emit<math::RoundEvenOp>(input);
+    return e.instructions.emitRoundEven(e, input);
   case UnaryKind::RoundAway:
     return e.emit<math::TruncOp>(emitAwayBias(e, input));
   case UnaryKind::Sqrt:

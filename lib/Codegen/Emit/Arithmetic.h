@@ -23,20 +23,6 @@ Value emitConstant(Emitter &e, ScalarType type, int64_t lanes, double value);
 /// ties away from zero, exactly.
 Value emitAwayBias(Emitter &e, Value input);
 
-/// Rounds `f32` to `i32` with ties to even. On x86, NaN and whatever does not
-/// fit give INT32_MIN; elsewhere they are undefined.
-Value emitRoundToInt(Emitter &e, Value input);
-
-/// Whether `emitSaturate` beats a plain truncation.
-bool hasSaturatingPack(const TargetInfo &target, Value input);
-
-/// Where `hasSaturatingPack` holds: converts `f32` to 8 or 16 bits, truncating
-/// or with ties to even. NaN and whatever does not fit `i32` give 0.
-Value emitNarrowOrZero(Emitter &e, Value input, bool truncates, ScalarType to);
-
-/// Narrows `i32` to bytes, saturating.
-Value emitSaturate(Emitter &e, Value input, bool isUnsigned);
-
 /// Replaces the `math` functions under `root` that LLVM has no vector code for.
 /// Those on `f32` become polynomials that give the same bits on every CPU.
 void approximateMathFunctions(Operation *root);

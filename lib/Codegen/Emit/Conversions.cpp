@@ -16,110 +16,6 @@ Value qat::emitAwayBias(Emitter &e, Value input) {
       e.emit<math::CopySignOp>(e.getFloat(input.getType(), bias), input));
 }
 
-/// Cuts a vector of 32-bit elements into x86 registers.
-static SmallVector<Value> splitIntoRegisters(Emitter &e, Value input) {
-  int64_t lanes = getLaneCount(input);
-  int64_t width =
-      std::clamp<int64_t>(llvm::PowerOf2Ceil(lanes), 4, e.target.getLanes());
-  SmallVector<Value> registers;
-  for (int64_t first = 0; first < lanes; first += width)
-    registers.push_back(e.slice(input, first, width));
-  return registers;
-}
-
-static Value emitX86ToInt(Emitter &e, Value input, bool truncates) {
-  std::string name = truncates ? "cvtt" : "cvt";
-  Type type = e.getTypeLike(input, e.getI32Type());
-  int64_t lanes = getLaneCount(input);
-  if (lanes < 16)
-    return e.callIntrinsic(lanes == 4 ? "x86.sse2." + name + "ps2dq"
-                                      : "x86.avx." + name + ".ps2dq.256",
-                           type, input);
-  constexpr int64_t kCurrentRounding = 4;
-  return e.callIntrinsic("x86.avx512.mask." + name + "ps2dq.512", type,
-                         {input, e.getInt(type, 0),
-                          e.getInt(e.getI16Type(), -1),
-                          e.getInt(e.getI32Type(), kCurrentRounding)});
-}
-
-bool qat::hasSaturatingPack(const TargetInfo &target, Value input) {
-  return target.isX86() && getLaneCount(input) > 1;
-}
-
-static Value emitX86VectorToInt(Emitter &e, Value input, bool truncates) {
-  SmallVector<Value> registers = splitIntoRegisters(e, input);
-  for (Value &part : registers)
-    part = emitX86ToInt(e, part, truncates);
-  return e.slice(e.concat(registers), 0, getLaneCount(input));
-}
-
-Value qat::emitRoundToInt(Emitter &e, Value input) {
-  if (hasSaturatingPack(e.target, input))
-    return emitX86VectorToInt(e, input, /*truncates=*/false);
-  return emitCast(e, e.emit<math::RoundEvenOp>(input), ScalarType::F32,
-                  ScalarType::I32);
-}
-
-/// Packs two registers into one of half as wide elements, 128 bits at a time.
-static Value emitX86Pack(Emitter &e, StringRef instruction, Value first,
-                         Value second) {
-  unsigned bits = getElementTypeOrSelf(first).getIntOrFloatBitWidth();
-  int64_t lanes = getLaneCount(first);
-  int64_t total = bits * lanes;
-  StringRef family = total == 128   ? "sse2."
-                     : total == 256 ? "avx2."
-                                    : "avx512.";
-  StringRef suffix = total == 128 ? ".128" : total == 256 ? "" : ".512";
-  return e.callIntrinsic("x86." + family + instruction + suffix,
-                         e.getVectorType(e.getIntegerType(bits / 2), 2 * lanes),
-                         {first, second});
-}
-
-/// Narrows `i32` to `i16`, saturating, and on to bytes by `packWords`.
-static Value emitPackToBytes(Emitter &e, Value input,
-                             function_ref<Value(Value, Value)> packWords) {
-  SmallVector<Value> registers = splitIntoRegisters(e, input);
-  int64_t width = getLaneCount(registers.front());
-  SmallVector<Value> packed;
-  for (size_t first = 0; first < registers.size(); first += 4) {
-    auto at = [&](size_t index) {
-      return registers[std::min(first + index, registers.size() - 1)];
-    };
-    Value low = emitX86Pack(e, "packssdw", at(0), at(1));
-    Value high = first + 2 < registers.size()
-                     ? emitX86Pack(e, "packssdw", at(2), at(3))
-                     : low;
-    Value bytes = packWords(low, high);
-    // The packs interleave their sources; one permutation restores the order.
-    Value quads = e.bitcast(bytes, e.getI32Type());
-    int64_t perRegister = width / 4;
-    quads = e.shuffle(quads, quads, width, [&](int64_t quad) {
-      return quad % perRegister * 4 + quad / perRegister;
-    });
-    packed.push_back(e.bitcast(quads, e.getI8Type()));
-  }
-  return e.slice(e.concat(packed), 0, getLaneCount(input));
-}
-
-Value qat::emitSaturate(Emitter &e, Value input, bool isUnsigned) {
-  return emitPackToBytes(e, input, [&](Value low, Value high) {
-    return emitX86Pack(e, isUnsigned ? "packuswb" : "packsswb", low, high);
-  });
-}
-
-Value qat::emitNarrowOrZero(Emitter &e, Value input, bool truncates,
-                            ScalarType to) {
-  // What does not fit becomes INT32_MIN, whose low bits are zero.
-  Value whole = emitX86VectorToInt(e, input, truncates);
-  if (getByteSize(to) == 2)
-    return e.resize(whole, 16, isUnsigned(to));
-  return emitPackToBytes(e, whole, [&](Value low, Value high) {
-    Value mask = e.getInt(low.getType(), 0xff);
-    low = e.emit<arith::AndIOp>(low, mask);
-    return emitX86Pack(e, "packuswb", low, e.emit<arith::AndIOp>(high, mask));
-  });
-}
-
 namespace {
 /// Bit manipulation on 32-bit lanes. Halves convert this way because LLVM
 /// would call a runtime library on CPUs without the instructions.
@@ -212,8 +108,8 @@ static Value emitFloatToInt(Emitter &e, Value input, ScalarType to) {
                     : e.emit<arith::FPToSIOp>(type, input);
   // A value that does not fit is unspecified, and must not be poison.
   whole = e.emit<LLVM::FreezeOp>(whole);
-  if (bits == 8 && hasSaturatingPack(e.target, whole))
-    return emitSaturate(e, whole, isUnsigned(to));
+  if (bits == 8 && e.instructions.hasSaturatingPack(getLaneCount(whole)))
+    return e.instructions.emitSaturate(e, whole, isUnsigned(to));
   return e.resize(whole, bits, isUnsigned(to));
 }
 

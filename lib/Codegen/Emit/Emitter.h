@@ -4,6 +4,7 @@
 #ifndef QAT_LIB_CODEGEN_EMIT_EMITTER_H
 #define QAT_LIB_CODEGEN_EMIT_EMITTER_H
 
+#include "Targets/InstructionSet.h"
 #include "qat/Codegen/TargetInfo.h"
 #include "qat/Support/Tensor.h"
 
@@ -95,9 +96,11 @@ int64_t getLaneCount(Value value);
 class Emitter : public ImplicitLocOpBuilder {
 public:
   Emitter(Location loc, const TargetInfo &target)
-      : ImplicitLocOpBuilder(loc, loc.getContext()), target(target) {}
+      : ImplicitLocOpBuilder(loc, loc.getContext()), target(target),
+        instructions(*target.instructions) {}
 
   const TargetInfo &target;
+  const InstructionSet &instructions;
 
   template <typename OpT, typename... Args>
   Value emit(Args &&...args) {
@@ -170,9 +173,8 @@ public:
   /// Asks for the cache lines a fixed distance past `count` elements.
   void prefetchAhead(const Buffer &buffer, const Index &offset, int64_t count);
   /// Stores past the caches, at an address that is a multiple of the size of a
-  /// register. Other threads see the data after `finishStreaming`.
+  /// register. Other threads see the data after `emitStreamFence`.
   void stream(Value vector, const Buffer &buffer, const Index &offset);
-  void finishStreaming();
   Index getAddress(const Buffer &buffer, const Index &offset);
   /// Stack memory, aligned and padded. Call it outside loops.
   Buffer allocateScratch(Type element, int64_t count);

@@ -132,11 +132,12 @@ Value PointwiseEmitter::matchZeroUnlessInteger(Value tensor) {
   return matches ? select.getOnTrue() : Value();
 }
 
-/// The end of `qat.encode`, whose guard against NaN costs nothing on x86. Null
-/// for any other cast.
+/// The end of `qat.encode`, whose guard against NaN some CPUs give for free.
+/// Null for any other cast.
 Value PointwiseEmitter::tryEmitGuardedCast(Value input, ScalarType to) {
-  if (!e.target.isX86() || lanes == 1 || getScalarTypeOf(input) != kF32 ||
-      isFloat(to) || to == ScalarType::Bool || getByteSize(to) > 2)
+  if (!e.instructions.hasNarrowOrZero(lanes) ||
+      getScalarTypeOf(input) != kF32 || isFloat(to) || to == ScalarType::Bool ||
+      getByteSize(to) > 2)
     return {};
   auto rounding = getPending<UnaryOp>(input);
   UnaryKind kind = rounding ? rounding.getKind() : UnaryKind::Trunc;
@@ -148,7 +149,8 @@ Value PointwiseEmitter::tryEmitGuardedCast(Value input, ScalarType to) {
   level = get(level);
   if (kind == UnaryKind::RoundAway)
     level = emitAwayBias(e, level);
-  return emitNarrowOrZero(e, level, kind != UnaryKind::RoundEven, to);
+  return e.instructions.emitNarrowOrZero(e, level, kind != UnaryKind::RoundEven,
+                                         to);
 }
 
 Value PointwiseEmitter::emitCastOp(Value input, ScalarType to) {
@@ -162,9 +164,9 @@ Value PointwiseEmitter::emitCastOp(Value input, ScalarType to) {
     return emitCast(e, emitAwayBias(e, get(rounding.getInput())), from, to);
   if (absorbsRounding && rounding.getKind() == UnaryKind::RoundEven &&
       (getByteSize(to) < 4 || to == ScalarType::I32)) {
-    Value whole = emitRoundToInt(e, get(rounding.getInput()));
-    if (getByteSize(to) == 1 && hasSaturatingPack(e.target, whole))
-      return emitSaturate(e, whole, isUnsigned(to));
+    Value whole = e.instructions.emitRoundToInt(e, get(rounding.getInput()));
+    if (getByteSize(to) == 1 && e.instructions.hasSaturatingPack(lanes))
+      return e.instructions.emitSaturate(e, whole, isUnsigned(to));
     return emitCast(e, whole, ScalarType::I32, to);
   }
   return emitCast(e, get(input), from, to);
@@ -201,7 +203,7 @@ Value PointwiseEmitter::getLevels(Value tensor) {
     levels = emitUnrounded(tensor);
   Value value;
   if (levels) {
-    value = e.emit<math::RoundEvenOp>(emitClamp(*levels));
+    value = e.instructions.emitRoundEven(e, emitClamp(*levels));
     // Adding even a zero turns -0 into the +0 that an integer would give.
     if (levels->zeroPoint != 0 || levels->lowest < 0)
       value = e.emit<arith::AddFOp>(value, getFloat(levels->zeroPoint));
@@ -276,24 +278,26 @@ Value PointwiseEmitter::emitLevels(const Unrounded &levels, ScalarType type) {
   };
   if (getByteSize(type) > 2) {
     // The bounds of a wide type need not be floats.
-    Value whole =
-        addZeroPoint(emitCast(e, e.emit<math::RoundEvenOp>(emitClamp(levels)),
-                              kF32, ScalarType::I64));
+    Value whole = addZeroPoint(
+        emitCast(e, e.instructions.emitRoundEven(e, emitClamp(levels)), kF32,
+                 ScalarType::I64));
     for (auto [kind, bound] : {std::pair(BinaryKind::Max, levels.lowest),
                                std::pair(BinaryKind::Min, levels.highest)})
       whole = emitBinary(e, kind, ScalarType::I64, whole,
                          e.getInt(whole.getType(), bound));
     return emitCast(e, whole, ScalarType::I64, type);
   }
-  if (getByteSize(type) == 2 || !hasSaturatingPack(e.target, levels.value))
-    return emitCast(e, addZeroPoint(emitRoundToInt(e, emitClamp(levels))),
-                    ScalarType::I32, type);
+  if (getByteSize(type) == 2 || !e.instructions.hasSaturatingPack(lanes))
+    return emitCast(
+        e, addZeroPoint(e.instructions.emitRoundToInt(e, emitClamp(levels))),
+        ScalarType::I32, type);
 
   // The packs saturate, and a narrower clamp covers four times the lanes in
   // bytes.
-  Value whole =
-      emitRoundToInt(e, levels.fitsInteger ? levels.value : emitClamp(levels));
-  Value bytes = emitSaturate(e, addZeroPoint(whole), isUnsigned(type));
+  Value whole = e.instructions.emitRoundToInt(
+      e, levels.fitsInteger ? levels.value : emitClamp(levels));
+  Value bytes =
+      e.instructions.emitSaturate(e, addZeroPoint(whole), isUnsigned(type));
   if (!levels.fitsInteger)
     return bytes;
   bytes = emitBinary(e, BinaryKind::Max, type, bytes,

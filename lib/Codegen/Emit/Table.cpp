@@ -115,7 +115,8 @@ std::optional<Table> Table::match(Value tensor, const TargetInfo &target,
   // Either way exact arithmetic gives the same levels, so CPUs may differ in
   // it.
   SmallVector<Operation *> ops = collectOps(source, tensor);
-  bool hasFastLookup = target.has("avx512vbmi") || target.isAArch64();
+  bool hasFastLookup =
+      target.instructions->getLookup() == InstructionSet::Lookup::Fast;
   if (!hasFastLookup && llvm::none_of(ops, isTranscendental))
     return std::nullopt;
   FailureOr<Tensor> entries = interpretOnEveryByte(source, ops);
@@ -124,68 +125,9 @@ std::optional<Table> Table::match(Value tensor, const TargetInfo &target,
   return Table{source, *entries};
 }
 
-/// `count` entries from `first`, repeated to fill `lanes`.
-static Value emitEntries(Emitter &e, ArrayRef<int8_t> entries, int64_t first,
-                         int64_t count, int64_t lanes) {
-  SmallVector<int8_t> bytes;
-  for (int64_t lane = 0; lane < lanes; ++lane)
-    bytes.push_back(entries[first + lane % count]);
-  return e.emit<arith::ConstantOp>(DenseElementsAttr::get(
-      VectorType::get(lanes, e.getI8Type()), ArrayRef(bytes)));
-}
-
-static Value emitVbmiLookup(Emitter &e, ArrayRef<int8_t> entries,
-                            Value indices) {
-  Type type = indices.getType();
-  auto lookUpHalf = [&](int64_t first) {
-    return e.callIntrinsic("x86.avx512.vpermi2var.qi.512", type,
-                           {emitEntries(e, entries, first, 64, 64), indices,
-                            emitEntries(e, entries, first + 64, 64, 64)});
-  };
-  Value low = lookUpHalf(0), high = lookUpHalf(128);
-  Value isHigh = e.emit<arith::CmpIOp>(arith::CmpIPredicate::slt, indices,
-                                       e.getInt(type, 0));
-  return e.emit<arith::SelectOp>(isHigh, high, low);
-}
-
-/// `pshufb` reads 16 entries, or gives zero if an index's top bit is set.
-static Value emitShuffleLookup(Emitter &e, ArrayRef<int8_t> entries,
-                               Value indices) {
-  Type type = indices.getType();
-  int64_t lanes = getLaneCount(indices);
-  StringRef name = lanes == 16   ? "x86.ssse3.pshuf.b.128"
-                   : lanes == 32 ? "x86.avx2.pshuf.b"
-                                 : "x86.avx512.pshuf.b.512";
-  Value result = e.getInt(type, 0);
-  for (int64_t first = 0; first < kEntries; first += 16) {
-    Value selector =
-        e.callIntrinsic("uadd.sat", type, {indices, e.getInt(type, 0x70)});
-    Value found = e.callIntrinsic(
-        name, type, {emitEntries(e, entries, first, 16, lanes), selector});
-    result = e.emit<arith::OrIOp>(result, found);
-    indices = e.emit<arith::SubIOp>(indices, e.getInt(type, 16));
-  }
-  return result;
-}
-
-/// `tbx` reads 64 entries, and keeps the lanes whose index lies beyond them.
-static Value emitNeonLookup(Emitter &e, ArrayRef<int8_t> entries,
-                            Value indices) {
-  Type type = indices.getType();
-  Value result = e.getInt(type, 0);
-  for (int64_t first = 0; first < kEntries; first += 64) {
-    SmallVector<Value> operands = {result};
-    for (int64_t part = first; part < first + 64; part += 16)
-      operands.push_back(emitEntries(e, entries, part, 16, 16));
-    operands.push_back(e.emit<arith::SubIOp>(indices, e.getInt(type, first)));
-    result = e.callIntrinsic("aarch64.neon.tbx4", type, operands);
-  }
-  return result;
-}
-
 static Value emitLaneLookup(Emitter &e, ArrayRef<int8_t> entries,
                             Value indices) {
-  Value table = emitEntries(e, entries, 0, kEntries, kEntries);
+  Value table = emitTableEntries(e, entries, 0, kEntries, kEntries);
   int64_t lanes = getLaneCount(indices);
   auto lookUp = [&](Value byte) {
     OpFoldResult index = e.emit<arith::IndexCastUIOp>(e.getIndexType(), byte);
@@ -208,13 +150,12 @@ static Value emitLaneLookup(Emitter &e, ArrayRef<int8_t> entries,
 Value Table::emitLookup(Emitter &e, Value levels) const {
   ArrayRef<int8_t> bytes = entries.getValues<int8_t>();
   int64_t lanes = getLaneCount(levels), width = e.target.vectorBytes;
-  if (width == 0 || !(e.target.isAArch64() || e.target.has("ssse3")))
+  if (width == 0 ||
+      e.instructions.getLookup() == InstructionSet::Lookup::LaneByLane)
     return emitLaneLookup(e, bytes, levels);
-  auto *emitRegister = e.target.isAArch64()         ? emitNeonLookup
-                       : e.target.has("avx512vbmi") ? emitVbmiLookup
-                                                    : emitShuffleLookup;
   SmallVector<Value> parts;
   for (int64_t first = 0; first < lanes; first += width)
-    parts.push_back(emitRegister(e, bytes, e.slice(levels, first, width)));
+    parts.push_back(
+        e.instructions.emitLookup(e, bytes, e.slice(levels, first, width)));
   return e.slice(e.concat(parts), 0, lanes);
 }

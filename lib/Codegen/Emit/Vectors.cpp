@@ -173,7 +173,7 @@ Value Emitter::load(const Buffer &buffer, const Index &offset,
       (buffer.padded &&
        lanes.width * buffer.getElementBytes() <= Buffer::kPadding))
     return emit<vector::LoadOp>(type, buffer.memref, position);
-  if (lanes.active.isStatic() && !target.hasMasks())
+  if (lanes.active.isStatic() && !instructions.hasMasks())
     return slice(load(buffer, offset, lanes.active.getStatic()), 0,
                  lanes.width);
   Value mask = getMask(lanes);
@@ -192,7 +192,7 @@ void Emitter::store(Value value, const Buffer &buffer, const Index &offset,
                               getMask(lanes), value);
   } else if (lanes.isFull() ||
              (lanes.active.isStatic() &&
-              (!target.hasMasks() ||
+              (!instructions.hasMasks() ||
                llvm::isPowerOf2_64(lanes.active.getStatic())))) {
     vector::StoreOp::create(*this, slice(value, 0, lanes.active.getStatic()),
                             buffer.memref, position);
@@ -217,11 +217,6 @@ void Emitter::stream(Value vector, const Buffer &buffer, const Index &offset) {
   vector::StoreOp::create(*this, vector, buffer.memref, materialize(offset),
                           /*nontemporal=*/true,
                           llvm::MaybeAlign(target.vectorBytes));
-}
-
-void Emitter::finishStreaming() {
-  LLVM::CallIntrinsicOp::create(*this, getStringAttr("llvm.x86.sse.sfence"),
-                                ValueRange());
 }
 
 Index Emitter::getAddress(const Buffer &buffer, const Index &offset) {

@@ -97,8 +97,9 @@ DepthwiseKernel::DepthwiseKernel(Program &program, const Step &step,
          (lag + 2) * blockVectors > e.target.vectorRegisters - 5)
     blockVectors /= 2;
 
-  // x86 interleaves within 128 bits. Its packs undo the order that results.
-  if (e.target.isX86() && dot.group == 4 && blockVectors * width == 64)
+  // Packs undo the order that interleaving within 128 bits leaves.
+  if (e.instructions.shufflesWithin128Bits() && dot.group == 4 &&
+      blockVectors * width == 64)
     for (int64_t lane = 0; lane < 64; ++lane)
       blockOrder.push_back(lane % 16 / 4 * 16 + lane / 16 * 4 + lane % 4);
 
@@ -139,7 +140,7 @@ Tensor DepthwiseKernel::packWeights(const Weights &weights) const {
   return packed;
 }
 
-/// Interleaves four registers of bytes with two rounds of x86's unpacks.
+/// Interleaves four registers of bytes with two rounds of unpacking.
 static Value interleaveWithin128Bits(Emitter &e, ArrayRef<Value> rows) {
   auto unpack = [&](Value first, Value second, int64_t half) {
     int64_t lanes = getLaneCount(first), run = lanes / 4;

@@ -8,8 +8,6 @@
 using namespace mlir;
 using namespace mlir::qat;
 
-using Kind = DotProduct::Kind;
-
 template <typename T>
 static void centreLevels(ArrayRef<T> levels, ArrayRef<int64_t> zeroPoints,
                          int64_t run, Weights &weights) {
@@ -72,46 +70,48 @@ DotProduct DotProduct::choose(const TargetInfo &target, Operation *layer,
   // The zero point stands in for padding, so it counts as a level.
   int64_t lowest = std::min(levels.getStorageTypeMin(), dot.zeroPoint);
   int64_t highest = std::max(levels.getStorageTypeMax(), dot.zeroPoint);
-  auto use = [&](Kind kind, int64_t group, ScalarType operand,
-                 ScalarType weight, int64_t least, int64_t most) {
-    dot.kind = kind;
-    dot.group = group;
-    dot.operand = operand;
-    dot.weight = weight;
-    dot.shift = lowest >= least && highest <= most ? 0 : lowest - least;
-    return dot;
+  auto fit = [&](ScalarType operand, ScalarType weight) {
+    return llvm::isUIntN(8 * getByteSize(operand), highest - lowest) &&
+           weights->fit(8 * getByteSize(weight));
   };
-  auto fit = [&](unsigned bits) {
-    return llvm::isUIntN(bits, highest - lowest) && weights->fit(bits);
+  auto withTypes = [&](ScalarType operand, ScalarType weight) {
+    unsigned bits = 8 * getByteSize(operand);
+    int64_t least = isUnsigned(operand) ? 0 : llvm::minIntN(bits);
+    int64_t most = least + int64_t(llvm::maxUIntN(bits));
+    DotProduct typed = dot;
+    typed.operand = operand;
+    typed.weight = weight;
+    typed.shift = lowest >= least && highest <= most ? 0 : lowest - least;
+    return typed;
   };
-  if (dot.accumulator != ScalarType::I32 || !target.vectorBytes || !fit(16))
+  if (dot.accumulator != ScalarType::I32 || !target.vectorBytes ||
+      !fit(ScalarType::I16, ScalarType::I16))
     return dot;
-  if (fit(8) && target.hasVnni())
-    return use(Kind::Bytes, 4, ScalarType::U8, ScalarType::I8, 0, 255);
-  if (fit(8) && target.has("dotprod"))
-    return use(Kind::SignedBytes, 4, ScalarType::I8, ScalarType::I8, -128, 127);
-  if (fit(8) && target.has("ssse3") && !isa<DepthwiseConv2DOp>(layer)) {
-    use(Kind::NarrowBytes, 4, ScalarType::U8, ScalarType::I8, 0, 255);
+
+  for (const DotInstruction &instruction :
+       target.instructions->getDotInstructions()) {
+    if (!fit(instruction.operand, instruction.weight))
+      continue;
+    DotProduct candidate = withTypes(instruction.operand, instruction.weight);
+    candidate.instruction = instruction;
+    candidate.group = instruction.group;
+    if (!candidate.isNarrow())
+      return candidate;
     int64_t largestPair =
-        2 * (highest - dot.shift) *
+        2 * std::max(highest - candidate.shift, candidate.shift - lowest) *
         std::max({-weights->lowest, weights->highest, int64_t(1)});
-    dot.narrowSteps = INT16_MAX / std::max<int64_t>(largestPair, 1);
-    if (dot.narrowSteps > 0)
-      return dot;
+    candidate.narrowSteps = INT16_MAX / std::max<int64_t>(largestPair, 1);
+    if (candidate.narrowSteps > 0 && !isa<DepthwiseConv2DOp>(layer))
+      return candidate;
   }
-  return use(target.isX86() ? Kind::Words : Kind::Multiply,
-             target.isX86() ? 2 : 1, ScalarType::I16, ScalarType::I16,
-             INT16_MIN, INT16_MAX);
+  return withTypes(ScalarType::I16, ScalarType::I16);
 }
 
 int64_t DotProduct::getTemporaries(const TargetInfo &target) const {
-  if (kind == Kind::NarrowBytes)
+  if (isNarrow())
     return narrowSteps > 1 ? 1 : 2;
-  bool accumulatesInPlace =
-      target.isAArch64() ||
-      (isFloat(accumulator) ? target.hasFma()
-                            : kind != Kind::Multiply && target.hasVnni());
-  return !accumulatesInPlace;
+  return !(instruction ? instruction->accumulatesInPlace
+                       : target.instructions->hasMultiplyAdd(accumulator));
 }
 
 Value DotProduct::emitOperand(Emitter &e, Value stored) const {
@@ -121,61 +121,23 @@ Value DotProduct::emitOperand(Emitter &e, Value stored) const {
   return e.emit<arith::SubIOp>(value, e.getInt(value.getType(), shift));
 }
 
-static int64_t getRegisterBits(Value vector) {
-  return getLaneCount(vector) *
-         getElementTypeOrSelf(vector).getIntOrFloatBitWidth();
-}
-
-/// Calls the 128-, 256- or 512-bit form of an instruction that sums pairs.
-static Value emitPairSums(Emitter &e, ArrayRef<StringLiteral> forms, Value lhs,
-                          Value rhs) {
-  unsigned bits = getElementTypeOrSelf(lhs).getIntOrFloatBitWidth();
-  Type type =
-      e.getVectorType(e.getIntegerType(2 * bits), getLaneCount(lhs) / 2);
-  return e.callIntrinsic("x86." + forms[getRegisterBits(lhs) / 256], type,
-                         {lhs, rhs});
-}
-
-static Value emitWordStep(Emitter &e, Value sums, Value lhs, Value rhs) {
-  static constexpr StringLiteral kForms[] = {"sse2.pmadd.wd", "avx2.pmadd.wd",
-                                             "avx512.pmaddw.d.512"};
-  if (e.target.hasVnni())
-    return e.callIntrinsic("x86.avx512.vpdpwssd." +
-                               Twine(getRegisterBits(sums)),
-                           sums.getType(), {sums, lhs, rhs});
-  return e.emit<arith::AddIOp>(sums, emitPairSums(e, kForms, lhs, rhs));
-}
-
 Value DotProduct::emitNarrowStep(Emitter &e, Value narrowSums, Value operands,
                                  Value weights) const {
-  static constexpr StringLiteral kForms[] = {
-      "ssse3.pmadd.ub.sw.128", "avx2.pmadd.ub.sw", "avx512.pmaddubs.w.512"};
-  Value pairs = emitPairSums(e, kForms, operands, weights);
+  Value pairs = instruction->emitNarrowPairs(e, operands, weights);
   return narrowSums ? e.emit<arith::AddIOp>(narrowSums, pairs) : pairs;
 }
 
 Value DotProduct::emitWiden(Emitter &e, Value sums, Value narrowSums) const {
-  return emitWordStep(e, sums, narrowSums, e.getInt(narrowSums.getType(), 1));
+  return instruction->emitWiden(e, sums, narrowSums);
 }
 
 Value DotProduct::emitStep(Emitter &e, Value sums, Value operands,
                            Value weights) const {
-  switch (kind) {
-  case Kind::Words:
-    return emitWordStep(e, sums, operands, weights);
-  case Kind::Bytes:
-    return e.callIntrinsic("x86.avx512.vpdpbusd." +
-                               Twine(getRegisterBits(sums)),
-                           sums.getType(), {sums, operands, weights});
-  case Kind::SignedBytes:
-    return e.callIntrinsic("aarch64.neon.sdot", sums.getType(),
-                           {sums, weights, operands});
-  case Kind::NarrowBytes:
+  if (isNarrow())
     return emitWiden(e, sums, emitNarrowStep(e, nullptr, operands, weights));
-  case Kind::Multiply:
-    break;
-  }
-  if (isFloat(accumulator) && e.target.hasFma())
+  if (instruction)
+    return instruction->emitStep(e, sums, operands, weights);
+  if (isFloat(accumulator) && e.instructions.hasMultiplyAdd(accumulator))
     return e.emit<LLVM::FMAOp>(operands, weights, sums);
   Value lhs = emitCast(e, operands, operand, accumulator);
   Value rhs = emitCast(e, weights, weight, accumulator);

@@ -36,21 +36,8 @@ struct Weights {
 /// Integer sums wrap, which is harmless: the type of the layer's result proves
 /// that the whole sum fits. No instruction used here can saturate.
 struct DotProduct {
-  enum class Kind {
-    /// An ordinary multiply and add.
-    Multiply,
-    /// Pairs of 16-bit operands: `pmaddwd` or `vpdpwssd`.
-    Words,
-    /// Quads of unsigned by signed bytes: `vpdpbusd`.
-    Bytes,
-    /// Quads of signed bytes: `sdot`.
-    SignedBytes,
-    /// `pmaddubsw`, whose 16-bit sums only narrow operands can be trusted with.
-    NarrowBytes
-  };
-
   /// `layer` multiplies its first operand by `weights`, if those are constant.
-  /// A depthwise layer has too few steps to gain from `NarrowBytes`.
+  /// A depthwise layer has too few steps to gain from narrow sums.
   static DotProduct choose(const TargetInfo &target, Operation *layer,
                            const std::optional<Weights> &weights);
 
@@ -60,6 +47,8 @@ struct DotProduct {
   /// The registers that a step needs beside its operands and accumulators.
   int64_t getTemporaries(const TargetInfo &target) const;
 
+  /// Whether products are first summed in 16 bits.
+  bool isNarrow() const { return instruction && instruction->emitNarrowPairs; }
   /// Whether the layer's stored input is already what the instruction takes.
   bool takesInputAsStored() const { return input == operand && shift == 0; }
   /// Converts stored input elements.
@@ -67,7 +56,7 @@ struct DotProduct {
   /// `operands` and `weights` have `group` lanes for each lane of `sums`.
   Value emitStep(Emitter &e, Value sums, Value operands, Value weights) const;
 
-  /// For `NarrowBytes`: adds products to 16-bit sums, or starts them from null,
+  /// If it is narrow: adds products to 16-bit sums, or starts them from null,
   /// and adds those sums to the accumulators.
   Value emitNarrowStep(Emitter &e, Value narrowSums, Value operands,
                        Value weights) const;
@@ -77,7 +66,8 @@ struct DotProduct {
   /// point cancel; null if that is zero throughout.
   Tensor getCorrections(const Weights &weights) const;
 
-  Kind kind = Kind::Multiply;
+  /// Null for an ordinary multiply and add.
+  std::optional<DotInstruction> instruction;
   int64_t group = 1;
   ScalarType input;
   ScalarType operand;

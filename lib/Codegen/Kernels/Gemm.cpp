@@ -202,7 +202,7 @@ Emitter::Values GemmKernel::emitSteps(const Tile &tile, int64_t steps,
     });
   };
   int64_t burst = std::min(steps, dot.narrowSteps);
-  if (dot.kind != DotProduct::Kind::NarrowBytes || burst < 2)
+  if (!dot.isNarrow() || burst < 2)
     return walk(0, steps, initial, /*narrow=*/false);
 
   auto emitBurst = [&](const Index &first, int64_t count, ValueRange sums) {

@@ -34,8 +34,8 @@ GemmPlan::GemmPlan(Program &program, Operation *op) {
       window || !dot.takesInputAsStored() ||
       (paddedDepth != depth && !program.getBuffer(op->getOperand(0)).padded);
   constexpr int64_t kTypicalRows = 24, kLeastOverlappedSteps = 4;
-  overlapsEpilogue = dot.kind == DotProduct::Kind::Bytes && rows.isStatic() &&
-                     rows.getStatic() > kMostTileRows &&
+  overlapsEpilogue = dot.instruction && dot.instruction->leavesUnitsIdle &&
+                     rows.isStatic() && rows.getStatic() > kMostTileRows &&
                      getSteps() >= kLeastOverlappedSteps;
   double cost = chooseTile(program.e.target,
                            rows.isStatic() ? rows.getStatic() : kTypicalRows);

@@ -25,6 +25,8 @@ void emitCopy(Program &program, Operation *op, Value tensor,
 
 /// Pointwise ops, strided copies, concatenation and padding.
 void emitMap(Program &program, Operation *op);
+void emitConcat(Program &program, ConcatOp op);
+void emitPad(Program &program, PadOp op);
 void emitGather(Program &program, GatherOp op);
 void emitReduce(Program &program, const Step &step);
 void emitMinMax(Program &program, MinMaxOp op);

@@ -1,0 +1,19 @@
+// The implementations of `Architecture`, which TargetInfo.cpp lists.
+
+#ifndef QAT_LIB_CODEGEN_TARGETS_TARGETS_H
+#define QAT_LIB_CODEGEN_TARGETS_TARGETS_H
+
+#include "qat/Codegen/Architecture.h"
+
+namespace mlir::qat {
+
+const Architecture &getX86Architecture();
+const Architecture &getAArch64Architecture();
+
+/// `features` are those that the code may use.
+std::unique_ptr<InstructionSet>
+createX86Instructions(ArrayRef<CpuFeature> features);
+
+} // namespace mlir::qat
+
+#endif // QAT_LIB_CODEGEN_TARGETS_TARGETS_H
