@@ -15,7 +15,11 @@ static void buildReduce(NodeBuilder &b) {
     axis = b.wrapAxis(axis, b.getRank(x));
   llvm::sort(axes);
   axes.erase(llvm::unique(axes), axes.end());
-  b.yield(b.reduce(Kind, x, axes, b.getBool("keep_dims")));
+  // TensorFlow's mean sums integers in 64 bits.
+  Type type = getElementTypeOrSelf(x);
+  if (Kind == ReduceKind::Mean && type.isInteger() && !type.isInteger(64))
+    x = b.convert(x, b.builder.getI64Type());
+  b.yield(b.convert(b.reduce(Kind, x, axes, b.getBool("keep_dims")), type));
 }
 
 template <ReduceKind Kind>
