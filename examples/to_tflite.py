@@ -12,8 +12,11 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compat.v1 import AttrValue, GraphDef, NodeDef
 from tensorflow.lite.python.convert_phase import ConverterError
+from tensorflow.lite.tools import flatbuffer_utils
 
 LAYERS = ("MatMul", "Conv2D", "DepthwiseConv2dNative", "Conv2DBackpropInput")
+# This leaves room in 32 bits for the sum of 4,096 of the largest products.
+LARGEST_BIAS = 2**31 - 4096 * 255 * 128
 
 
 def make_constant(name: str, value: object) -> NodeDef:
@@ -90,6 +93,24 @@ def fold_transposed_weights(graph: GraphDef) -> None:
         node.CopyFrom(make_constant(node.name, tf.transpose(rounded, order).numpy()))
 
 
+def find_lost_bias(converted: bytes) -> str | None:
+    """Names a channel whose bias does not fit LiteRT's accumulator of 32 bits.
+
+    Its unit is the input's step times the weights', which is tiny in a pruned channel.
+    """
+    interpreter = tf.lite.Interpreter(model_content=converted)
+    tensors = {tensor["index"]: tensor for tensor in interpreter.get_tensor_details()}
+    for op in flatbuffer_utils.convert_bytearray_to_object(converted).subgraphs[0].operators:
+        for tensor in filter(None, map(tensors.get, op.inputs)):
+            if tensor["dtype"] != np.int32 or not tensor["quantization_parameters"]["scales"].size:
+                continue
+            codes = np.abs(interpreter.get_tensor(tensor["index"]).astype(np.int64))
+            if codes.max() > LARGEST_BIAS:
+                layer = tensors[op.outputs[0]]["name"].partition(";")[0]
+                return f"channel {codes.argmax()} of {layer}"
+    return None
+
+
 def convert(model: Path) -> bytes:
     command = ["qat", "inspect", "--json", str(model)]
     facts = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
@@ -121,6 +142,11 @@ def convert(model: Path) -> bytes:
                 f"error: {model}: {name} would stay in float: LiteRT needs an integer kernel "
                 "for each op, and a quantizer after each sum or product"
             )
+    if channel := find_lost_bias(converted):
+        sys.exit(
+            f"error: {model}: {channel} would lose its bias: beside weights so small, it "
+            "does not fit LiteRT's 32 bits"
+        )
     return converted
 
 
