@@ -2,6 +2,7 @@ qat_add_library(Numerics
   FlushToZero.cpp
   Grid.cpp
   Quantizers.cpp
+  Recipe.cpp
 
   LINK QatDialect
 )

@@ -3,7 +3,10 @@ qat_add_library(Onnx
   Layers.cpp
   Movement.cpp
   Pointwise.cpp
+  Quantizers.cpp
+  Reductions.cpp
   Values.cpp
+  Windows.cpp
   Writer.cpp
 
   LINK QatDialect QatInterpreter QatNumerics

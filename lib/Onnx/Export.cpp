@@ -1,4 +1,4 @@
-// Walks the function, and handles constants and quantizers.
+// Walks the function, and handles constants, types and checks.
 
 #include "qat/Onnx/Export.h"
 
@@ -16,37 +16,37 @@ InFlightDiagnostic OnnxExporter::refuse(Operation *op) {
   return emitError(op->getLoc(), "ONNX cannot express ");
 }
 
-static int64_t getChannelAxis(FakeQuantOp op) {
-  return resolveAxis(op.getSpec().getAxis(),
-                     getRankedType(op.getInput()).getRank())
-      .value_or(0);
+InFlightDiagnostic OnnxExporter::refuseType(Operation *op, StringRef what) {
+  return emitError(op->getLoc(), "ONNX Runtime has no kernel for ")
+         << what << " in " << qat::getName(getDataType(op->getOperand(0)));
 }
 
-FailureOr<Quantization> OnnxExporter::getQuantization(FakeQuantOp op) {
-  SmallVector<std::optional<Grid>> grids = getGrids(op);
-  if (grids.empty())
-    return refuse(op) << "a quantizer without a constant float32 range";
-  Quantization quantization = {op.getNumBits()};
-  if (!llvm::is_contained({4U, 8U, 16U}, quantization.bits))
-    return refuse(op) << "a width of " << quantization.bits
-                      << " bits; its quantizers have 4, 8 or 16";
-  for (const std::optional<Grid> &grid : grids) {
-    if (!grid)
-      return refuse(op) << "a quantizer whose range is empty or not finite";
-    quantization.grids.push_back(*grid);
-  }
-  return quantization;
+ScalarType qat::getWorkType(ScalarType type) {
+  if (isFloat(type))
+    return type == ScalarType::F64 ? type : ScalarType::F32;
+  if (getByteSize(type) < 4)
+    return ScalarType::I32;
+  return type == ScalarType::U32 ? ScalarType::I64 : type;
 }
 
-OnnxExporter::Result OnnxExporter::emit(FakeQuantOp op) {
-  FailureOr<Quantization> quantization = getQuantization(op);
-  if (failed(quantization))
-    return failure();
-  if (quantization->grids.size() > 1 && op.getNarrowRange())
-    return refuse(op) << "a narrow range per channel on activations";
-  Layout layout = values.getLayout(op.getInput());
-  return values.quantize(values.get(op.getInput(), layout), layout,
-                         *quantization, mapAxis(getChannelAxis(op), layout));
+Tensor qat::readOtherOperand(BinaryOp op, Value one) {
+  Value other = op.getLhs() == one ? op.getRhs() : op.getLhs();
+  auto constant = other.getDefiningOp<ConstantOp>();
+  return constant ? Tensor::fromAttr(constant.getValue()).value_or(Tensor())
+                  : Tensor();
+}
+
+OnnxWriter::Name OnnxExporter::getAs(Value value, ScalarType work,
+                                     Layout layout) {
+  return writer.cast(values.get(value, layout), getDataType(value), work);
+}
+
+OnnxTensor OnnxExporter::finish(Operation *op, Name computed, ScalarType work,
+                                Layout layout) {
+  // ONNX Runtime's fused kernels are for `float32`, but its patterns are not.
+  if (work == ScalarType::F64)
+    computed = writer.fence(computed, work);
+  return {writer.cast(computed, work, getDataType(op->getResult(0))), layout};
 }
 
 static Tensor numberChannels(ArrayRef<int64_t> shape, int64_t axis,
@@ -108,23 +108,43 @@ OnnxExporter::Result OnnxExporter::dispatch(Operation *op) {
       .Case<arith::MinSIOp>(as("Min"))
       .Case<arith::MaxSIOp>(as("Max"))
       .Case([&](arith::FloorDivSIOp size) {
-        return emitFloorDiv(size, ScalarType::I64);
+        return emitDivision(size, /*roundsDown=*/true);
       })
       .Default([&](Operation *) { return refuse(op) << op->getName(); });
+}
+
+/// ONNX has no assertion, but it is an error to gather beyond an axis.
+void OnnxExporter::emitCheck(CheckOp op) {
+  Name failures = writer.cast(writer.add("Not", values.get(op.getCondition())),
+                              ScalarType::Bool, ScalarType::I64);
+  Name count = writer.add("ReduceSum", failures, {{"keepdims", 0}});
+  checks.push_back(writer.add("Gather", {writer.addInts(0), count}));
+  writer.label(op.getMessage());
+}
+
+/// Makes `output` depend on every check, so that no runtime drops them.
+OnnxWriter::Name OnnxExporter::awaitChecks(const Name &output) {
+  if (checks.empty())
+    return output;
+  if (checks.size() > 1)
+    checks = {writer.add("Max", checks)};
+  Name shape = writer.add("Add", {writer.add("Shape", output), checks[0]});
+  return writer.add("Reshape", {output, shape}, {{"allowzero", 1}});
 }
 
 LogicalResult OnnxExporter::convert(Operation *op) {
   if (Value layer = absorbed.lookup(op)) {
     values.define(op->getResult(0),
                   values.getStored(layer, values.getLayout(layer)));
+    if (auto lattice = fusible.find(layer); lattice != fusible.end())
+      fusible.insert({op->getResult(0), lattice->second});
     return success();
   }
   if (llvm::all_of(op->getOperands(),
                    [&](Value operand) { return values.getKnown(operand); }))
     return evaluateKnown(op);
   if (auto check = dyn_cast<CheckOp>(op)) {
-    emitWarning(op->getLoc(), "ONNX has no assertions, so it will not report: ")
-        << check.getMessage();
+    emitCheck(check);
     return success();
   }
   Result result = dispatch(op);
@@ -159,8 +179,6 @@ LogicalResult OnnxExporter::run(func::FuncOp function, raw_ostream &os) {
     values.define(argument, OnnxTensor{name});
   }
   Block &body = function.front();
-  for (FakeQuantOp quantizer : body.getOps<FakeQuantOp>())
-    widths.insert(quantizer.getNumBits());
   for (Operation &op : body.without_terminator()) {
     auto isSupported = [](Type type) {
       return type.isIndex() || isPlainTensor(type);
@@ -174,7 +192,7 @@ LogicalResult OnnxExporter::run(func::FuncOp function, raw_ostream &os) {
        llvm::enumerate(body.getTerminator()->getOperands()))
     writer.addOutput(
         getPortName(function.getResultAttr(index, kKey), "result", index),
-        getRankedType(result), values.get(result));
+        getRankedType(result), awaitChecks(values.get(result)));
   return writer.write(os, function.getLoc());
 }
 

@@ -13,6 +13,25 @@
 
 namespace mlir::qat {
 
+/// The values that are common in the result of an op on codes.
+struct Lattice {
+  /// Small multiples of these.
+  SmallVector<float> units;
+  /// These themselves.
+  SmallVector<float> points = {};
+
+  /// Whether one of them lies halfway between two levels of `grid`.
+  bool hasTies(const Grid &grid) const;
+};
+
+/// The type to compute `type` in. ONNX and ONNX Runtime have arithmetic only on
+/// the wider types. Casting back rounds or wraps as the typed ops do.
+ScalarType getWorkType(ScalarType type);
+
+/// The operand of `op` that is not `one`, if it is a constant. It may come
+/// later in the function than the op that is being exported.
+Tensor readOtherOperand(BinaryOp op, Value one);
+
 class OnnxExporter {
 public:
   LogicalResult run(func::FuncOp function, raw_ostream &os);
@@ -20,19 +39,38 @@ public:
 private:
   using Name = OnnxWriter::Name;
   using Attributes = SmallVector<OnnxWriter::Attribute>;
+  using Ints = SmallVector<int64_t>;
   /// A failure has been reported.
   using Result = FailureOr<OnnxTensor>;
 
-  static ScalarType getDataType(Value tensor) {
-    return *getScalarType(getRankedType(tensor).getElementType());
+  /// A size is an `int64` scalar.
+  static ScalarType getDataType(Value value) {
+    return value.getType().isIndex()
+               ? ScalarType::I64
+               : *getScalarType(getRankedType(value).getElementType());
   }
 
   // Export.cpp
   static InFlightDiagnostic refuse(Operation *op);
+  static InFlightDiagnostic refuseType(Operation *op, StringRef what);
   LogicalResult convert(Operation *op);
   LogicalResult evaluateKnown(Operation *op);
   Result dispatch(Operation *op);
+  void emitCheck(CheckOp op);
+  Name awaitChecks(const Name &output);
+  /// The real numbers of `value`, cast to `work`.
+  Name getAs(Value value, ScalarType work, Layout layout = Layout::Plain);
+  /// Makes the result of `op` from what has been computed in `work`.
+  OnnxTensor finish(Operation *op, Name computed, ScalarType work,
+                    Layout layout = Layout::Plain);
+
+  // Quantizers.cpp
   FailureOr<Quantization> getQuantization(FakeQuantOp op);
+  static std::optional<Grid> findFusedGrid(Value value, Lattice lattice);
+  void offerFusion(Operation *op, ArrayRef<Value> operands,
+                   function_ref<Lattice(ArrayRef<float>)> describe);
+  Name roundToLevels(FakeQuantOp op, const Quantization &quantization,
+                     Layout layout, int64_t axis);
   Result emit(FakeQuantOp op);
 
   // Pointwise.cpp
@@ -41,13 +79,16 @@ private:
   Result emit(UnaryOp op);
   Result emit(BinaryOp op);
   Result emit(CompareOp op);
-  Result emit(SelectOp op) { return emitPointwise(op, "Where"); }
+  Result emit(SelectOp op);
   Result emit(CastOp op);
   std::optional<OnnxTensor> emitClip(BinaryOp op);
-  OnnxTensor emitFloorDiv(Operation *op, ScalarType type);
+  OnnxTensor emitDivision(Operation *op, bool roundsDown);
+  OnnxTensor emitFloatRemainder(BinaryOp op);
 
-  // Movement.cpp; a size is an `int64` scalar.
+  // Movement.cpp
   Name joinSizes(ArrayRef<int64_t> shape, ValueRange dynamicSizes);
+  Name getSize(Value tensor, int64_t axis);
+  Name clampIndices(GatherOp op);
   Result emit(tensor::DimOp op);
   Result emit(SizesOp op);
   Result emit(ReshapeOp op);
@@ -58,20 +99,31 @@ private:
   Result emit(PadOp op);
   Result emit(GatherOp op);
 
-  // Layers.cpp
-  Name fence(const Name &tensor);
-  Name getLayerInput(Value input, Layout layout, const KnownTensor &weights,
-                     int64_t channelAxis);
-  void addBias(Operation *layer, const KnownTensor &weights,
-               int64_t channelAxis, SmallVectorImpl<Name> &inputs);
-  template <typename OpT>
-  FailureOr<Attributes> describeWindow(OpT op);
-  template <typename OpT>
-  Result emitConvolution(OpT op);
-  Result emit(Conv2DOp op);
-  Result emit(DepthwiseConv2DOp op);
-  Result emit(MatMulOp op);
+  // Windows.cpp
+  static bool padsAtRunTime(WindowInterface op);
+  static Attributes describeWindow(WindowInterface op);
+  Name computePads(WindowInterface op, const Name &image);
+  Name getConvolved(WindowInterface op);
+  Result emitAveragePool(Pool2DOp op);
+  Result emitMaxPool(Pool2DOp op);
   Result emit(Pool2DOp op);
+
+  // Layers.cpp
+  SmallVector<Grid> getKernelGrids(Operation *layer, const KnownTensor &weights,
+                                   int64_t channelAxis) const;
+  bool addIntegerBias(Operation *layer, ArrayRef<Grid> grids,
+                      SmallVectorImpl<Name> &inputs);
+  void addFloatBias(Operation *layer, SmallVectorImpl<Name> &inputs);
+  Result emitConvolution(WindowInterface op);
+  Result emit(Conv2DOp op) { return emitConvolution(op); }
+  Result emit(DepthwiseConv2DOp op) { return emitConvolution(op); }
+  OnnxTensor emitProductOfActivations(MatMulOp op);
+  Result emit(MatMulOp op);
+
+  // Reductions.cpp
+  Name sumIntegers(ReduceOp op);
+  FailureOr<Name> multiplyIntegers(ReduceOp op);
+  Name divideByCount(ReduceOp op, const Name &sum, ScalarType work);
   Result emit(ReduceOp op);
   Result emit(ArgReduceOp op);
 
@@ -79,14 +131,25 @@ private:
   OnnxValues values{writer};
   /// Additions that a layer has taken as its bias, and the layer's result.
   DenseMap<Operation *, Value> absorbed;
-  /// The widths of the function's quantizers.
-  llvm::SmallDenseSet<unsigned> widths;
+  /// The results of ops that ONNX Runtime can fuse with the quantizers on both
+  /// sides into a right integer kernel.
+  DenseMap<Value, Lattice> fusible;
+  /// Scalars that are zero, and fail to compute unless a check holds.
+  SmallVector<Name> checks;
+  /// Whether a `qat.pad` has been exported.
+  bool hasPadded = false;
 };
 
 /// Where an axis lies in `layout`.
 inline int64_t mapAxis(int64_t axis, Layout layout) {
   constexpr int64_t kChannelsFirst[] = {0, 2, 3, 1};
   return layout == Layout::Plain ? axis : kChannelsFirst[axis];
+}
+
+inline int64_t getChannelAxis(FakeQuantOp op) {
+  return resolveAxis(op.getSpec().getAxis(),
+                     getRankedType(op.getInput()).getRank())
+      .value_or(0);
 }
 
 } // namespace mlir::qat

@@ -1,214 +1,205 @@
-// Layers, pools and reductions.
+// Convolutions and matrix products.
+//
+// The weights of integer kernels are unsigned. Without VNNI, ONNX Runtime adds
+// pairs of unsigned by signed bytes in 16 bits, which saturate. Only its
+// depthwise kernel widens them first, and that one is faster on signed weights.
 
 #include "Exporter.h"
 
 using namespace mlir;
 using namespace mlir::qat;
-using Ints = SmallVector<int64_t>;
 
-/// An identity that ONNX Runtime neither removes nor moves a quantizer across.
-OnnxWriter::Name OnnxExporter::fence(const Name &tensor) {
-  return writer.add("Sum", tensor);
+/// Products and a bias each get half of a 32-bit accumulator.
+static constexpr double kLargestSum = 0x1p30;
+
+/// The grid of each output channel, if an integer kernel can compute `layer`.
+SmallVector<Grid> OnnxExporter::getKernelGrids(Operation *layer,
+                                               const KnownTensor &weights,
+                                               int64_t channelAxis) const {
+  SmallVector<Grid> grids = weights.getGridsAlong(channelAxis);
+  if (!values.getGrid(layer->getOperand(0)) || grids.empty() ||
+      weights.quantization.bits != 8)
+    return {};
+  int64_t stride =
+      llvm::product_of(weights.values.getShape().drop_front(channelAxis + 1));
+  SmallVector<double> sums(grids.size());
+  for (auto [index, weight] :
+       llvm::enumerate(weights.values.getValues<float>()))
+    sums[index / stride % sums.size()] += std::abs(weight);
+  for (auto [sum, grid] : llvm::zip(sums, grids))
+    if (sum / grid.scale * UINT8_MAX >= kLargestSum)
+      return {};
+  return grids;
 }
 
-/// ONNX Runtime quantizes float weights of its own accord if it finds their
-/// layer between quantizers.
-OnnxWriter::Name OnnxExporter::getLayerInput(Value input, Layout layout,
-                                             const KnownTensor &weights,
-                                             int64_t channelAxis) {
-  Name name = values.get(input, layout);
-  bool isAtRisk = !widths.empty() && getDataType(input) == ScalarType::F32 &&
-                  weights.getGridsAlong(channelAxis).empty();
-  return isAtRisk ? fence(name) : name;
-}
-
-/// The bias in units of the accumulator, and those units. Empty if it does not
-/// fit.
-static std::optional<std::pair<Tensor, Tensor>>
-quantizeBias(const Tensor &bias, float inputScale, ArrayRef<Grid> grids) {
-  Tensor codes(ScalarType::I32, {bias.size()});
-  Tensor scales(ScalarType::F32, {bias.size()});
-  for (auto [channel, grid] : llvm::enumerate(grids)) {
-    float scale = inputScale * grid.scale;
-    double code = std::nearbyint(bias.getFloat(channel) / scale);
-    if (!(std::abs(code) < 0x1p30))
-      return std::nullopt;
-    codes.setFloat(channel, code);
-    scales.setFloat(channel, scale);
-  }
-  return {{codes, scales}};
-}
-
-/// Takes the addition after a layer as the layer's own bias. Integer kernels
-/// want that rounded to the accumulator's unit, which only 8 bits bear.
-void OnnxExporter::addBias(Operation *layer, const KnownTensor &weights,
-                           int64_t channelAxis, SmallVectorImpl<Name> &inputs) {
+/// The addition that alone reads `layer`, and the vector that it adds.
+static std::pair<BinaryOp, Tensor> matchBias(Operation *layer) {
   Value result = layer->getResult(0);
   auto sum =
       result.hasOneUse() ? dyn_cast<BinaryOp>(*result.user_begin()) : nullptr;
   if (!sum || sum.getKind() != BinaryKind::Add ||
       sum.getType() != result.getType())
-    return;
-  // Constants may come later in the function than the layer.
-  Value other = sum.getLhs() == result ? sum.getRhs() : sum.getLhs();
-  auto constant = other.getDefiningOp<ConstantOp>();
-  Tensor bias = constant
-                    ? Tensor::fromAttr(constant.getValue()).value_or(Tensor())
-                    : Tensor();
-  int64_t channels = weights.values.getShape()[channelAxis];
+    return {};
+  Tensor bias = readOtherOperand(sum, result);
+  int64_t channels = getShape(result).back();
   if (!bias || bias.getRank() == 0 || bias.size() != channels ||
       bias.getShape().back() != channels)
+    return {};
+  return {sum, bias.reshape(channels)};
+}
+
+/// Takes the addition after a float layer as the layer's own bias.
+void OnnxExporter::addFloatBias(Operation *layer,
+                                SmallVectorImpl<Name> &inputs) {
+  auto [sum, bias] = matchBias(layer);
+  if (!sum || bias.getType() != ScalarType::F32)
     return;
+  inputs.push_back(writer.addConstant(bias));
+  absorbed[sum] = layer->getResult(0);
+}
 
-  if (!weights.channels) {
-    inputs.push_back(writer.addConstant(bias.reshape(channels)));
-  } else {
-    std::optional<Grid> input = values.getGrid(layer->getOperand(0));
-    SmallVector<Grid> grids = weights.getGridsAlong(channelAxis);
-    if (!input || grids.empty() || weights.quantization.bits != 8)
-      return;
-    auto quantized = quantizeBias(bias, input->scale, grids);
-    if (!quantized)
-      return;
-    auto [codes, scales] = *quantized;
-    if (weights.quantization.grids.size() == 1 || channels == 1)
-      scales = scales.sliceRows(0, 1).reshape({});
-    Tensor zeros(ScalarType::I32, scales.getShape());
-    inputs.push_back(
-        writer.add("DequantizeLinear",
-                   {writer.addConstant(codes), writer.addConstant(scales),
-                    writer.addConstant(zeros)},
-                   {{"axis", 0}}));
+/// The same for a fusible layer, whose kernel wants the bias in units of the
+/// accumulator. Declines where that would show in the levels of the result.
+bool OnnxExporter::addIntegerBias(Operation *layer, ArrayRef<Grid> grids,
+                                  SmallVectorImpl<Name> &inputs) {
+  constexpr double kLargestErrorInSteps = 0.125;
+  auto [sum, bias] = matchBias(layer);
+  const Lattice &lattice = fusible.at(layer->getResult(0));
+  std::optional<Grid> output = sum ? findFusedGrid(sum, lattice) : std::nullopt;
+  if (!output)
+    return false;
+  Tensor codes(ScalarType::I32, bias.getShape());
+  for (auto [channel, unit] : llvm::enumerate(lattice.units)) {
+    double code = std::nearbyint(bias.getFloat(channel) / unit);
+    if (!(std::abs(code) < kLargestSum) ||
+        std::abs(code * unit - bias.getFloat(channel)) >
+            kLargestErrorInSteps * output->scale)
+      return false;
+    codes.setFloat(channel, code);
   }
-  absorbed[sum] = result;
+  Tensor scales = llvm::all_equal(grids)
+                      ? Tensor::fromFloats({}, lattice.units.front())
+                      : Tensor::fromFloats(bias.getShape(), lattice.units);
+  Tensor zeros(ScalarType::I32, scales.getShape());
+  inputs.push_back(
+      writer.add("DequantizeLinear",
+                 {writer.addConstant(codes), writer.addConstant(scales),
+                  writer.addConstant(zeros)},
+                 {{"axis", 0}}));
+  absorbed[sum] = layer->getResult(0);
+  return true;
 }
 
-template <typename OpT>
-FailureOr<OnnxExporter::Attributes> OnnxExporter::describeWindow(OpT op) {
-  ArrayRef<int64_t> image = getShape(op.getInput());
-  if constexpr (!std::is_same_v<OpT, Pool2DOp>)
-    if (ShapedType::isDynamicShape(getShape(op.getFilter())) ||
-        ShapedType::isDynamic(image.back()))
-      return refuse(op)
-             << "a convolution with dynamic channels or filter sizes";
-  auto [rows, columns] = op.getWindow();
-  Attributes attributes = {{"kernel_shape", Ints{rows.taps, columns.taps}},
-                           {"strides", Ints{rows.stride, columns.stride}}};
-  bool isDilated = rows.dilation != 1 || columns.dilation != 1;
-  if (isDilated)
-    attributes.push_back({"dilations", Ints{rows.dilation, columns.dilation}});
-  if (op.getPadding() || !ShapedType::isDynamicShape(image.slice(1, 2)))
-    attributes.push_back({"pads", Ints{rows.padBefore, columns.padBefore,
-                                       rows.padAfter, columns.padAfter}});
-  else if (isDilated)
-    return refuse(op) << "SAME padding with dilation on images of dynamic size";
-  else
-    attributes.push_back({"auto_pad", StringRef("SAME_UPPER")});
-  return attributes;
+static Lattice getAccumulatorUnits(const Grid &input, ArrayRef<Grid> weights) {
+  Lattice lattice;
+  for (const Grid &grid : weights)
+    lattice.units.push_back(input.scale * grid.scale);
+  return lattice;
 }
 
-template <typename OpT>
-OnnxExporter::Result OnnxExporter::emitConvolution(OpT op) {
-  FailureOr<Attributes> attributes = describeWindow(op);
-  if (failed(attributes))
-    return failure();
+OnnxExporter::Result OnnxExporter::emitConvolution(WindowInterface op) {
+  constexpr ScalarType kWork = ScalarType::F32;
+  Value input = op.getInput(), filter = op->getOperand(1);
+  ScalarType type = getDataType(input);
+  if (getWorkType(type) != kWork)
+    return refuseType(op, "a convolution");
+  int64_t channels = getShape(input).back();
+  if (ShapedType::isDynamicShape(getShape(filter)) ||
+      ShapedType::isDynamic(channels))
+    return refuse(op) << "a convolution with dynamic channels or filter sizes";
+
   // A depthwise filter is a filter with one input channel in each group.
-  Ints shape(getShape(op.getFilter()));
+  Ints shape(getShape(filter));
   if (isa<DepthwiseConv2DOp>(*op))
     shape[3] *= std::exchange(shape[2], 1);
-  attributes->push_back(
-      {"group", getShape(op.getInput())[3] / std::max<int64_t>(shape[2], 1)});
+  int64_t groups = channels / std::max<int64_t>(shape[2], 1);
+  Attributes attributes = describeWindow(op);
+  attributes.push_back({"group", groups});
 
   const Ints toOutputsFirst = {3, 2, 0, 1};
-  SmallVector<Name> inputs;
-  if (const KnownTensor *filter = values.getKnown(op.getFilter())) {
-    KnownTensor weights = filter->reshape(shape).transpose(toOutputsFirst);
-    inputs = {getLayerInput(op.getInput(), Layout::ChannelsFirst, weights,
-                            /*channelAxis=*/0),
-              values.materialize(weights)};
-    addBias(op, weights, /*channelAxis=*/0, inputs);
+  SmallVector<Name> inputs = {getConvolved(op)};
+  if (const KnownTensor *known = values.getKnown(filter)) {
+    KnownTensor weights = known->reshape(shape).transpose(toOutputsFirst);
+    SmallVector<Grid> grids = getKernelGrids(op, weights, /*channelAxis=*/0);
+    // QLinearConv fails on weights with several zero points.
+    if (grids.empty() ||
+        !llvm::all_equal(llvm::map_range(
+            grids, [](const Grid &grid) { return grid.zeroPoint; }))) {
+      inputs.push_back(writer.cast(values.materialize(weights), type, kWork));
+      addFloatBias(op, inputs);
+    } else {
+      bool isDepthwise = groups > 1 && shape[2] == 1 && shape[3] == groups;
+      inputs.push_back(values.dequantizeKnown(weights, grids, /*axis=*/0,
+                                              /*isSigned=*/isDepthwise));
+      fusible[op->getResult(0)] =
+          getAccumulatorUnits(*values.getGrid(input), grids);
+      addIntegerBias(op, grids, inputs);
+    }
   } else {
-    inputs.push_back(values.get(op.getInput(), Layout::ChannelsFirst));
-    Name weights = writer.add(
-        "Reshape", {values.get(op.getFilter()), writer.addInts(shape)});
+    Name weights =
+        writer.add("Reshape", {getAs(filter, kWork), writer.addInts(shape)});
     inputs.push_back(
         writer.add("Transpose", weights, {{"perm", toOutputsFirst}}));
   }
-  return OnnxTensor{writer.add("Conv", inputs, *attributes),
-                    Layout::ChannelsFirst};
+  return finish(op, writer.add("Conv", inputs, attributes), kWork,
+                Layout::ChannelsFirst);
 }
 
-OnnxExporter::Result OnnxExporter::emit(Conv2DOp op) {
-  return emitConvolution(op);
-}
-
-OnnxExporter::Result OnnxExporter::emit(DepthwiseConv2DOp op) {
-  return emitConvolution(op);
+OnnxTensor OnnxExporter::emitProductOfActivations(MatMulOp op) {
+  Name lhs = values.get(op.getLhs()), rhs = values.get(op.getRhs());
+  int64_t depth = getShape(op.getLhs()).back();
+  if (ShapedType::isDynamic(depth) ||
+      double(depth) * UINT8_MAX * UINT8_MAX > INT32_MAX)
+    return {writer.add("MatMul", {lhs, writer.fence(rhs, ScalarType::F32)})};
+  offerFusion(op, {op.getLhs(), op.getRhs()}, [](ArrayRef<float> scales) {
+    return Lattice{{scales[0] * scales[1]}};
+  });
+  return {writer.add("MatMul", {lhs, rhs})};
 }
 
 OnnxExporter::Result OnnxExporter::emit(MatMulOp op) {
+  ScalarType work = getWorkType(getDataType(op));
   const KnownTensor *weights = values.getKnown(op.getRhs());
-  SmallVector<Name> inputs = {
-      weights ? getLayerInput(op.getLhs(), Layout::Plain, *weights,
-                              weights->values.getRank() - 1)
-              : values.get(op.getLhs()),
-      values.get(op.getRhs())};
-  // Given codes for the weights alone, ONNX Runtime picks a kernel that rounds
-  // the other operand to 8 bits.
-  if (weights && weights->channels && !values.getGrid(op.getLhs()))
-    inputs[1] = fence(inputs[1]);
-  if (weights && getShape(op).size() == 2 && isFloat(getDataType(op)))
-    addBias(op, *weights, /*channelAxis=*/1, inputs);
-  return OnnxTensor{writer.add(inputs.size() == 3 ? "Gemm" : "MatMul", inputs)};
-}
+  int64_t axis = getRankedType(op.getRhs()).getRank() - 1;
+  SmallVector<Grid> grids;
+  if (weights)
+    grids = getKernelGrids(op, *weights, axis);
+  // The integer kernels take a vector of scales only for a single matrix.
+  if (axis > 1 && !llvm::all_equal(grids))
+    grids.clear();
 
-OnnxExporter::Result OnnxExporter::emit(Pool2DOp op) {
-  FailureOr<Attributes> attributes = describeWindow(op);
-  if (failed(attributes))
-    return failure();
-  constexpr Layout kLayout = Layout::ChannelsFirst;
-  if (op.getKind() == PoolKind::Average)
-    return OnnxTensor{writer.add("AveragePool",
-                                 values.get(op.getInput(), kLayout),
-                                 *attributes),
-                      kLayout};
-  OnnxTensor tensor = values.getStored(op.getInput(), kLayout);
-  // ONNX Runtime would pool the codes of a quantizer on either side, though it
-  // has no kernel for those of 4 bits.
-  if (!tensor.grid && widths.contains(4) && getDataType(op) == ScalarType::F32)
-    tensor.name = fence(writer.add("MaxPool", fence(tensor.name), *attributes));
-  else
-    tensor.name = writer.add("MaxPool", tensor.name, *attributes);
-  return tensor;
-}
+  bool isMatrix = getShape(op).size() == 2;
+  Name product;
+  if (!grids.empty()) {
+    SmallVector<Name> inputs = {
+        values.get(op.getLhs()),
+        values.dequantizeKnown(*weights, grids, axis, /*isSigned=*/false)};
+    fusible[op] = getAccumulatorUnits(*values.getGrid(op.getLhs()), grids);
+    if (isMatrix && addIntegerBias(op, grids, inputs))
+      return OnnxTensor{writer.add("Gemm", inputs)};
+    product = writer.add("MatMul", inputs);
+  } else if (values.getGrid(op.getLhs()) && values.getGrid(op.getRhs())) {
+    product = emitProductOfActivations(op).name;
+  } else {
+    SmallVector<Name> inputs = {getAs(op.getLhs(), work),
+                                getAs(op.getRhs(), work)};
+    if (isMatrix && weights)
+      addFloatBias(op, inputs);
+    if (work == ScalarType::F32)
+      return finish(
+          op, writer.add(inputs.size() == 3 ? "Gemm" : "MatMul", inputs), work);
+    // ONNX Runtime would take a factor on either side in as a `float32`.
+    for (Name &input : inputs)
+      input = writer.fence(input, work);
+    product = writer.add("MatMul", inputs);
+    return finish(op, isFloat(work) ? product : writer.fence(product, work),
+                  work);
+  }
 
-OnnxExporter::Result OnnxExporter::emit(ReduceOp op) {
-  // In the order of `ReduceKind`.
-  constexpr StringLiteral kOpTypes[] = {"ReduceSum", "ReduceMean", "ReduceProd",
-                                        "ReduceMin", "ReduceMax"};
-  // Without its rows and columns an image has its axes in either layout's
-  // order.
-  bool isSpatial = op.getAxes() == ArrayRef<int64_t>{1, 2};
-  Layout layout = isSpatial ? values.getLayout(op.getInput()) : Layout::Plain;
-  auto axes = llvm::map_to_vector(
-      op.getAxes(), [&](int64_t axis) { return mapAxis(axis, layout); });
-  bool isBoolean = getDataType(op) == ScalarType::Bool;
-  auto castIfBoolean = [&](const Name &name, ScalarType type) {
-    return isBoolean ? writer.add("Cast", name,
-                                  {{"to", OnnxWriter::getTypeCode(type)}})
-                     : name;
-  };
-  Name reduced = writer.add(
-      kOpTypes[size_t(op.getKind())],
-      {castIfBoolean(values.get(op.getInput(), layout), ScalarType::I32),
-       writer.addInts(axes)},
-      {{"keepdims", 0}, {"noop_with_empty_axes", 1}});
-  return OnnxTensor{castIfBoolean(reduced, ScalarType::Bool)};
-}
-
-OnnxExporter::Result OnnxExporter::emit(ArgReduceOp op) {
-  return OnnxTensor{
-      writer.add(op.getKind() == ReduceKind::Min ? "ArgMin" : "ArgMax",
-                 values.get(op.getInput()),
-                 {{"axis", int64_t(op.getAxis())}, {"keepdims", 0}})};
+  // It would also take an addition in as a bias, and round that.
+  auto lattice = fusible.find(op);
+  if (lattice != fusible.end() && findFusedGrid(op, lattice->second))
+    return OnnxTensor{product};
+  fusible.erase(op);
+  return OnnxTensor{writer.fence(product, work)};
 }

@@ -5,7 +5,6 @@
 
 using namespace mlir;
 using namespace mlir::qat;
-using Ints = SmallVector<int64_t>;
 
 OnnxWriter::Name OnnxExporter::joinSizes(ArrayRef<int64_t> shape,
                                          ValueRange dynamicSizes) {
@@ -20,6 +19,17 @@ OnnxWriter::Name OnnxExporter::joinSizes(ArrayRef<int64_t> shape,
   return writer.add("Concat", sizes, {{"axis", 0}});
 }
 
+OnnxWriter::Name OnnxExporter::getSize(Value tensor, int64_t axis) {
+  int64_t size = getShape(tensor)[axis];
+  if (ShapedType::isStatic(size))
+    return writer.addScalar(double(size), ScalarType::I64);
+  Layout layout = values.getLayout(tensor);
+  return writer.add(
+      "Gather",
+      {writer.add("Shape", values.getStored(tensor, layout).name),
+       writer.addScalar(double(mapAxis(axis, layout)), ScalarType::I64)});
+}
+
 OnnxExporter::Result OnnxExporter::emit(tensor::DimOp op) {
   Name shape =
       writer.add("Shape", values.getStored(op.getSource(), Layout::Plain).name);
@@ -30,8 +40,7 @@ OnnxExporter::Result OnnxExporter::emit(SizesOp op) {
   Name sizes =
       joinSizes(Ints(op.getNumOperands(), ShapedType::kDynamic), op.getSizes());
   sizes = writer.add("Reshape", {sizes, writer.addInts(getShape(op))});
-  return OnnxTensor{writer.add(
-      "Cast", sizes, {{"to", OnnxWriter::getTypeCode(getDataType(op))}})};
+  return finish(op, sizes, ScalarType::I64);
 }
 
 OnnxExporter::Result OnnxExporter::emit(ReshapeOp op) {
@@ -44,8 +53,11 @@ OnnxExporter::Result OnnxExporter::emit(ReshapeOp op) {
 
 OnnxExporter::Result OnnxExporter::emit(BroadcastOp op) {
   OnnxTensor tensor = values.getStored(op.getInput(), Layout::Plain);
-  tensor.name = writer.add(
-      "Expand", {tensor.name, joinSizes(getShape(op), op.getDynamicSizes())});
+  ScalarType type = getDataType(op), work = getWorkType(type);
+  Name expanded =
+      writer.add("Expand", {writer.cast(tensor.name, type, work),
+                            joinSizes(getShape(op), op.getDynamicSizes())});
+  tensor.name = writer.cast(expanded, work, type);
   return tensor;
 }
 
@@ -83,6 +95,11 @@ OnnxExporter::Result OnnxExporter::emit(ConcatOp op) {
   Layout layout = chooseLayout(op);
   auto inputs = llvm::map_to_vector(
       op.getInputs(), [&](Value input) { return values.get(input, layout); });
+  if (inputs.size() > 1)
+    offerFusion(op, llvm::to_vector_of<Value>(op.getInputs()),
+                [](ArrayRef<float> scales) {
+                  return Lattice{SmallVector<float>(scales)};
+                });
   return OnnxTensor{
       writer.add("Concat", inputs, {{"axis", mapAxis(op.getAxis(), layout)}}),
       layout};
@@ -94,10 +111,10 @@ static OnnxWriter::Name spread(OnnxWriter &writer, OnnxWriter::Name input,
                                int64_t axis, int64_t size, int64_t gap) {
   // Pad at the end, and pick either an element or the fill for each position.
   // ONNX Runtime overlooks the `axes` of a Pad when it changes the layout.
-  Ints pads(2 * rank);
+  SmallVector<int64_t> pads(2 * rank);
   pads[rank + axis] = 1;
   input = writer.add("Pad", {input, writer.addInts(pads), fill});
-  Ints picks;
+  SmallVector<int64_t> picks;
   for (int64_t position = 0; position <= (size - 1) * (gap + 1); ++position)
     picks.push_back(position % (gap + 1) ? size : position / (gap + 1));
   return writer.add("Gather", {input, writer.addInts(picks)}, {{"axis", axis}});
@@ -105,15 +122,17 @@ static OnnxWriter::Name spread(OnnxWriter &writer, OnnxWriter::Name input,
 
 OnnxExporter::Result OnnxExporter::emit(PadOp op) {
   Layout layout = values.getLayout(op.getInput());
+  ScalarType type = getDataType(op), work = getWorkType(type);
+  hasPadded = true;
   std::optional<Grid> grid = values.getGrid(op.getInput());
   const KnownTensor *value = values.getKnown(op.getValue());
   bool padsCodes = grid && value && value->values.getFloat(0) == 0;
   OnnxTensor tensor =
       padsCodes ? values.getStored(op.getInput(), layout)
-                : OnnxTensor{values.get(op.getInput(), layout), layout};
+                : OnnxTensor{getAs(op.getInput(), work, layout), layout};
   Name fill = padsCodes
                   ? writer.addScalar(double(grid->zeroPoint), ScalarType::U8)
-                  : values.get(op.getValue());
+                  : getAs(op.getValue(), work);
 
   ArrayRef<int64_t> shape = getShape(op.getInput());
   Ints pads(2 * shape.size());
@@ -127,13 +146,30 @@ OnnxExporter::Result OnnxExporter::emit(PadOp op) {
       tensor.name = spread(writer, tensor.name, fill, std::ssize(shape), target,
                            size, gap);
   }
-  tensor.name = writer.add("Pad", {tensor.name, writer.addInts(pads), fill});
+  tensor.name = writer.cast(
+      writer.add("Pad", {tensor.name, writer.addInts(pads), fill}), work, type);
   return tensor;
+}
+
+/// ONNX counts a negative index from the end, and fails on one that is too
+/// high.
+OnnxWriter::Name OnnxExporter::clampIndices(GatherOp op) {
+  auto axis = int64_t(op.getAxis());
+  int64_t size = getShape(op.getInput())[axis];
+  if (const KnownTensor *known = values.getKnown(op.getIndices()))
+    if (llvm::all_of(known->values.toInts(),
+                     [&](int64_t index) { return index >= 0 && index < size; }))
+      return values.get(op.getIndices());
+  Name last = writer.add("Sub", {getSize(op.getInput(), axis),
+                                 writer.addScalar(1, ScalarType::I64)});
+  Name below =
+      writer.add("Min", {getAs(op.getIndices(), ScalarType::I64), last});
+  return writer.add("Max", {below, writer.addScalar(0, ScalarType::I64)});
 }
 
 OnnxExporter::Result OnnxExporter::emit(GatherOp op) {
   OnnxTensor tensor = values.getStored(op.getInput(), Layout::Plain);
-  tensor.name = writer.add("Gather", {tensor.name, values.get(op.getIndices())},
+  tensor.name = writer.add("Gather", {tensor.name, clampIndices(op)},
                            {{"axis", int64_t(op.getAxis())}});
   return tensor;
 }

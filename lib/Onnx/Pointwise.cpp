@@ -17,24 +17,46 @@ Layout OnnxExporter::chooseLayout(Operation *op) const {
 
 OnnxTensor OnnxExporter::emitPointwise(Operation *op, StringRef opType) {
   Layout layout = chooseLayout(op);
+  ScalarType type = getDataType(op->getOperand(0));
+  ScalarType work = type == ScalarType::Bool ? type : getWorkType(type);
+  if (work == ScalarType::U64 && opType == "Neg")
+    work = ScalarType::I64;
   auto inputs = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
-    return values.get(operand, layout);
+    return getAs(operand, work, layout);
   });
-  return {writer.add(opType, inputs), layout};
+  return finish(op, writer.add(opType, inputs), work, layout);
 }
 
 OnnxExporter::Result OnnxExporter::emit(UnaryOp op) {
+  UnaryKind kind = op.getKind();
+  Layout layout = chooseLayout(op);
+  ScalarType work = getWorkType(getDataType(op));
+  if (kind == UnaryKind::Rsqrt) {
+    Name root = writer.add("Sqrt", getAs(op.getInput(), work, layout));
+    return finish(op, writer.add("Reciprocal", root), work, layout);
+  }
+  if (kind == UnaryKind::Trunc) {
+    Name x = getAs(op.getInput(), work, layout);
+    Name whole = writer.add("Floor", writer.add("Abs", x));
+    return finish(op, writer.add("Mul", {whole, writer.add("Sign", x)}), work,
+                  layout);
+  }
+  if (kind == UnaryKind::Erf && work == ScalarType::F64)
+    return refuseType(op, "the function erf");
+  if (kind == UnaryKind::Sigmoid)
+    offerFusion(op, op.getInput(),
+                [](ArrayRef<float>) { return Lattice{{}, {0.5F}}; });
+
   // In the order of `UnaryKind`.
   constexpr StringLiteral kOpTypes[] = {
-      "Abs",  "Neg", "Sign", "Floor", "Ceil",    "",    "Round", "",    "Sqrt",
-      "Sqrt", "Exp", "Log",  "Tanh",  "Sigmoid", "Erf", "Sin",   "Cos", "Not"};
-  StringRef opType = kOpTypes[size_t(op.getKind())];
+      "Abs", "Neg", "Sign", "Floor", "Ceil",    "",    "Round", "",    "Sqrt",
+      "",    "Exp", "Log",  "Tanh",  "Sigmoid", "Erf", "Sin",   "Cos", "Not"};
+  StringRef opType = size_t(kind) < std::size(kOpTypes)
+                         ? StringRef(kOpTypes[size_t(kind)])
+                         : "";
   if (opType.empty())
-    return refuse(op) << "the function " << stringifyEnum(op.getKind());
-  OnnxTensor result = emitPointwise(op, opType);
-  if (op.getKind() == UnaryKind::Rsqrt)
-    result.name = writer.add("Reciprocal", result.name);
-  return result;
+    return refuse(op) << "the function " << stringifyEnum(kind);
+  return emitPointwise(op, opType);
 }
 
 /// The operand of `op` and the scalar that bounds it, for `kind` min or max.
@@ -43,18 +65,14 @@ matchBound(BinaryOp op, BinaryKind kind, const OnnxValues &values) {
   if (op && op.getKind() == kind)
     for (unsigned side : {0, 1})
       if (const KnownTensor *bound = values.getKnown(op->getOperand(side)))
-        if (bound->values.getRank() == 0)
+        if (bound->values.getRank() == 0 &&
+            !std::isnan(bound->values.getFloat(0)))
           return {op->getOperand(1 - side), bound};
   return {};
 }
 
-/// Runtimes fold Relu and Clip into a quantizer, but not Min and Max. ONNX
-/// Runtime fails in doing so for one of 4 bits.
+/// Runtimes fold Relu and Clip into a quantizer, but not Min and Max.
 std::optional<OnnxTensor> OnnxExporter::emitClip(BinaryOp op) {
-  for (Operation *user : op->getUsers())
-    if (auto quantizer = dyn_cast<FakeQuantOp>(user);
-        quantizer && quantizer.getNumBits() == 4)
-      return std::nullopt;
   auto [inner, high] = matchBound(op, BinaryKind::Min, values);
   auto [input, low] = matchBound(high ? inner.getDefiningOp<BinaryOp>() : op,
                                  BinaryKind::Max, values);
@@ -66,6 +84,13 @@ std::optional<OnnxTensor> OnnxExporter::emitClip(BinaryOp op) {
   if (!low || getDataType(input) != ScalarType::F32)
     return std::nullopt;
 
+  if (auto producer = fusible.find(input); producer != fusible.end()) {
+    Lattice lattice = producer->second;
+    for (const KnownTensor *bound : {low, high})
+      if (bound)
+        lattice.points.push_back(float(bound->values.getFloat(0)));
+    fusible[op] = std::move(lattice);
+  }
   Layout layout = values.getLayout(input);
   SmallVector<Name> inputs = {values.get(input, layout)};
   if (!high && low->values.getFloat(0) == 0)
@@ -76,51 +101,91 @@ std::optional<OnnxTensor> OnnxExporter::emitClip(BinaryOp op) {
   return {{writer.add("Clip", inputs), layout}};
 }
 
-OnnxTensor OnnxExporter::emitFloorDiv(Operation *op, ScalarType type) {
+OnnxTensor OnnxExporter::emitDivision(Operation *op, bool roundsDown) {
   Layout layout = chooseLayout(op);
-  Name lhs = values.get(op->getOperand(0), layout);
-  Name rhs = values.get(op->getOperand(1), layout);
-  if (isFloat(type))
-    return {writer.add("Floor", writer.add("Div", {lhs, rhs})), layout};
-  // Div truncates, and Mod has the divisor's sign.
-  Name multiple = writer.add("Sub", {lhs, writer.add("Mod", {lhs, rhs})});
-  return {writer.add("Div", {multiple, rhs}), layout};
+  ScalarType work = getWorkType(getDataType(op->getResult(0)));
+  Name lhs = getAs(op->getOperand(0), work, layout);
+  Name rhs = getAs(op->getOperand(1), work, layout);
+  Name quotient = writer.add("Div", {lhs, rhs});
+  if (isFloat(work))
+    return finish(op, roundsDown ? writer.add("Floor", quotient) : quotient,
+                  work, layout);
+  // ONNX Runtime would turn `1 / x * y` into `y / x`.
+  quotient = writer.fence(quotient, work);
+  if (roundsDown) {
+    // Div truncates, and Mod is the remainder of rounding down.
+    Name rest = writer.add("Sub", {lhs, writer.add("Mul", {quotient, rhs})});
+    Name isTooHigh = writer.add(
+        "Not", writer.add("Equal", {rest, writer.add("Mod", {lhs, rhs})}));
+    quotient = writer.add(
+        "Sub", {quotient, writer.cast(isTooHigh, ScalarType::Bool, work)});
+  }
+  return finish(op, quotient, work, layout);
+}
+
+/// On floats, Mod gives only the remainder with the sign of the dividend.
+OnnxTensor OnnxExporter::emitFloatRemainder(BinaryOp op) {
+  Layout layout = chooseLayout(op);
+  ScalarType work = getWorkType(getDataType(op));
+  Name rhs = getAs(op.getRhs(), work, layout);
+  Name rest =
+      writer.add("Mod", {getAs(op.getLhs(), work, layout), rhs}, {{"fmod", 1}});
+  Name isOpposed =
+      writer.add("Less", {writer.add("Mul", {rest, writer.add("Sign", rhs)}),
+                          writer.addScalar(0, work)});
+  Name wrapped = writer.add("Add", {rest, rhs});
+  return finish(op, writer.add("Where", {isOpposed, wrapped, rest}), work,
+                layout);
 }
 
 OnnxExporter::Result OnnxExporter::emit(BinaryOp op) {
-  // In the order of `BinaryKind`.
-  constexpr StringLiteral kOpTypes[] = {"Add", "Sub", "Mul", "Div", "",  "Mod",
-                                        "Min", "Max", "Pow", "And", "Or"};
-  ScalarType type = getDataType(op);
-  if (op.getKind() == BinaryKind::FloorDiv)
-    return emitFloorDiv(op, type);
-  if (op.getKind() == BinaryKind::FloorMod && isFloat(type))
-    return refuse(op) << "a floored remainder of floats";
+  BinaryKind kind = op.getKind();
+  if (kind == BinaryKind::Div || kind == BinaryKind::FloorDiv)
+    return emitDivision(op, /*roundsDown=*/kind == BinaryKind::FloorDiv);
+  if (kind == BinaryKind::FloorMod && isFloat(getDataType(op)))
+    return emitFloatRemainder(op);
   if (std::optional<OnnxTensor> clipped = emitClip(op))
     return *clipped;
-  // ONNX Runtime would take an Add as the product's bias and round it to 32
-  // bits, even where `addBias` has found that it does not bear that.
-  if (op.getKind() == BinaryKind::Add && isFloat(type) && !widths.empty() &&
-      (op.getLhs().getDefiningOp<MatMulOp>() ||
-       op.getRhs().getDefiningOp<MatMulOp>()))
-    return emitPointwise(op, "Sum");
-  return emitPointwise(op, kOpTypes[size_t(op.getKind())]);
+  if (kind == BinaryKind::Add || kind == BinaryKind::Mul)
+    offerFusion(op, {op.getLhs(), op.getRhs()}, [&](ArrayRef<float> scales) {
+      return kind == BinaryKind::Add ? Lattice{{scales[0], scales[1]}}
+                                     : Lattice{{scales[0] * scales[1]}};
+    });
+
+  // In the order of `BinaryKind`.
+  constexpr StringLiteral kOpTypes[] = {"Add", "Sub", "Mul", "",    "",  "Mod",
+                                        "Min", "Max", "Pow", "And", "Or"};
+  if (size_t(kind) >= std::size(kOpTypes))
+    return refuse(op) << "the function " << stringifyEnum(kind);
+  return emitPointwise(op, kOpTypes[size_t(kind)]);
 }
 
 OnnxExporter::Result OnnxExporter::emit(CompareOp op) {
   // In the order of `Predicate`.
   constexpr StringLiteral kOpTypes[] = {
       "Equal", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"};
-  OnnxTensor result = emitPointwise(op, kOpTypes[size_t(op.getKind())]);
+  Layout layout = chooseLayout(op);
+  ScalarType work = getWorkType(getDataType(op.getLhs()));
+  Name result = writer.add(
+      kOpTypes[size_t(op.getKind())],
+      {getAs(op.getLhs(), work, layout), getAs(op.getRhs(), work, layout)});
   if (op.getKind() == Predicate::Ne)
-    result.name = writer.add("Not", result.name);
-  return result;
+    result = writer.add("Not", result);
+  return OnnxTensor{result, layout};
+}
+
+OnnxExporter::Result OnnxExporter::emit(SelectOp op) {
+  Layout layout = chooseLayout(op);
+  ScalarType work = getWorkType(getDataType(op));
+  if (work == ScalarType::U64)
+    work = ScalarType::I64;
+  Name picked = writer.add("Where", {values.get(op.getCondition(), layout),
+                                     getAs(op.getOnTrue(), work, layout),
+                                     getAs(op.getOnFalse(), work, layout)});
+  return finish(op, picked, work, layout);
 }
 
 OnnxExporter::Result OnnxExporter::emit(CastOp op) {
   Layout layout = chooseLayout(op);
-  return OnnxTensor{
-      writer.add("Cast", values.get(op.getInput(), layout),
-                 {{"to", OnnxWriter::getTypeCode(getDataType(op))}}),
-      layout};
+  return OnnxTensor{getAs(op.getInput(), getDataType(op), layout), layout};
 }

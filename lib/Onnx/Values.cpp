@@ -87,25 +87,35 @@ std::pair<Name, Name> OnnxValues::addParameters(ArrayRef<Grid> grids,
 }
 
 Name OnnxValues::materialize(const KnownTensor &tensor) {
-  const Quantization &quantization = tensor.quantization;
   SmallVector<Grid> grids;
-  if (quantization.grids.size() == 1)
-    grids = quantization.grids;
+  if (tensor.quantization.grids.size() == 1)
+    grids = tensor.quantization.grids;
   int64_t axis = -1;
   while (grids.empty() && ++axis < tensor.values.getRank())
     grids = tensor.getGridsAlong(axis);
   // Floats hold the same numbers.
   if (grids.empty())
     return writer.addConstant(tensor.values);
+  // Given codes for the weights alone, ONNX Runtime would pick a kernel that
+  // rounds the other operand to 8 bits.
+  return writer.fence(dequantizeKnown(tensor, grids, axis, /*isSigned=*/true),
+                      ScalarType::F32);
+}
 
-  int64_t offset = quantization.getOffset(/*isSigned=*/true);
+Name OnnxValues::dequantizeKnown(const KnownTensor &tensor,
+                                 ArrayRef<Grid> grids, int64_t axis,
+                                 bool isSigned) {
+  const Quantization &quantization = tensor.quantization;
+  if (llvm::all_equal(grids))
+    grids = grids.take_front();
+  int64_t offset = quantization.getOffset(isSigned);
   SmallVector<int64_t> codes;
   for (auto [value, channel] : llvm::zip(tensor.values.getValues<float>(),
                                          tensor.channels.getValues<float>())) {
     const Grid &grid = quantization.grids[size_t(channel)];
     codes.push_back(std::llround(value / grid.scale) + grid.zeroPoint + offset);
   }
-  LevelType type = {quantization.bits, /*isSigned=*/true};
+  LevelType type = {quantization.bits, isSigned};
   auto [scale, zeroPoint] = addParameters(grids, offset, type);
   return writer.add("DequantizeLinear",
                     {writer.addLevels(tensor.values.getShape(), codes, type),
@@ -113,16 +123,11 @@ Name OnnxValues::materialize(const KnownTensor &tensor) {
                     {{"axis", std::max<int64_t>(axis, 0)}});
 }
 
-OnnxTensor OnnxValues::quantize(Name input, Layout layout,
+OnnxTensor OnnxValues::quantize(const Name &input, Layout layout,
                                 const Quantization &quantization,
                                 int64_t axis) {
   Grid grid = quantization.grids.front();
   int64_t offset = quantization.getOffset(/*isSigned=*/false);
-  // A narrow range leaves out the lowest code.
-  if (grid.lowest + offset != 0)
-    input = writer.add(
-        quantization.bits == 4 ? "Max" : "Clip",
-        {input, writer.addScalar(grid.getValue(grid.lowest), ScalarType::F32)});
   auto [scale, zeroPoint] = addParameters(
       quantization.grids, offset, {quantization.bits, /*isSigned=*/false});
   Name codes =
@@ -130,9 +135,18 @@ OnnxTensor OnnxValues::quantize(Name input, Layout layout,
   grid.zeroPoint += offset;
   if (quantization.bits == 8 && quantization.grids.size() == 1)
     return {codes, layout, grid};
-  return {writer.add("DequantizeLinear", {codes, scale, zeroPoint},
-                     {{"axis", axis}}),
-          layout};
+  // ONNX Runtime would move such codes into nodes that have no kernel for them.
+  Name numbers = writer.add("DequantizeLinear", {codes, scale, zeroPoint},
+                            {{"axis", axis}});
+  return {writer.fence(numbers, ScalarType::F32), layout};
+}
+
+OnnxTensor OnnxValues::requantize(const Name &input, Layout layout,
+                                  const Grid &grid) {
+  auto [scale, zeroPoint] =
+      addParameters(grid, /*offset=*/0, {8, /*isSigned=*/false});
+  return {writer.add("QuantizeLinear", {input, scale, zeroPoint}), layout,
+          grid};
 }
 
 static SmallVector<int64_t> raiseRank(ArrayRef<int64_t> shape) {
@@ -162,10 +176,13 @@ OnnxTensor OnnxValues::getStored(Value value, Layout layout) {
   return tensor;
 }
 
+Name OnnxValues::get(Value value, Layout layout) {
+  return dequantize(getStored(value, layout));
+}
+
 /// Runtimes fuse a node with the DequantizeLinear before it only if it is the
 /// sole user, so each use gets its own.
-Name OnnxValues::get(Value value, Layout layout) {
-  OnnxTensor tensor = getStored(value, layout);
+Name OnnxValues::dequantize(const OnnxTensor &tensor) {
   if (!tensor.grid)
     return tensor.name;
   auto [scale, zeroPoint] =

@@ -72,11 +72,21 @@ public:
   /// The value as it is stored, which may be as codes.
   OnnxTensor getStored(Value value, Layout layout);
 
-  /// Writes a known tensor, as codes where its grids allow that.
+  /// The real numbers of what `getStored` gives.
+  Name dequantize(const OnnxTensor &tensor);
+
+  /// Writes a known tensor for float nodes to read. It is stored as codes where
+  /// its grids allow that.
   Name materialize(const KnownTensor &tensor);
+  /// Writes the codes of a tensor that has `grids` along `axis`, and gives the
+  /// DequantizeLinear that an integer kernel can absorb.
+  Name dequantizeKnown(const KnownTensor &tensor, ArrayRef<Grid> grids,
+                       int64_t axis, bool isSigned);
   /// Quantizes real numbers. `axis` counts only with several grids.
-  OnnxTensor quantize(Name input, Layout layout,
+  OnnxTensor quantize(const Name &input, Layout layout,
                       const Quantization &quantization, int64_t axis);
+  /// Turns real numbers back into codes of the `grid` of an `OnnxTensor`.
+  OnnxTensor requantize(const Name &input, Layout layout, const Grid &grid);
 
 private:
   /// The scale and zero point operands.

@@ -43,6 +43,19 @@ Name OnnxWriter::add(StringRef opType, ArrayRef<Name> inputs,
   return node.output(0);
 }
 
+void OnnxWriter::label(const Twine &text) {
+  onnx::Node &node = *graph.mutable_node()->rbegin();
+  node.set_name((node.output(0) + ": " + text).str());
+}
+
+Name OnnxWriter::cast(const Name &input, ScalarType from, ScalarType to) {
+  return from == to ? input : add("Cast", input, {{"to", getTypeCode(to)}});
+}
+
+Name OnnxWriter::fence(const Name &input, ScalarType type) {
+  return add(isFloat(type) ? "Sum" : "Max", input);
+}
+
 Name OnnxWriter::addInitializer(ArrayRef<int64_t> shape, int64_t typeCode,
                                 ArrayRef<char> bytes) {
   onnx::Tensor &tensor = *graph.add_initializer();
@@ -105,8 +118,9 @@ void OnnxWriter::addInput(StringRef name, RankedTensorType type) {
 void OnnxWriter::addOutput(StringRef name, RankedTensorType type,
                            const Name &value) {
   auto hasName = [&](const onnx::Port &port) { return port.name() == name; };
-  if (llvm::none_of(graph.input(), hasName) &&
-      llvm::none_of(graph.output(), hasName)) {
+  if (llvm::any_of(graph.output(), hasName))
+    return;
+  if (llvm::none_of(graph.input(), hasName)) {
     add("Identity", value);
     graph.mutable_node()->rbegin()->set_output(0, name.str());
   }

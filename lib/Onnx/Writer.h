@@ -30,6 +30,13 @@ public:
   /// Adds a node with one output.
   Name add(StringRef opType, ArrayRef<Name> inputs,
            ArrayRef<Attribute> attributes = {});
+  /// Gives the node that was added last a name, which runtimes show in errors.
+  void label(const Twine &text);
+  /// Adds nothing if the types are the same.
+  Name cast(const Name &input, ScalarType from, ScalarType to);
+  /// An identity on a work type, which ONNX Runtime neither removes nor fuses
+  /// nodes across.
+  Name fence(const Name &input, ScalarType type);
   Name addConstant(const Tensor &value);
   Name addInts(ArrayRef<int64_t> values);
   Name addScalar(double value, ScalarType type);

@@ -38,8 +38,6 @@ def run_onnx(model, x, folder):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.optimized_model_filepath = str(folder / "optimized.onnx")
-    # Without VNNI, its products of bytes would otherwise saturate.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(folder / "model.onnx", options)
     result = session.run(None, {session.get_inputs()[0].name: x})[0]
     return result, Counter(node.op_type for node in onnx.load(folder / "optimized.onnx").graph.node)
@@ -104,6 +102,7 @@ BODIES = {
     "dense": lambda x: tf.nn.softmax(tf.reshape(x, [tf.shape(x)[0], -1]) @ X.reshape(-1, 3) + 1),
     "reductions": lambda x: tf.reduce_max(conv(x), [1, 2]) + tf.reduce_sum(conv(x), [1, 3])[:, :4],
     "decisions": lambda x: tf.where(tf.reduce_any(x > 1, 3), tf.argmax(conv(x), 3) // -2, 9),
+    "remainders": lambda x: x % 0.7 + x % -0.3,
     "narrow": lambda x: fake_quant(x, -1.0, 1.0, narrow_range=True),
     "narrow 4": lambda x: fake_quant(x, -1.0, 1.0, 4, narrow_range=True),
     "16 bits": lambda x: fake_quant(x, -1.0, 2.0, 16),
@@ -135,7 +134,6 @@ def test_onnx_agrees_with_tensorflow(name, tmp_path):
         (lambda x: fake_quant(x, -1.0, tf.reduce_max(x)), "a quantizer without a constant"),
         (lambda x: fake_quant(x, 0.0, 0.0), "a quantizer whose range is empty"),
         (lambda x: per_channel(x, -tf.ones(4), tf.ones(4), narrow_range=True), "a narrow range"),
-        (lambda x: x % 2.0, "a floored remainder"),
     ],
 )
 def test_onnx_refuses_what_it_cannot_express(body, message, tmp_path):
@@ -217,3 +215,18 @@ def test_litert_refusals_take_one_line(body, message, tmp_path):
     with pytest.raises(SystemExit, match=message) as caught:
         convert(quantize(body, tmp_path)[0])
     assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize("factor", [0, 1e-7, 1e-4])
+def test_litert_keeps_the_bias_of_a_faint_channel_or_refuses(factor, tmp_path):
+    def body(x):
+        weights = FILTER * np.float32([1, 1, factor, 1])
+        return tf.nn.bias_add(tf.nn.conv2d(x, weights, 1, "SAME"), [0.1, -0.2, 6.0, 0.3])
+
+    model, expected = quantize(body, tmp_path)
+    if factor < 1e-4:
+        with pytest.raises(SystemExit, match=r"channel 2 of .* would lose its bias"):
+            convert(model)
+    else:
+        result, step = run_litert(model, X)
+        assert np.abs(result - expected).max() < 1.5 * step
