@@ -14,7 +14,7 @@ import tensorflow as tf
 
 MODEL = Path(__file__).parents[1] / "examples" / "fashion-mobile.pb"
 SAMPLES = 512
-PLAIN = {"method": "minmax", "correction": "none"}
+PLAIN = {"method": "minmax", "correction": "none", "min_snr": -np.inf}
 
 # The bits of weights and activations, and the arguments of `quantize` or, with epochs, `finetune`.
 ROWS: dict[str, tuple[int, int, dict[str, Any]]] = {
@@ -73,15 +73,16 @@ def main() -> None:
     training, (images, labels) = load(arguments.data, "train"), load(arguments.data, "t10k")
     exact = 100 * np.mean(qat_mlir.compile(MODEL)(images)[0].argmax(1) == labels)
     print(f"float: {exact:.2f}%\n")
-    print("| Row | Top-1 % | Points lost | Same class as TensorFlow % | Bytes of weights |")
-    print("|---|---|---|---|---|")
+    print("| Row | Top-1 % | Points lost | Score, dB | Same class as TensorFlow % | Bytes |")
+    print("|---|---|---|---|---|---|")
     for row in arguments.rows or ROWS:
         model = make(row, *training, arguments.seed)
         classes = qat_mlir.compile(model)(images)[0].argmax(1)
         right = 100 * np.mean(classes == labels)
         same = 100 * np.mean(classes == simulate(model, images).argmax(1))
-        size = model.summary["weight_bytes"]
-        print(f"| {row} | {right:.2f} | {exact - right:.2f} | {same:.2f} | {size:,} |", flush=True)
+        score, size = model.summary["score"]["db"], model.summary["weight_bytes"]
+        cells = f"{right:.2f} | {exact - right:.2f} | {score:.1f} | {same:.2f} | {size:,}"
+        print(f"| {row} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

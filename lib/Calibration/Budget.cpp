@@ -4,12 +4,10 @@
 
 #include "Budget.h"
 
-#include "qat/Analysis/GraphAnalysis.h"
+#include "Candidate.h"
 #include "qat/Calibration/Layers.h"
 #include "qat/Calibration/Sensitivity.h"
-#include "qat/Dialect/Graph.h"
 #include "qat/Numerics/Quantizers.h"
-#include "qat/Placement/FullScheme.h"
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -35,46 +33,45 @@ struct Choice {
 
 } // namespace
 
-GraphCopy::GraphCopy(GraphOp original)
-    : module(ModuleOp::create(original.getLoc())), graph(original.clone()) {
-  module->push_back(graph);
-}
-
 /// Inserts quantizers, and returns those whose width follows `weightBits`.
 static FailureOr<std::vector<Choice>>
-placeChoices(GraphOp graph, Widths widths, SmallVector<FakeQuantOp> &others) {
-  widths.weightBits = kFewestBits + 1;
-  auto wider = planFullScheme(*graph.getBody(), {widths, RangeMode::Calibrate});
+placeChoices(const CalibrationModel &exact, Widths widths,
+             const Samples &samples, Candidate &placed,
+             SmallVector<FakeQuantOp> &others) {
+  auto place = [&](unsigned bits) {
+    widths.weightBits = bits;
+    return Candidate::place(exact, widths, samples.getBatch(0), {});
+  };
+  auto listLayers = [](const Candidate &candidate) {
+    return findLayers(*candidate.model,
+                      *Dataflow::analyze(candidate.model->getBody()));
+  };
+  FailureOr<Candidate> wider = place(kFewestBits + 1);
   if (failed(wider))
     return failure();
-  DenseMap<OpOperand *, unsigned> widerBits;
-  for (const PlannedQuantizer &planned : wider->quantizers)
-    for (OpOperand *edge : planned.edges)
-      widerBits[edge] = planned.numBits;
+  placed = *place(kFewestBits);
 
-  widths.weightBits = kFewestBits;
-  PlacementPlan plan =
-      *planFullScheme(*graph.getBody(), {widths, RangeMode::Calibrate});
-  std::vector<Choice> choices(plan.quantizers.size());
-  for (auto [planned, choice] : llvm::zip_equal(plan.quantizers, choices))
-    for (OpOperand *edge : planned.edges)
-      if (widerBits[edge] != planned.numBits)
-        choice.layers.emplace_back(getNodeName(edge->getOwner()));
-
-  SmallVector<FakeQuantOp> quantizers = applyPlan(*graph.getBody(), plan);
-  GraphAnalysis analysis(graph);
-  for (auto [quantizer, choice] : llvm::zip_equal(quantizers, choices)) {
-    choice.quantizer = quantizer;
-    if (!choice.layers.empty())
-      choice.weights = analysis.getConstant(quantizer.getInput());
-    if (!choice.weights)
-      others.push_back(quantizer);
+  llvm::MapVector<FakeQuantOp, Choice> open;
+  std::unique_ptr<TensorFacts> facts = placed.model->analyze();
+  SmallVector<QuantizedLayer> narrow = listLayers(placed),
+                              wide = listLayers(*wider);
+  for (auto [layer, twin] : llvm::zip_equal(narrow, wide)) {
+    if (layer.getWeightBits() == twin.getWeightBits() ||
+        !facts->isConstant(layer.weights.getInput()))
+      continue;
+    Choice &choice = open[layer.weights];
+    choice.quantizer = layer.weights;
+    choice.weights = facts->getConstant(layer.weights.getInput());
+    choice.layers.push_back(getRuleName(*placed.model, layer.op->getResult(0)));
   }
-  llvm::erase_if(choices, [](const Choice &choice) { return !choice.weights; });
-  return choices;
+  open.remove_if([](const auto &entry) { return !entry.second.weights; });
+  others = llvm::filter_to_vector(
+      placed.quantizers, [&](FakeQuantOp op) { return !open.contains(op); });
+  auto choices = llvm::make_second_range(open);
+  return std::vector<Choice>(choices.begin(), choices.end());
 }
 
-static LogicalResult weighChoices(GraphOp graph,
+static LogicalResult weighChoices(const CalibrationModel &model,
                                   MutableArrayRef<Choice> choices,
                                   ArrayRef<FakeQuantOp> others, unsigned most,
                                   const Samples &samples,
@@ -93,7 +90,7 @@ static LogicalResult weighChoices(GraphOp graph,
     choice.quantizer.setNumBits(kMeasuredBits);
   }
   FailureOr<SmallVector<Noise>> measured = measureSensitivity(
-      graph,
+      model,
       llvm::map_to_vector(choices, [](const Choice &c) { return c.quantizer; }),
       others, samples, options.progress);
   if (failed(measured))
@@ -128,27 +125,26 @@ static void spend(MutableArrayRef<Choice> choices, int64_t bytes,
   }
 }
 
-FailureOr<Allocation> qat::allocateWidths(GraphOp graph,
-                                          ArrayRef<NamedTensor> arrays,
+FailureOr<Allocation> qat::allocateWidths(const CalibrationModel &exact,
+                                          const Samples &samples,
                                           const QuantizeOptions &options) {
-  GraphCopy copy(graph);
+  Candidate placed;
   SmallVector<FakeQuantOp> others;
-  auto choices = placeChoices(copy.graph, options.widths, others);
+  auto choices = placeChoices(exact, options.widths, samples, placed, others);
   if (failed(choices))
     return failure();
-  int64_t least = getWeightBytes(
-      findLayers(copy.graph, *Dataflow::analyze(*copy.graph.getBody())));
+  const CalibrationModel &model = *placed.model;
+  int64_t least =
+      getWeightBytes(findLayers(model, *Dataflow::analyze(model.getBody())));
   int64_t spare = *options.targetSize - least;
   if (spare < 0)
-    return emitError(graph.getLoc(), "the target size of ")
+    return emitError(exact.getLoc(), "the target size of ")
            << *options.targetSize << " bytes is too small: the weights take "
            << least << " at the least, with the first and last at "
            << options.widths.edgeBits << " bits (--edge-bits)";
 
   unsigned most = std::max(options.widths.weightBits, 8U);
-  FailureOr<Samples> samples = Samples::bind(copy.graph, arrays);
-  if (failed(samples) || failed(weighChoices(copy.graph, *choices, others, most,
-                                             *samples, options)))
+  if (failed(weighChoices(model, *choices, others, most, samples, options)))
     return failure();
   spend(*choices, spare, most);
 

@@ -14,18 +14,10 @@ struct Allocation {
   Widths uniform;
 };
 
-/// Two ways for the float `graph` to meet `options.targetSize`.
-FailureOr<Allocation> allocateWidths(GraphOp graph,
-                                     ArrayRef<NamedTensor> samples,
+/// Two ways for a float model to meet `options.targetSize`.
+FailureOr<Allocation> allocateWidths(const CalibrationModel &exact,
+                                     const Samples &samples,
                                      const QuantizeOptions &options);
-
-/// A copy of a graph, in a module of its own.
-struct GraphCopy {
-  explicit GraphCopy(GraphOp original);
-
-  OwningOpRef<ModuleOp> module;
-  GraphOp graph;
-};
 
 } // namespace mlir::qat
 

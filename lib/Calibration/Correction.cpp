@@ -4,12 +4,8 @@
 #include "qat/Calibration/Correction.h"
 
 #include "LayerFit.h"
-#include "qat/Analysis/GraphAnalysis.h"
-#include "qat/Analysis/OpTable.h"
 #include "qat/Calibration/Layers.h"
 #include "qat/Calibration/Probe.h"
-#include "qat/Dialect/Constants.h"
-#include "qat/Dialect/Graph.h"
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -26,7 +22,7 @@ constexpr int64_t kMostFitProducts = int64_t(1) << 32;
 
 namespace {
 
-/// The part of the graph between the kept tensors and one layer.
+/// The part of the model between the kept tensors and one layer.
 struct Stage {
   QuantizedLayer layer;
   SmallVector<Value> inputs;
@@ -71,64 +67,68 @@ private:
 
 class Corrector {
 public:
-  Corrector(GraphOp graph, ArrayRef<FakeQuantOp> quantizers,
+  Corrector(CalibrationModel &model, ArrayRef<FakeQuantOp> quantizers,
             const Samples &samples)
-      : index(graph), added(quantizers.begin(), quantizers.end()),
+      : model(model), added(quantizers.begin(), quantizers.end()),
         floatEdits(quantizers) {
-    for (int64_t batch : samples.pickBatches(kMostSamples)) {
+    SmallVector<Value> inputs = *samples.findInputs(model);
+    Samples picked = samples.pick(kMostSamples);
+    for (int64_t batch : llvm::seq(picked.getNumBatches())) {
       auto &tensors = exact.emplace_back();
-      for (auto [input, data] :
-           llvm::zip_equal(samples.getInputs(), samples.getBatch(batch)))
+      for (auto [input, data] : llvm::zip_equal(inputs, picked.getBatch(batch)))
         tensors[input] = data;
     }
     rounded = exact;
   }
 
-  std::vector<Stage> planStages(ArrayRef<QuantizedLayer> layers,
-                                const Dataflow &flow);
+  std::vector<Stage> planStages(const Dataflow &flow,
+                                const Obstacles &obstacles);
   /// Whether the layer was changed.
   FailureOr<bool> correct(Stage &stage, Correction correction,
                           RangeMethod method);
 
 private:
   using PairFn = function_ref<void(ArrayRef<float>, ArrayRef<float>)>;
-  FailureOr<int64_t> compare(Stage &stage, const ProbeEdits &edits,
+  FailureOr<int64_t> compare(Stage &stage, const SliceEdits &edits,
                              int64_t mostPositions, PairFn visit);
   void apply(QuantizedLayer &layer, const LayerUpdate &update);
-  void setConstant(NodeOp constant, const Tensor &value);
-  NodeOp addBias(NodeOp layer, int64_t channels);
+  void setConstant(Value constant, const Tensor &value);
 
-  NodeIndex index;
+  CalibrationModel &model;
   DenseSet<Operation *> added;
-  /// Turns the graph, as corrected so far, back into the float model.
-  ProbeEdits floatEdits;
+  /// Turns the model, as corrected so far, back into the float model.
+  SliceEdits floatEdits;
   Kept exact, rounded;
 };
 
 } // namespace
 
-static bool isCorrectable(QuantizedLayer layer, const Dataflow &flow) {
-  std::optional<LayerWeights> layout = getLayerWeights(layer.op);
-  if (!layout)
+static bool isCorrectable(QuantizedLayer layer, const CalibrationModel &model,
+                          const Dataflow &flow) {
+  if (!model.takesBias(layer.op) ||
+      layer.weightOperand != flow.getRole(layer.op).data[1])
     return false;
   // The path from the constant to the layer must serve nothing else.
   for (Value tensor = layer.op->getOperand(layer.weightOperand);
        tensor.hasOneUse() && !flow.isOutput(tensor);
        tensor = tensor.getDefiningOp()->getOperand(0))
     if (tensor == layer.weights.getInput())
-      return matchNode(tensor, "Const") && layer.weights.getAxis() &&
-             layer.weightOperand == layout->operand;
+      return model.getStored(tensor) &&
+             resolveAxis(layer.weights.getAxis(),
+                         model.getStored(tensor).getRank()) ==
+                 model.getStored(tensor).getRank() - 1;
   return false;
 }
 
-std::vector<Stage> Corrector::planStages(ArrayRef<QuantizedLayer> layers,
-                                         const Dataflow &flow) {
+std::vector<Stage> Corrector::planStages(const Dataflow &flow,
+                                         const Obstacles &obstacles) {
   std::vector<Stage> stages;
   DenseMap<Value, size_t> lastReaders;
   for (Value input : flow.getInputs())
     lastReaders[input] = 0;
-  for (const QuantizedLayer &layer : layers) {
-    if (!added.contains(layer.weights) || !isCorrectable(layer, flow))
+  for (const QuantizedLayer &layer : findLayers(model, flow)) {
+    if (!added.contains(layer.weights) || obstacles.contains(layer.op) ||
+        !isCorrectable(layer, model, flow))
       continue;
     Stage &stage = stages.emplace_back(Stage{layer});
     SetVector<Value> needed;
@@ -169,12 +169,12 @@ static FailureOr<Tensor> advance(Probe &probe, const Stage &stage,
 
 /// Advances both models, and visits the layer's results in each at the same
 /// positions. Returns the number of these.
-FailureOr<int64_t> Corrector::compare(Stage &stage, const ProbeEdits &edits,
+FailureOr<int64_t> Corrector::compare(Stage &stage, const SliceEdits &edits,
                                       int64_t mostPositions, PairFn visit) {
   SmallVector<Value> outputs = stage.kept;
   outputs.push_back(stage.layer.op->getResult(0));
-  Probe floatProbe(stage.inputs, outputs, floatEdits);
-  Probe probe(stage.inputs, outputs, edits);
+  Probe floatProbe(model, stage.inputs, outputs, floatEdits);
+  Probe probe(model, stage.inputs, outputs, edits);
   int64_t axis = getPlacementRole(stage.layer.op).resultAxis;
   int64_t visited = 0, keptBytes = 0;
   std::minstd_rand random;
@@ -222,11 +222,11 @@ static Tensor makeIdentity(ArrayRef<int64_t> weightShape,
 FailureOr<bool> Corrector::correct(Stage &stage, Correction correction,
                                    RangeMethod method) {
   QuantizedLayer &layer = stage.layer;
-  Tensor weights = *readConst(layer.weights.getInput());
+  Tensor weights = model.getStored(layer.weights.getInput());
   std::optional<LayerUpdate> update;
   FailureOr<int64_t> count = failure();
   if (std::optional<LayerGeometry> geometry = stage.geometry) {
-    ProbeEdits edits;
+    SliceEdits edits;
     edits.constants[layer.op->getOperand(layer.weightOperand)] =
         makeIdentity(stage.weightShape, *geometry);
     LeastSquaresFit fit(*geometry);
@@ -239,7 +239,7 @@ FailureOr<bool> Corrector::correct(Stage &stage, Correction correction,
   } else {
     MomentFit fit(weights.getShape().back());
     count =
-        compare(stage, ProbeEdits(), kMostPositions,
+        compare(stage, SliceEdits(), kMostPositions,
                 [&](auto results, auto targets) { fit.add(results, targets); });
     if (count.value_or(0) >= kFewestPositions)
       update = fit.solve(weights, *getConstantRange(layer.weights),
@@ -252,56 +252,17 @@ FailureOr<bool> Corrector::correct(Stage &stage, Correction correction,
   return update.has_value();
 }
 
-void Corrector::setConstant(NodeOp constant, const Tensor &value) {
-  floatEdits.constants.try_emplace(constant->getResult(0),
-                                   *readConst(constant->getResult(0)));
-  constant.assign("value", value.toAttr(constant.getContext()));
-}
-
-/// The constant of a bias that only `layer` has, with a value per channel.
-static NodeOp findOwnBias(NodeOp layer, int64_t channels) {
-  Value result = layer->getResult(0);
-  auto user =
-      result.hasOneUse() ? dyn_cast<NodeOp>(*result.user_begin()) : NodeOp();
-  if (!user ||
-      !(getRole(user) == OpRole::Bias || user.is("Add") || user.is("AddV2")) ||
-      isChannelsFirst(user) != isChannelsFirst(layer))
-    return nullptr;
-  NodeOp bias =
-      matchNode(user->getOperand(user->getOperand(0) == result), "Const");
-  if (!bias || !bias->hasOneUse())
-    return nullptr;
-  RankedTensorType type = getTensorType(bias.lookup("value"));
-  return type && type.getRank() > 0 && type.getNumElements() == channels &&
-                 type.getShape().back() == channels
-             ? bias
-             : nullptr;
-}
-
-NodeOp Corrector::addBias(NodeOp layer, int64_t channels) {
-  OpBuilder builder(layer.getContext());
-  builder.setInsertionPointAfter(layer);
-  std::string name = (layer.getNodeName() + kAddedBiasSuffix).str();
-  NodeOp bias = index.createConst(builder, name + "/bias",
-                                  Tensor(ScalarType::F32, channels));
-  Type dtype = builder.getF32Type();
-  NodeOp sum = index.createNode(builder, name, "BiasAdd",
-                                {layer->getResult(0), bias->getResult(0)},
-                                dtype, {{"T", TypeAttr::get(dtype)}});
-  if (isChannelsFirst(layer))
-    sum.assign("data_format", builder.getStringAttr("NCHW"));
-  layer->getResult(0).replaceAllUsesExcept(sum->getResult(0), sum);
-  return bias;
+void Corrector::setConstant(Value constant, const Tensor &value) {
+  floatEdits.constants.try_emplace(constant, model.getStored(constant));
+  model.setStored(constant, value);
 }
 
 void Corrector::apply(QuantizedLayer &layer, const LayerUpdate &update) {
-  setConstant(layer.weights.getInput().getDefiningOp<NodeOp>(), update.weights);
+  setConstant(layer.weights.getInput(), update.weights);
   layer.weights.setRange(update.range.min, update.range.max);
   int64_t channels = std::ssize(update.shift);
-  NodeOp constant = findOwnBias(layer.op, channels);
-  if (!constant)
-    constant = addBias(layer.op, channels);
-  Tensor old = *readConst(constant->getResult(0));
+  Value constant = model.getOwnBias(layer.op, channels);
+  Tensor old = model.getStored(constant);
   Tensor bias(ScalarType::F32, old.getShape());
   for (int64_t channel = 0; channel < channels; ++channel)
     bias.setFloat(channel, old.getFloat(channel) + update.shift[channel]);
@@ -311,49 +272,53 @@ void Corrector::apply(QuantizedLayer &layer, const LayerUpdate &update) {
 /// Nothing for a layer that is no plain matrix product of its inputs' patches,
 /// or is too deep a one.
 static std::optional<LayerGeometry> getGeometry(QuantizedLayer layer,
-                                                GraphAnalysis &analysis) {
-  TensorType type = analysis.getType(layer.op->getOperand(1));
+                                                const PlacementRole &role,
+                                                TensorFacts &facts) {
+  TensorType type = facts.getType(layer.op->getOperand(layer.weightOperand));
   int64_t channels = layer.weights.getStaticMinAttr().getNumElements();
   LayerGeometry geometry{1, layer.numWeights / channels, channels};
-  if (!type.hasStaticShape() || geometry.depth > kMostFitDepth)
+  if (!type.hasStaticShape() || !role.channels[1] ||
+      geometry.depth > kMostFitDepth)
     return std::nullopt;
-  if (layer.op.getOpName().contains("MatMul") && type.getRank() == 2)
+  if (type.getRank() == 2)
     return geometry;
-  if (type.getRank() != 4)
+  // Only a matrix product could have its weights on either side.
+  if (type.getRank() != 4 || role.channels[0])
     return std::nullopt;
-  if (layer.op.is("DepthwiseConv2dNative"))
+  if (role.channels[1]->count == 2)
     return LayerGeometry{type.getDimSize(2), geometry.depth,
                          type.getDimSize(3)};
-  TensorType image = analysis.getType(layer.op->getOperand(0));
-  bool isUngrouped =
-      layer.op.is("Conv2D") && image.hasRank() && image.getRank() == 4 &&
-      image.getDimSize(isChannelsFirst(layer.op) ? 1 : 3) == type.getDimSize(2);
-  return isUngrouped ? std::optional(geometry) : std::nullopt;
+  TensorType image = facts.getType(layer.op->getOperand(role.data[0]));
+  bool isPlain = role.channels[1]->axis == -1 && image.hasRank() &&
+                 image.getRank() == 4 &&
+                 image.getDimSize(4 + role.resultAxis) == type.getDimSize(2);
+  return isPlain ? std::optional(geometry) : std::nullopt;
 }
 
-FailureOr<int64_t> qat::correctLayers(GraphOp graph,
+FailureOr<int64_t> qat::correctLayers(CalibrationModel &model,
                                       ArrayRef<FakeQuantOp> quantizers,
                                       const Samples &samples,
                                       Correction correction, RangeMethod method,
                                       const ProgressFn &progress) {
   if (correction == Correction::None)
     return 0;
-  FailureOr<Dataflow> flow = Dataflow::analyze(*graph.getBody());
-  if (failed(flow))
+  FailureOr<Dataflow> flow = Dataflow::analyze(model.getBody());
+  if (failed(flow) || failed(samples.findInputs(model)))
     return failure();
-  Corrector corrector(graph, quantizers, samples);
+  Corrector corrector(model, quantizers, samples);
   std::vector<Stage> stages =
-      corrector.planStages(findLayers(graph, *flow), *flow);
+      corrector.planStages(*flow, model.findObstacles(samples.getBatch(0)));
   if (correction == Correction::Fit) {
-    GraphAnalysis analysis(graph);
-    for (auto [input, data] :
-         llvm::zip_equal(samples.getInputs(), samples.getBatch(0)))
-      analysis.assumeType(input, data.getTensorType(graph.getContext()));
-    for (Stage &stage : stages)
-      if ((stage.geometry = getGeometry(stage.layer, analysis)))
+    std::unique_ptr<TensorFacts> facts = model.analyze(samples.getBatch(0));
+    for (Stage &stage : stages) {
+      Operation *op = stage.layer.op;
+      stage.geometry = getGeometry(stage.layer, flow->getRole(op), *facts);
+      if (stage.geometry)
         llvm::append_range(
             stage.weightShape,
-            analysis.getType(stage.layer.op->getOperand(1)).getShape());
+            facts->getType(op->getOperand(stage.layer.weightOperand))
+                .getShape());
+    }
   }
 
   int64_t corrected = 0;

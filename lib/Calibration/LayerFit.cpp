@@ -1,172 +1,138 @@
 #include "LayerFit.h"
 
-#include <cmath>
-#include <numeric>
+#define EIGEN_NO_DEBUG
+#include <Eigen/Cholesky>
+#include <Eigen/Core>
 
 using namespace mlir;
 using namespace mlir::qat;
 
-static bool isFinite(ArrayRef<double> values) {
-  return llvm::all_of(values, [](double v) { return std::isfinite(v); });
-}
+using Matrix =
+    Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+using Row = Eigen::RowVectorXd;
 
-static void addScaled(double *to, const double *from, double factor,
-                      int64_t count) {
-  for (int64_t i = 0; i < count; ++i)
-    to[i] += factor * from[i];
-}
+/// The sums of one group's positions, and then its normal equations.
+struct LeastSquaresFit::Group {
+  Group(int64_t depth, int64_t width)
+      : inputSums(Row::Zero(depth)), targetSums(Row::Zero(width)),
+        covariance(Matrix::Zero(depth, depth)),
+        weights(Matrix::Zero(depth, width)) {}
 
-namespace {
-
-class Matrix {
-public:
-  Matrix(int64_t rows, int64_t columns)
-      : rows(rows), columns(columns), values(rows * columns) {}
-
-  double *operator[](int64_t row) { return values.data() + row * columns; }
-  const double *operator[](int64_t row) const {
-    return values.data() + row * columns;
+  bool solve(const Matrix &original, double count);
+  Matrix round(const Row &steps, double most);
+  /// The variance of each channel, under the weights `matrix`.
+  Row getVariances(const Matrix &matrix) const {
+    return (covariance.triangularView<Eigen::Upper>() * matrix)
+        .colwise()
+        .squaredNorm();
   }
 
-  int64_t rows, columns;
-  std::vector<double> values;
+  Row inputSums, targetSums;
+  /// The products of the inputs with each other, in the lower triangle. Once
+  /// solved, the upper one is the `R` of `covariance = transpose(R) * R`.
+  Matrix covariance;
+  /// Their products with the targets, and then the solution.
+  Matrix weights;
+  /// Once solved, the input of each row, in ascending order of variance.
+  std::vector<int64_t> order;
 };
 
-} // namespace
-
-/// Replaces the upper triangle of a positive definite `matrix` by the `R` of
-/// `matrix = transpose(R) * R`.
-static void factorize(Matrix &matrix) {
-  for (int64_t k = 0; k < matrix.rows; ++k) {
-    double *pivot = matrix[k];
-    double root = std::sqrt(pivot[k]);
-    for (int64_t j = k; j < matrix.rows; ++j)
-      pivot[j] /= root;
-    for (int64_t i = k + 1; i < matrix.rows; ++i)
-      addScaled(matrix[i] + i, pivot + i, -pivot[i], matrix.rows - i);
-  }
-}
-
-/// Replaces `b` by the `x` of `transpose(R) * R * x = b`.
-static void substitute(const Matrix &r, Matrix &b) {
-  auto divide = [&](int64_t k) {
-    for (int64_t j = 0; j < b.columns; ++j)
-      b[k][j] /= r[k][k];
-  };
-  for (int64_t k = 0; k < r.rows; divide(k++))
-    for (int64_t i = 0; i < k; ++i)
-      addScaled(b[k], b[i], -r[i][k], b.columns);
-  for (int64_t k = r.rows - 1; k >= 0; divide(k--))
-    for (int64_t i = k + 1; i < r.rows; ++i)
-      addScaled(b[k], b[i], -r[k][i], b.columns);
-}
-
 LeastSquaresFit::LeastSquaresFit(LayerGeometry geometry)
-    : geometry(geometry), inputSums(geometry.groups * geometry.depth),
-      targetSums(geometry.groups * geometry.width),
-      products(inputSums.size() * (geometry.depth + geometry.width)) {}
+    : geometry(geometry),
+      groups(geometry.groups, Group(geometry.depth, geometry.width)) {
+  // Eigen's order of sums follows these, and results must not follow the CPU.
+  Eigen::setCpuCacheSizes(32 << 10, 512 << 10, 4 << 20);
+}
+
+LeastSquaresFit::~LeastSquaresFit() = default;
 
 void LeastSquaresFit::add(ArrayRef<float> inputs, ArrayRef<float> targets) {
-  if (count++ == 0) {
+  constexpr int64_t kPositionsAtOnce = 256;
+  if (count == 0) {
     inputOrigin = inputs;
     targetOrigin = targets;
   }
-  auto [groups, depth, width] = geometry;
-  // A group's targets, then its inputs: each product row is a prefix of this.
-  std::vector<double> buffer(width + depth);
-  double *row = buffer.data(), *sums = products.data();
-  for (int64_t group = 0; group < groups; ++group) {
-    for (int64_t m = 0, at = group * width; m < width; ++m, ++at)
-      targetSums[at] += row[m] = targets[at] - targetOrigin[at];
-    for (int64_t k = 0, at = group * depth; k < depth; ++k, ++at) {
-      double input = row[width + k] = inputs[at] - inputOrigin[at];
-      inputSums[at] += input;
-      if (input != 0)
-        addScaled(sums, row, input, width + k + 1);
-      sums += width + depth;
-    }
-  }
+  for (auto [input, origin] : llvm::zip_equal(inputs, inputOrigin))
+    pendingInputs.push_back(input - origin);
+  for (auto [target, origin] : llvm::zip_equal(targets, targetOrigin))
+    pendingTargets.push_back(target - origin);
+  if (++count % kPositionsAtOnce == 0)
+    addPending();
 }
 
-/// The normal equations of a group, with its inputs in ascending order of
-/// variance. Rounding starts from the last.
-struct LeastSquaresFit::Group {
-  SmallVector<int64_t> order;
-  Matrix covariance, weights;
-};
+void LeastSquaresFit::addPending() {
+  if (pendingInputs.empty())
+    return;
+  auto positions = int64_t(pendingInputs.size() / inputOrigin.size());
+  Eigen::Map<Matrix> inputs(pendingInputs.data(), positions,
+                            std::ssize(inputOrigin));
+  Eigen::Map<Matrix> targets(pendingTargets.data(), positions,
+                             std::ssize(targetOrigin));
+  int64_t index = 0;
+  for (Group &group : groups) {
+    auto x = inputs.middleCols(index * geometry.depth, geometry.depth);
+    auto y = targets.middleCols(index++ * geometry.width, geometry.width);
+    group.inputSums += x.colwise().sum();
+    group.targetSums += y.colwise().sum();
+    group.covariance.selfadjointView<Eigen::Lower>().rankUpdate(x.transpose());
+    group.weights.noalias() += x.transpose() * y;
+  }
+  pendingInputs.clear();
+  pendingTargets.clear();
+}
 
-LeastSquaresFit::Group LeastSquaresFit::center(int64_t group,
-                                               const Tensor &weights) const {
-  auto [groups, depth, width] = geometry;
-  const double *x = &inputSums[group * depth], *y = &targetSums[group * width];
-  auto getRow = [&](int64_t k) {
-    return &products[(group * depth + k) * (width + depth)];
-  };
-  auto getCovariance = [&](int64_t i, int64_t j) {
-    return getRow(std::max(i, j))[width + std::min(i, j)] -
-           x[i] * x[j] / double(count);
-  };
-  Group system{
-      llvm::to_vector(llvm::seq(depth)), {depth, depth}, {depth, width}};
-  llvm::sort(system.order, [&](int64_t i, int64_t j) {
-    return std::pair(getCovariance(i, i), i) <
-           std::pair(getCovariance(j, j), j);
+/// Whether there is a finite solution.
+bool LeastSquaresFit::Group::solve(const Matrix &original, double count) {
+  Matrix centered = covariance.selfadjointView<Eigen::Lower>();
+  centered -= inputSums.transpose() * inputSums / count;
+  if (!centered.allFinite())
+    return false;
+  auto depth = int64_t(centered.rows());
+  llvm::append_range(order, llvm::seq(depth));
+  llvm::sort(order, [&](int64_t i, int64_t j) {
+    return std::pair(centered(i, i), i) < std::pair(centered(j, j), j);
   });
 
   // A pull towards the float weights, the stronger the fewer the positions.
-  double damping = 0;
-  for (int64_t k = 0; k < depth; ++k)
-    damping += getCovariance(k, k) / double(depth);
-  damping *= 0.01 + 0.5 * double(depth) / double(count);
+  double damping =
+      centered.diagonal().mean() * (0.01 + 0.5 * double(depth) / count);
   if (damping <= 0)
     damping = 1;
+  centered.diagonal().array() += damping;
+  weights += damping * original - inputSums.transpose() * targetSums / count;
 
-  ArrayRef<float> original = weights.getValues<float>();
-  for (auto [i, k] : llvm::enumerate(system.order)) {
-    for (int64_t j = 0; j < depth; ++j)
-      system.covariance[i][j] = getCovariance(k, system.order[j]);
-    system.covariance[i][i] += damping;
-    for (int64_t m = 0; m < width; ++m)
-      system.weights[i][m] =
-          getRow(k)[m] - x[k] * y[m] / double(count) +
-          damping * original[(k * groups + group) * width + m];
-  }
-  return system;
-}
-
-/// For each column `x` of `weights`, the squared norm of `R * x`: the variance
-/// of that channel.
-static std::vector<double> getVariances(const Matrix &r,
-                                        const Matrix &weights) {
-  std::vector<double> variances(weights.columns), row;
-  for (int64_t i = 0; i < r.rows; ++i) {
-    row.assign(weights.columns, 0);
-    for (int64_t j = i; j < r.rows; ++j)
-      addScaled(row.data(), weights[j], r[i][j], weights.columns);
-    for (auto [variance, value] : llvm::zip_equal(variances, row))
-      variance += value * value;
-  }
-  return variances;
+  Eigen::LLT<Eigen::MatrixXd> factors(centered(order, order));
+  covariance = factors.matrixU();
+  weights = factors.solve(Eigen::MatrixXd(weights(order, Eigen::all)));
+  return factors.info() == Eigen::Success && weights.allFinite();
 }
 
 /// Rounds to multiples of each column's step, keeping `R * (weights - result)`
 /// small. Row `i` of that holds only rows from `i` on, so the last goes first.
 /// `weights` become values whose nearest multiples are the result.
-static Matrix roundRows(const Matrix &r, Matrix &weights,
-                        ArrayRef<double> steps, double most) {
+Matrix LeastSquaresFit::Group::round(const Row &steps, double most) {
+  constexpr int64_t kRowsAtOnce = 32;
   Matrix errors = weights, rounded = weights;
-  for (int64_t i = r.rows - 1; i >= 0; --i) {
-    for (int64_t j = i + 1; j < r.rows; ++j)
-      addScaled(weights[i], errors[j], r[i][j] / r[i][i], weights.columns);
-    for (auto [m, step] : llvm::enumerate(steps)) {
-      double wanted = weights[i][m] / step;
-      double level = std::clamp(std::round(wanted), -most, most);
-      rounded[i][m] = level * step;
-      errors[i][m] -= level * step;
-      // Off the ties, where the quantizer's formula might choose otherwise.
-      if (wanted * level < most * most)
-        weights[i][m] =
-            (level + std::clamp(wanted - level, -0.49, 0.49)) * step;
+  Matrix shares = covariance.diagonal().asDiagonal().inverse() * covariance;
+  int64_t depth = weights.rows();
+  for (int64_t end = depth; end > 0; end -= kRowsAtOnce) {
+    int64_t first = std::max<int64_t>(end - kRowsAtOnce, 0);
+    weights.middleRows(first, end - first).noalias() +=
+        shares.block(first, end, end - first, depth - end) *
+        errors.bottomRows(depth - end);
+    for (int64_t i = end - 1; i >= first; --i) {
+      for (int64_t j = i + 1; j < end; ++j)
+        weights.row(i) += shares(i, j) * errors.row(j);
+      for (int64_t m = 0; m < steps.size(); ++m) {
+        double wanted = weights(i, m) / steps[m];
+        double level = std::clamp(std::round(wanted), -most, most);
+        rounded(i, m) = level * steps[m];
+        // Off the ties, where the quantizer's formula might choose otherwise.
+        if (wanted * level < most * most)
+          weights(i, m) =
+              (level + std::clamp(wanted - level, -0.49, 0.49)) * steps[m];
+      }
+      errors.row(i) -= rounded.row(i);
     }
   }
   return rounded;
@@ -181,51 +147,54 @@ static double getGain(double variance, double target) {
 
 std::optional<LayerUpdate> LeastSquaresFit::solve(const Tensor &weights,
                                                   const FakeQuantSpec &spec,
-                                                  RangeMethod method) const {
-  if (!isFinite(products))
-    return std::nullopt;
-  auto [groups, depth, width] = geometry;
+                                                  RangeMethod method) {
+  addPending();
+  int64_t depth = geometry.depth, width = geometry.width;
   LayerUpdate update{Tensor(ScalarType::F32, weights.getShape())};
-  float *values = update.weights.getMutableValues<float>().data();
-  std::vector<Group> systems;
-  for (int64_t group = 0; group < groups; ++group) {
-    Group &system = systems.emplace_back(center(group, weights));
-    factorize(system.covariance);
-    substitute(system.covariance, system.weights);
-    if (!isFinite(system.weights.values))
+  using Floats =
+      Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+  Eigen::Map<const Floats> original(weights.getValues<float>().data(), depth,
+                                    geometry.groups * width);
+  Eigen::Map<Floats> values(update.weights.getMutableValues<float>().data(),
+                            depth, geometry.groups * width);
+  auto store = [&](const Group &group, int64_t first) {
+    for (auto [row, input] : llvm::enumerate(group.order))
+      values.row(input).segment(first, width) =
+          group.weights.row(int64_t(row)).cast<float>();
+  };
+  for (auto [index, group] : llvm::enumerate(groups)) {
+    auto first = int64_t(index) * width;
+    if (!group.solve(original.middleCols(first, width).cast<double>(),
+                     double(count)))
       return std::nullopt;
-    for (auto [i, k] : llvm::enumerate(system.order))
-      std::copy_n(system.weights[i], width,
-                  values + (k * groups + group) * width);
+    store(group, first);
   }
 
   update.range = chooseWeightRanges(update.weights, spec, method);
   auto most = double((spec.getHighestLevel() - spec.getLowestLevel()) >> 1);
-  for (auto [group, system] : llvm::enumerate(systems)) {
-    std::vector<double> steps;
+  for (auto [index, group] : llvm::enumerate(groups)) {
+    auto first = int64_t(index) * width;
+    Row steps(width), gains(width), means(depth);
     for (int64_t m = 0; m < width; ++m)
-      steps.push_back(update.range.max.getFloat(group * width + m) / most);
-    const Matrix &r = system.covariance;
-    std::vector<double> before = getVariances(r, system.weights);
-    Matrix rounded = roundRows(r, system.weights, steps, most);
-    std::vector<double> after = getVariances(r, rounded);
+      steps[m] = update.range.max.getFloat(first + m) / most;
+    for (auto [row, input] : llvm::enumerate(group.order))
+      means[int64_t(row)] = inputOrigin[index * depth + input] +
+                            group.inputSums[input] / double(count);
+    Row before = group.getVariances(group.weights);
+    Matrix rounded = group.round(steps, most);
+    Row after = group.getVariances(rounded), results = means * rounded;
 
-    for (int64_t m = 0, channel = group * width; m < width; ++m, ++channel) {
+    for (int64_t m = 0, channel = first; m < width; ++m, ++channel) {
       // Few levels lose some of the signal, which would fade layer by layer.
-      double gain = getGain(after[m], before[m]);
-      update.range.max.setFloat(channel, gain * steps[m] * most);
-      update.range.min.setFloat(channel, -gain * steps[m] * most);
-      double shift =
-          targetOrigin[channel] + targetSums[channel] / double(count);
-      for (auto [i, k] : llvm::enumerate(system.order)) {
-        int64_t input = group * depth + k;
-        values[k * groups * width + channel] =
-            float(gain * system.weights[i][m]);
-        shift -= gain * rounded[i][m] *
-                 (inputOrigin[input] + inputSums[input] / double(count));
-      }
-      update.shift.push_back(shift);
+      gains[m] = getGain(after[m], before[m]);
+      update.range.max.setFloat(channel, gains[m] * steps[m] * most);
+      update.range.min.setFloat(channel, -gains[m] * steps[m] * most);
+      update.shift.push_back(targetOrigin[channel] +
+                             group.targetSums[m] / double(count) -
+                             gains[m] * results[m]);
     }
+    group.weights *= gains.asDiagonal();
+    store(group, first);
   }
   return update;
 }
@@ -255,7 +224,7 @@ std::optional<LayerUpdate> MomentFit::solve(const Tensor &weights,
     factors.push_back(matchSpread && varies ? getGain(result, target) : 1);
     shift.push_back((sums.target - factors.back() * sums.result) / n);
   }
-  if (!isFinite(shift))
+  if (!llvm::all_of(shift, [](double value) { return std::isfinite(value); }))
     return std::nullopt;
   // Scaling the range along with the weights keeps their levels.
   auto scale = [&](const Tensor &tensor) {

@@ -29,27 +29,27 @@ struct LayerGeometry {
 class LeastSquaresFit {
 public:
   explicit LeastSquaresFit(LayerGeometry geometry);
+  ~LeastSquaresFit();
 
   /// One position: the inputs of each group in turn, and the float results.
   void add(ArrayRef<float> inputs, ArrayRef<float> targets);
 
   /// Nothing if the sums are not finite. The new weights are floats that `spec`
   /// rounds to the chosen levels.
-  std::optional<LayerUpdate> solve(const Tensor &weights,
-                                   const FakeQuantSpec &spec,
-                                   RangeMethod method) const;
+  std::optional<LayerUpdate>
+  solve(const Tensor &weights, const FakeQuantSpec &spec, RangeMethod method);
 
 private:
   struct Group;
-  Group center(int64_t group, const Tensor &weights) const;
+  void addPending();
 
   LayerGeometry geometry;
   int64_t count = 0;
   /// The first position, which is subtracted from all so that sums stay small.
   std::vector<float> inputOrigin, targetOrigin;
-  std::vector<double> inputSums, targetSums;
-  /// For each input, its products with the inputs up to it and the targets.
-  std::vector<double> products;
+  /// Positions wait here, since many at once make a matrix product.
+  std::vector<double> pendingInputs, pendingTargets;
+  std::vector<Group> groups;
 };
 
 /// Matches only the mean of each channel and, if asked, its spread.

@@ -1,9 +1,5 @@
 #include "qat/Calibration/Layers.h"
 
-#include "qat/Analysis/GraphAnalysis.h"
-#include "qat/Analysis/OpTable.h"
-#include "qat/Dialect/Graph.h"
-
 using namespace mlir;
 using namespace mlir::qat;
 
@@ -11,24 +7,24 @@ unsigned QuantizedLayer::getWeightBits() const {
   return weights ? FakeQuantOp(weights).getNumBits() : 32;
 }
 
-static void findEpilogue(QuantizedLayer &layer, const Dataflow &flow) {
+static void findEpilogue(QuantizedLayer &layer, const CalibrationModel &model,
+                         const Dataflow &flow) {
   Operation *last = layer.op;
   for (Operation *op : flow.getEpilogue(layer.op)) {
     last = op;
-    OpRole role = getRole(cast<NodeOp>(op));
-    if (role != OpRole::Bias && role != OpRole::Sum)
+    if (!model.isSum(op))
       continue;
     for (Value operand : op->getOperands())
-      if (NodeOp bias = matchNode(operand, "Const"))
-        layer.biases.push_back(bias);
+      if (model.getStored(operand))
+        layer.biases.push_back(operand);
   }
   layer.result =
       dyn_cast_or_null<FakeQuantOp>(flow.getOnlyUser(last->getResult(0)));
 }
 
-SmallVector<QuantizedLayer> qat::findLayers(GraphOp graph,
+SmallVector<QuantizedLayer> qat::findLayers(const CalibrationModel &model,
                                             const Dataflow &flow) {
-  GraphAnalysis analysis(graph);
+  std::unique_ptr<TensorFacts> facts = model.analyze();
   SmallVector<QuantizedLayer> layers;
   for (Operation *op : flow.getOps()) {
     const PlacementRole &role = flow.getRole(op);
@@ -36,17 +32,17 @@ SmallVector<QuantizedLayer> qat::findLayers(GraphOp graph,
         !flow.isActivation(op->getResult(0)))
       continue;
     unsigned side = flow.isActivation(op->getOperand(role.data[0])) ? 1 : 0;
-    QuantizedLayer layer{cast<NodeOp>(op), role.data[side]};
+    QuantizedLayer layer{op, role.data[side]};
     layer.input = flow.skipMovement(op->getOperand(role.data[1 - side]))
                       .getDefiningOp<FakeQuantOp>();
     if (Value weights = op->getOperand(layer.weightOperand);
         !flow.isActivation(weights)) {
       layer.weights = flow.skipMovement(weights).getDefiningOp<FakeQuantOp>();
       TensorType type =
-          analysis.getType(layer.weights ? layer.weights.getInput() : weights);
+          facts->getType(layer.weights ? layer.weights.getInput() : weights);
       layer.numWeights = type.hasStaticShape() ? type.getNumElements() : 0;
     }
-    findEpilogue(layer, flow);
+    findEpilogue(layer, model, flow);
     layers.push_back(layer);
   }
   return layers;
@@ -62,4 +58,10 @@ int64_t qat::getWeightBytes(ArrayRef<QuantizedLayer> layers) {
       bytes += getPackedBytes(layer.numWeights, layer.getWeightBits());
   }
   return bytes;
+}
+
+std::string qat::getRuleName(const CalibrationModel &model, Value result) {
+  std::string name = model.getName(result);
+  auto [node, port] = StringRef(name).rsplit(':');
+  return llvm::all_of(port, llvm::isDigit) ? node.str() : name;
 }

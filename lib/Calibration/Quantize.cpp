@@ -1,244 +1,213 @@
 #include "qat/Calibration/Quantize.h"
 
 #include "Budget.h"
-#include "qat/Analysis/GraphAnalysis.h"
-#include "qat/Analysis/OpTable.h"
-#include "qat/Calibration/Probe.h"
-#include "qat/Dialect/Constants.h"
-#include "qat/Dialect/Graph.h"
-#include "qat/Placement/FullScheme.h"
-#include "qat/Transforms/Folding.h"
-#include "qat/Transforms/Freeze.h"
+#include "Estimate.h"
+#include "Observations.h"
+#include "qat/Calibration/ScoredTensors.h"
 
 using namespace mlir;
 using namespace mlir::qat;
 
 constexpr int64_t kEnoughSamples = 32;
-constexpr int64_t kBatchesToCompare = 16;
+constexpr int64_t kMostScoredSamples = 256;
 /// Outputs this clean gain too little from a correction to wait for it.
 constexpr double kCleanDecibels = 25;
 
 namespace {
 
-/// Quantizes one float graph or, at other widths, copies of it.
+/// Quantizes copies of one float model, and judges them.
 class Calibrator {
 public:
-  Calibrator(ArrayRef<NamedTensor> arrays, Statistics &statistics,
-             const QuantizeOptions &options)
-      : arrays(arrays), statistics(statistics), options(options) {}
+  Calibrator(const CalibrationModel &exact, const Statistics &statistics,
+             const Observations *seen, const QuantizeOptions &options)
+      : exact(exact), statistics(statistics), seen(seen), options(options) {}
 
-  FailureOr<QuantizeResult> quantize(GraphOp graph, const Widths &widths);
+  FailureOr<Candidate> quantize();
+  /// Fails for a score below the floor.
+  LogicalResult judge(Candidate &candidate);
+  void warn(const Candidate &candidate) const;
+  SmallVector<Tensor> getFirstBatch() const {
+    return seen ? seen->samples.getBatch(0) : SmallVector<Tensor>();
+  }
 
 private:
-  LogicalResult observe(GraphOp graph, ArrayRef<FakeQuantOp> quantizers);
-  void warnOfPoorStatistics(GraphOp graph, ArrayRef<FakeQuantOp> quantizers);
-  LogicalResult measure(GraphOp graph, const Samples &samples,
-                        QuantizeResult &result);
-  LogicalResult correct(GraphOp graph, ArrayRef<FakeQuantOp> quantizers,
-                        QuantizeResult &result);
+  FailureOr<Candidate> round(const Widths &widths);
+  FailureOr<Candidate> quantize(const Widths &widths);
+  LogicalResult measure(Candidate &candidate);
+  Correction chooseCorrection(const Candidate &candidate) const;
+  FailureOr<Candidate> correct(Candidate plain);
 
-  ArrayRef<NamedTensor> arrays;
-  Statistics &statistics;
+  const CalibrationModel &exact;
+  const Statistics &statistics;
+  /// Null without samples.
+  const Observations *seen;
   const QuantizeOptions &options;
-  bool hasObserved = false;
-  /// The float model's outputs for some of the batches.
-  std::map<int64_t, SmallVector<Tensor>> exactOutputs;
 };
 
 } // namespace
 
-/// Runs the float model on every sample, and observes what `quantizers` read.
-LogicalResult Calibrator::observe(GraphOp graph,
-                                  ArrayRef<FakeQuantOp> quantizers) {
-  FailureOr<Samples> samples = Samples::bind(graph, arrays);
-  if (failed(samples))
-    return failure();
-  Statistics observed;
-  observed.samples = samples->getCount();
-  SmallVector<Value> tensors;
-  SmallVector<TensorStatistics *> entries;
-  GraphAnalysis analysis(graph);
-  for (FakeQuantOp quantizer : quantizers) {
-    if (analysis.isConstant(quantizer.getInput()))
-      continue;
-    tensors.push_back(quantizer.getInput());
-    entries.push_back(&observed[getObservedName(quantizer)]);
-  }
-  llvm::append_range(tensors, *getScoredTensors(graph));
-  if (tensors.empty())
-    return success();
-
-  Probe probe(samples->getInputs(), tensors, ProbeEdits(quantizers));
-  SmallVector<int64_t> compared =
-      samples->pickBatches(kBatchesToCompare * samples->getBatchSize());
-  for (int64_t index = 0; index < samples->getNumBatches(); ++index) {
-    options.progress("calibrating", index, samples->getNumBatches());
-    SmallVector<Tensor> batch = samples->getBatch(index);
-    if (failed(samples->verifyFinite(index, batch)))
-      return failure();
-    FailureOr<SmallVector<Tensor>> values = probe.run(batch);
-    if (failed(values))
-      return failure();
-    for (auto [entry, data] : llvm::zip(entries, *values))
-      entry->addBatch(data.getValues<float>());
-    if (values->size() > entries.size() && llvm::is_contained(compared, index))
-      exactOutputs[index].assign(values->begin() + entries.size(),
-                                 values->end());
-    samples->evict(index);
-  }
-  statistics.merge(observed);
-  return success();
+LogicalResult Calibrator::measure(Candidate &candidate) {
+  FailureOr<Score> score =
+      seen->reference.score(*candidate.model, candidate.trial);
+  if (succeeded(score))
+    candidate.result.score = std::move(*score);
+  return score;
 }
 
-void Calibrator::warnOfPoorStatistics(GraphOp graph,
-                                      ArrayRef<FakeQuantOp> quantizers) {
-  Location nowhere = UnknownLoc::get(graph.getContext());
-  if (quantizers.empty())
+Correction Calibrator::chooseCorrection(const Candidate &candidate) const {
+  if (options.correction)
+    return *options.correction;
+  auto isNarrow = [](FakeQuantOp op) { return op.getNumBits() < 8; };
+  if (llvm::none_of(candidate.quantizers, isNarrow) &&
+      candidate.result.score->getDecibels() >= kCleanDecibels)
+    return Correction::None;
+  // Nothing would show that a fit had only learnt the samples by heart.
+  return seen->fitted ? Correction::Fit : Correction::Spread;
+}
+
+FailureOr<Candidate> Calibrator::correct(Candidate plain) {
+  Correction correction = chooseCorrection(plain);
+  if (correction == Correction::None)
+    return plain;
+  Candidate corrected = plain.clone();
+  FailureOr<int64_t> layers =
+      correctLayers(*corrected.model, corrected.quantizers, seen->samples,
+                    correction, options.ranges.method, options.progress);
+  if (failed(layers) || (*layers > 0 && failed(measure(corrected))))
+    return failure();
+  if (corrected.result.score->getDecibels() <
+      plain.result.score->getDecibels()) {
+    plain.result.rejected = correction;
+    return plain;
+  }
+  corrected.result.correction = correction;
+  corrected.result.correctedLayers = *layers;
+  return corrected;
+}
+
+FailureOr<Candidate> Calibrator::round(const Widths &widths) {
+  const Statistics *fitted = seen && seen->fitted ? &*seen->fitted : nullptr;
+  FailureOr<Candidate> candidate =
+      Candidate::place(exact, widths, getFirstBatch(), statistics);
+  if (failed(candidate) ||
+      failed(
+          candidate->dropBlindQuantizers(statistics, !options.onlyObserves)) ||
+      failed(candidate->setRanges(statistics, fitted, options.ranges)))
+    return failure();
+  return candidate;
+}
+
+FailureOr<Candidate> Calibrator::quantize(const Widths &widths) {
+  FailureOr<Candidate> candidate = round(widths);
+  if (failed(candidate) || !seen || options.onlyObserves)
+    return candidate;
+  if (failed(measure(*candidate)))
+    return failure();
+  return correct(std::move(*candidate));
+}
+
+FailureOr<Candidate> Calibrator::quantize() {
+  if (!options.targetSize)
+    return quantize(options.widths);
+  if (!seen)
+    return emitError(exact.getLoc(), "a target size needs samples");
+
+  // Widths per layer rest on an estimate, so they have to beat one width
+  // throughout on the samples.
+  FailureOr<Allocation> widths = allocateWidths(exact, seen->samples, options);
+  if (failed(widths))
+    return failure();
+  FailureOr<Candidate> uniform = quantize(widths->uniform);
+  if (failed(uniform) || !uniform->result.score)
+    return uniform;
+  FailureOr<Candidate> mixed = quantize(widths->mixed);
+  if (succeeded(mixed) && mixed->result.score->getDecibels() <=
+                              uniform->result.score->getDecibels())
+    return uniform;
+  return mixed;
+}
+
+LogicalResult Calibrator::judge(Candidate &candidate) {
+  const CalibrationModel &model = *candidate.model;
+  FailureOr<std::vector<Harm>> harms;
+  if (!seen) {
+    Estimate estimate = estimateScore(candidate);
+    candidate.result.score = std::move(estimate.score);
+    harms = std::move(estimate.harms);
+  }
+  double floor = getFloor(model, options.leastDecibels);
+  if (candidate.result.score->getDecibels() >= floor)
+    return success();
+  if (!seen)
+    return reportLowScore(model, *candidate.result.score, floor, *harms);
+  // Corrected layers make up for each other, so that none can be judged alone.
+  FailureOr<Candidate> plain = round(candidate.widths);
+  if (failed(plain) ||
+      failed(harms =
+                 measureHarms(*plain->model, plain->quantizers, plain->trial,
+                              seen->reference, options.progress)))
+    return failure();
+  return reportLowScore(*plain->model, *candidate.result.score, floor, *harms);
+}
+
+void Calibrator::warn(const Candidate &candidate) const {
+  Location nowhere = UnknownLoc::get(exact.getContext());
+  if (candidate.obstacle)
+    emitWarning(*candidate.obstacle,
+                "cannot be compiled, so the layers after it stay in float");
+  if (candidate.quantizers.empty())
     emitWarning(nowhere, "found nothing to quantize");
   else if (statistics.samples > 0 && statistics.samples < kEnoughSamples)
     emitWarning(nowhere, "only ")
         << statistics.samples << " calibration sample"
         << (statistics.samples == 1 ? "" : "s")
         << "; a few hundred give more reliable ranges";
-  for (FakeQuantOp quantizer : quantizers) {
-    std::string name = getObservedName(quantizer);
-    const TensorStatistics *entry = statistics.lookup(name);
-    Location loc = getNodeLoc(graph.getContext(), name);
-    if (entry && entry->nonFinite > 0)
-      emitWarning(loc) << entry->nonFinite
-                       << " values are NaN or infinite; the range ignores them";
-    else if (entry && entry->min == 0 && entry->max == 0)
-      emitWarning(loc, "is zero on every sample, so its range is a guess");
-  }
 }
 
-LogicalResult Calibrator::measure(GraphOp graph, const Samples &samples,
-                                  QuantizeResult &result) {
-  if (exactOutputs.empty())
-    return success();
-  Probe probe(samples.getInputs(), *getScoredTensors(graph));
-  result.outputs.emplace();
-  for (const auto &[batch, exact] : exactOutputs) {
-    FailureOr<SmallVector<Tensor>> outputs = probe.run(samples.getBatch(batch));
-    if (failed(outputs))
-      return failure();
-    for (auto [a, b] : llvm::zip(exact, *outputs))
-      if (a.getShape() == b.getShape())
-        result.outputs->add(a, b);
-  }
-  return success();
-}
-
-LogicalResult Calibrator::correct(GraphOp graph,
-                                  ArrayRef<FakeQuantOp> quantizers,
-                                  QuantizeResult &result) {
-  Samples samples = *Samples::bind(graph, arrays);
-  auto isNarrow = [](FakeQuantOp op) { return op.getNumBits() < 8; };
-  bool isOptional = !options.correction && llvm::none_of(quantizers, isNarrow);
-  if (isOptional && failed(measure(graph, samples, result)))
-    return failure();
-  if (isOptional &&
-      (!result.outputs || result.outputs->getDecibels() >= kCleanDecibels))
-    return success();
-
-  result.correction = options.correction.value_or(Correction::Fit);
-  FailureOr<int64_t> corrected =
-      correctLayers(graph, quantizers, samples, result.correction,
-                    options.ranges.method, options.progress);
-  if (failed(corrected))
-    return failure();
-  result.correctedLayers = *corrected;
-  return isOptional && *corrected == 0 ? success()
-                                       : measure(graph, samples, result);
-}
-
-/// Folds the constants before the quantizers. Those that are left are returned.
-static FailureOr<SmallVector<FakeQuantOp>>
-tidy(GraphOp graph, ArrayRef<FakeQuantOp> quantizers) {
-  llvm::StringSet<> names;
-  for (FakeQuantOp quantizer : quantizers)
-    names.insert(getNodeName(quantizer));
-  if (failed(freezeGraph(graph, {})))
-    return failure();
-  return llvm::filter_to_vector(graph.getOps<FakeQuantOp>(), [&](auto op) {
-    return names.contains(getNodeName(op));
-  });
-}
-
-/// A model with float layers must not pass for quantized without a quantizer.
-static LogicalResult verifyQuantizes(GraphOp graph, const PlacementPlan &plan) {
-  if (!plan.quantizers.empty() || !graph.getOps<FakeQuantOp>().empty())
-    return success();
-  GraphAnalysis analysis(graph);
-  for (NodeOp op : graph.getOps<NodeOp>()) {
-    if (op.getNumResults() == 0 || !getLayerWeights(op))
-      continue;
-    Type type = analysis.getType(op.getResult(0)).getElementType();
-    if (!isa<FloatType>(type))
-      continue;
-    InFlightDiagnostic error =
-        emitError(op.getLoc(), "nothing can be quantized; this layer ");
-    if (!type.isF32())
-      return error << "computes in " << getDTypeName(type)
-                   << ", and quantizers need float32";
-    error << "stays in float";
-    for (const FloatOp &entry : plan.floatOps)
-      if (entry.op == op)
-        return error << ", since " << entry.reason;
-    return error;
-  }
-  return success();
-}
-
-FailureOr<QuantizeResult> Calibrator::quantize(GraphOp graph,
-                                               const Widths &widths) {
-  FailureOr<PlacementPlan> plan =
-      planFullScheme(*graph.getBody(), {widths, RangeMode::Calibrate});
-  if (failed(plan) || failed(verifyQuantizes(graph, *plan)))
-    return failure();
-  QuantizeResult result{.rules = widths.rules};
-  for (const FloatOp &entry : plan->floatOps)
-    result.floatOps.emplace_back(getNodeName(entry.op), entry.reason);
-  SmallVector<FakeQuantOp> placed = applyPlan(*graph.getBody(), *plan);
-
-  if (!std::exchange(hasObserved, true)) {
-    if (!arrays.empty() && failed(observe(graph, placed)))
-      return failure();
-    warnOfPoorStatistics(graph, placed);
-  }
-  if (failed(foldMinMax(*graph.getBody(), {&statistics, options.ranges})))
-    return failure();
-  FailureOr<SmallVector<FakeQuantOp>> quantizers = tidy(graph, placed);
-  if (failed(quantizers) ||
-      (!arrays.empty() && failed(correct(graph, *quantizers, result))))
-    return failure();
-  return result;
-}
-
-FailureOr<QuantizeResult> qat::quantizeGraph(GraphOp graph,
+FailureOr<QuantizeResult> qat::quantizeModel(CalibrationModel &model,
                                              ArrayRef<NamedTensor> samples,
                                              Statistics &statistics,
                                              const QuantizeOptions &options) {
-  Calibrator calibrator(samples, statistics, options);
-  if (!options.targetSize)
-    return calibrator.quantize(graph, options.widths);
-  if (samples.empty())
-    return emitError(graph.getLoc(), "a target size needs samples");
-
-  // Widths per layer rest on an estimate, so they have to beat one width
-  // throughout on the samples.
-  FailureOr<Allocation> widths = allocateWidths(graph, samples, options);
-  if (failed(widths))
+  FailureOr<Observations> seen;
+  if (!samples.empty() &&
+      failed(seen = Observations::make(model, samples, statistics, options)))
     return failure();
-  GraphCopy copy(graph);
-  FailureOr<QuantizeResult> uniform =
-      calibrator.quantize(graph, widths->uniform);
-  if (failed(uniform) || !uniform->outputs)
-    return uniform;
-  FailureOr<QuantizeResult> mixed =
-      calibrator.quantize(copy.graph, widths->mixed);
-  if (succeeded(mixed) && mixed->outputs->error >= uniform->outputs->error)
-    return uniform;
-  graph.getBodyRegion().takeBody(copy.graph.getBodyRegion());
-  return mixed;
+  Calibrator calibrator(model, statistics, samples.empty() ? nullptr : &*seen,
+                        options);
+  FailureOr<Candidate> candidate = calibrator.quantize();
+  if (failed(candidate) ||
+      (!options.onlyObserves && failed(calibrator.judge(*candidate))))
+    return failure();
+  calibrator.warn(*candidate);
+  SmallVector<Tensor> batch = calibrator.getFirstBatch();
+  for (Value tensor : getScoredTensors(model, batch))
+    candidate->result.floatScored.push_back(model.getName(tensor));
+  model.take(*candidate->model);
+  candidate->result.scored = getScoredTensors(model, batch);
+  return std::move(candidate->result);
+}
+
+FailureOr<Score> qat::scoreModel(const CalibrationModel &exact,
+                                 const CalibrationModel &quantized,
+                                 ArrayRef<NamedTensor> arrays,
+                                 Score::Basis basis,
+                                 std::optional<double> leastDecibels,
+                                 const ProgressFn &progress) {
+  FailureOr<Samples> samples = Samples::bind(exact, arrays);
+  if (failed(samples))
+    return failure();
+  FailureOr<Reference> reference =
+      Reference::create(exact, samples->pick(kMostScoredSamples), basis);
+  if (failed(reference))
+    return failure();
+  FailureOr<Score> score = reference->score(quantized);
+  double floor = getFloor(quantized, leastDecibels);
+  if (failed(score) || score->getDecibels() >= floor)
+    return score;
+  auto quantizers = llvm::to_vector(quantized.getBody().getOps<FakeQuantOp>());
+  FailureOr<std::vector<Harm>> harms =
+      measureHarms(quantized, quantizers, SliceEdits(), *reference, progress);
+  if (failed(harms))
+    return failure();
+  return reportLowScore(quantized, *score, floor, *harms);
 }

@@ -1,9 +1,8 @@
 #include "qat/Calibration/Report.h"
 
-#include "qat/Analysis/GraphAnalysis.h"
 #include "qat/Calibration/Layers.h"
 #include "qat/Calibration/Probe.h"
-#include "qat/Dialect/Graph.h"
+#include "qat/Calibration/ScoredTensors.h"
 #include "qat/Numerics/Quantizers.h"
 #include "qat/Placement/FullScheme.h"
 
@@ -15,7 +14,7 @@ namespace {
 /// Gathers what passes through one quantizer.
 class Meter {
 public:
-  explicit Meter(FakeQuantOp quantizer);
+  Meter(FakeQuantOp quantizer, const CalibrationModel &model);
 
   void add(const Tensor &input, const Tensor &result);
   Report::Row finish();
@@ -47,12 +46,13 @@ private:
 
 } // namespace
 
-Meter::Meter(FakeQuantOp quantizer) : quantizer(quantizer) {
-  row.name = getObservedName(quantizer);
-  StringRef name = row.name;
-  name.consume_back(kAddedBiasSuffix);
-  row.name.resize(name.size());
-  row.quantizer = getNodeName(quantizer);
+Meter::Meter(FakeQuantOp quantizer, const CalibrationModel &model)
+    : quantizer(quantizer) {
+  std::string tensor = model.getName(quantizer.getInput());
+  StringRef name = tensor;
+  name.consume_back(":0");
+  row.name = name;
+  row.quantizer = getDisplayName(quantizer);
   row.bits = quantizer.getNumBits();
   for (std::optional<Grid> grid : getGrids(quantizer)) {
     Interval &range = ranges.emplace_back();
@@ -143,21 +143,22 @@ namespace {
 
 class Reporter {
 public:
-  Reporter(GraphOp floatGraph, GraphOp graph, const Dataflow &flow)
-      : floatGraph(floatGraph), graph(graph), flow(flow),
-        layers(findLayers(graph, flow)) {}
+  Reporter(const CalibrationModel &floatModel, const CalibrationModel &model,
+           const Dataflow &flow, const Samples &samples)
+      : floatModel(floatModel), model(model), flow(flow), samples(samples),
+        layers(findLayers(model, flow)) {}
 
   void addMeters();
-  LogicalResult runSamples(const Samples &floatSamples, const Samples &samples,
-                           const Tensor &labels, const ProgressFn &progress);
-  LogicalResult rank(const Samples &samples, const ProgressFn &progress);
+  LogicalResult runSamples(const Tensor &labels, const ProgressFn &progress);
+  LogicalResult rank(const ProgressFn &progress);
   LogicalResult findFloatOps();
 
   Report report;
 
 private:
-  GraphOp floatGraph, graph;
+  const CalibrationModel &floatModel, &model;
   const Dataflow &flow;
+  const Samples &samples;
   SmallVector<QuantizedLayer> layers;
   std::vector<Meter> weights, activations;
 };
@@ -165,23 +166,29 @@ private:
 } // namespace
 
 void Reporter::addMeters() {
-  DenseMap<Operation *, StringRef> layerNames;
-  for (QuantizedLayer layer : llvm::reverse(layers)) {
-    StringRef name = layer.op.getNodeName();
-    name.consume_back(kUnquantizedSuffix);
-    layerNames[layer.weights] = layerNames[layer.result] = name;
-  }
-  GraphAnalysis analysis(graph);
-  NodeIndex floatIndex(floatGraph);
+  DenseMap<Operation *, std::string> layerNames;
+  for (QuantizedLayer layer : llvm::reverse(layers))
+    layerNames[layer.weights] = layerNames[layer.result] =
+        getRuleName(model, layer.op->getResult(0));
+  Dataflow floatFlow = *Dataflow::analyze(floatModel.getBody());
+  llvm::StringMap<Value> floatTensors;
+  for (Operation *op : floatFlow.getOps())
+    for (Value tensor : op->getResults())
+      floatTensors[floatModel.getName(tensor)] = tensor;
+
+  std::unique_ptr<TensorFacts> facts = model.analyze();
+  Obstacles obstacles = model.findObstacles(samples.getBatch(0));
   for (Operation *op : flow.getOps()) {
     auto quantizer = dyn_cast<FakeQuantOp>(op);
-    if (!quantizer || !quantizer.getType().getElementType().isF32())
+    if (!quantizer || !quantizer.getType().getElementType().isF32() ||
+        obstacles.contains(op))
       continue;
-    Meter meter(quantizer);
-    meter.counterpart = floatIndex.lookupTensor(meter.row.name);
-    if (StringRef name = layerNames.lookup(op); !name.empty())
-      meter.row.name = name;
-    Tensor constant = analysis.getConstant(quantizer.getInput());
+    Meter meter(quantizer, model);
+    meter.counterpart =
+        floatTensors.lookup(model.getName(quantizer.getInput()));
+    if (auto name = layerNames.find(op); name != layerNames.end())
+      meter.row.name = name->second;
+    Tensor constant = facts->getConstant(quantizer.getInput());
     std::optional<MinMax> range = getConstantRange(quantizer);
     if (!constant || !range) {
       activations.push_back(std::move(meter));
@@ -193,26 +200,25 @@ void Reporter::addMeters() {
     weights.push_back(std::move(meter));
   }
   report.weightBytes = getWeightBytes(layers);
-  report.floatWeightBytes = getWeightBytes(
-      findLayers(floatGraph, *Dataflow::analyze(*floatGraph.getBody())));
+  report.floatWeightBytes = getWeightBytes(findLayers(floatModel, floatFlow));
 }
 
-LogicalResult Reporter::runSamples(const Samples &floatSamples,
-                                   const Samples &samples, const Tensor &labels,
+LogicalResult Reporter::runSamples(const Tensor &labels,
                                    const ProgressFn &progress) {
-  SmallVector<Value> exactTensors = *getScoredTensors(floatGraph);
-  SmallVector<Value> tensors = *getScoredTensors(graph);
+  SmallVector<Value> exactTensors =
+      getScoredTensors(floatModel, samples.getBatch(0));
+  SmallVector<Value> tensors = getScoredTensors(model, samples.getBatch(0));
   size_t numOutputs = tensors.size();
   if (numOutputs == 0 || exactTensors.size() != numOutputs)
-    return emitError(graph.getLoc(), "the two models have no float32 outputs "
+    return emitError(model.getLoc(), "the two models have no float32 outputs "
                                      "in common");
   for (Meter &meter : activations) {
     tensors.append({meter.quantizer.getInput(), meter.quantizer});
     if (meter.counterpart)
       exactTensors.push_back(meter.counterpart);
   }
-  Probe floatProbe(floatSamples.getInputs(), exactTensors);
-  Probe probe(samples.getInputs(), tensors);
+  Probe floatProbe(floatModel, *samples.findInputs(floatModel), exactTensors);
+  Probe probe(model, *samples.findInputs(model), tensors);
   Scorer floatScorer(labels), scorer(labels);
   auto areAlike = [](const Tensor &a, const Tensor &b) {
     return a.getType() == b.getType() && a.getShape() == b.getShape();
@@ -223,7 +229,7 @@ LogicalResult Reporter::runSamples(const Samples &floatSamples,
     SmallVector<Tensor> batch = samples.getBatch(index);
     if (failed(samples.verifyFinite(index, batch)))
       return failure();
-    auto exact = floatProbe.run(floatSamples.getBatch(index));
+    auto exact = floatProbe.run(batch);
     if (failed(exact))
       return failure();
     auto results = probe.run(batch);
@@ -262,14 +268,13 @@ LogicalResult Reporter::runSamples(const Samples &floatSamples,
   return success();
 }
 
-LogicalResult Reporter::rank(const Samples &samples,
-                             const ProgressFn &progress) {
+LogicalResult Reporter::rank(const ProgressFn &progress) {
   SmallVector<FakeQuantOp> quantizers;
   for (Meter &meter : llvm::concat<Meter>(weights, activations)) {
     quantizers.push_back(meter.quantizer);
     report.rows.push_back(meter.finish());
   }
-  auto noises = measureSensitivity(graph, quantizers, {}, samples, progress);
+  auto noises = measureSensitivity(model, quantizers, {}, samples, progress);
   if (failed(noises))
     return failure();
   for (auto [row, noise] : llvm::zip_equal(report.rows, *noises))
@@ -283,7 +288,7 @@ LogicalResult Reporter::rank(const Samples &samples,
 
 LogicalResult Reporter::findFloatOps() {
   FailureOr<PlacementPlan> plan =
-      planFullScheme(*graph.getBody(), {.mode = RangeMode::Calibrate});
+      planFullScheme(model.getBody(), {.mode = RangeMode::Calibrate});
   if (failed(plan))
     return failure();
   llvm::MapVector<Operation *, std::string> reasons;
@@ -296,39 +301,34 @@ LogicalResult Reporter::findFloatOps() {
       reasons.try_emplace(layer.op, "its input has no quantizer");
   }
   for (const auto &[op, reason] : reasons)
-    report.floatOps.emplace_back(getNodeName(op), reason);
+    report.floatOps.emplace_back(getDisplayName(op), reason);
   return success();
 }
 
-FailureOr<Report> qat::makeReport(GraphOp floatGraph, GraphOp graph,
+FailureOr<Report> qat::makeReport(const CalibrationModel &exact,
+                                  const CalibrationModel &model,
                                   ArrayRef<NamedTensor> arrays,
                                   const Tensor &labels,
                                   const ProgressFn &progress) {
-  if (graph.getOps<FakeQuantOp>().empty())
-    return emitError(graph.getLoc(), "the second model has no quantizers");
-  FailureOr<Dataflow> flow = Dataflow::analyze(*graph.getBody());
+  if (model.getBody().getOps<FakeQuantOp>().empty())
+    return emitError(model.getLoc(), "the second model has no quantizers");
+  FailureOr<Dataflow> flow = Dataflow::analyze(model.getBody());
   if (failed(flow))
     return failure();
-  FailureOr<Samples> samples = Samples::bind(graph, arrays);
-  if (failed(samples))
+  FailureOr<Samples> samples = Samples::bind(exact, arrays);
+  if (failed(samples) || failed(samples->findInputs(model)))
     return failure();
-  FailureOr<Samples> floatSamples = Samples::bind(floatGraph, arrays);
-  if (failed(floatSamples))
-    return failure();
-  if (floatSamples->getBatchSize() != samples->getBatchSize())
-    return emitError(graph.getLoc(), "the two models differ in batch size");
   if (labels && (labels.getRank() == 0 || labels.size() == 0 ||
                  labels.getShape().front() != samples->getCount()))
-    return emitError(UnknownLoc::get(graph.getContext()), "expected ")
+    return emitError(UnknownLoc::get(model.getContext()), "expected ")
            << samples->getCount() << " labels, one for each sample, got "
-           << labels.getTensorType(graph.getContext());
+           << labels.getTensorType(model.getContext());
 
-  Reporter reporter(floatGraph, graph, *flow);
+  Reporter reporter(exact, model, *flow, *samples);
   reporter.report.samples = samples->getCount();
   reporter.addMeters();
-  if (failed(reporter.runSamples(*floatSamples, *samples, labels, progress)) ||
-      failed(reporter.rank(*samples, progress)) ||
-      failed(reporter.findFloatOps()))
+  if (failed(reporter.runSamples(labels, progress)) ||
+      failed(reporter.rank(progress)) || failed(reporter.findFloatOps()))
     return failure();
   return std::move(reporter.report);
 }

@@ -1,6 +1,7 @@
 // A report as JSON and as a page.
 
 #include "qat/Calibration/Report.h"
+#include "qat/Calibration/Score.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -13,10 +14,8 @@ using llvm::formatv;
 
 constexpr int64_t kJsonVersion = 1;
 
-json::Value qat::toDecibels(std::optional<Noise> noise) {
-  if (!noise || !std::isfinite(noise->getDecibels()))
-    return nullptr;
-  return noise->getDecibels();
+static json::Value toDecibels(std::optional<Noise> noise) {
+  return toJsonNumber(noise ? noise->getDecibels() : NAN);
 }
 
 static json::Value describe(const Report::Row &row) {

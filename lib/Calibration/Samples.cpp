@@ -1,7 +1,6 @@
 #include "qat/Calibration/Samples.h"
 
-#include "qat/Analysis/GraphAnalysis.h"
-#include "qat/Analysis/GraphOrder.h"
+#include "qat/Placement/Dataflow.h"
 
 #include "llvm/Support/Process.h"
 
@@ -10,108 +9,165 @@
 using namespace mlir;
 using namespace mlir::qat;
 
-/// A probe holds every tensor of a batch at once, often a hundred times this.
 constexpr int64_t kInputBytesPerBatch = 1 << 17;
+/// A probe holds most tensors of a batch at once.
+constexpr int64_t kTensorBytesPerBatch = 1 << 28;
+/// Held-out batches then come from several places, in case the data is sorted.
+constexpr int64_t kFewestBatches = 32;
+constexpr int64_t kFewestToSplit = 16;
+constexpr int64_t kFewestHeldOut = 32, kMostHeldOut = 256;
 
-static TensorType getDeclared(Value input) {
-  auto node = input.getDefiningOp<NodeOp>();
-  TensorType type = node ? getDeclaredType(node) : TensorType();
-  return type ? type : cast<TensorType>(input.getType());
+static bool areSameTensor(StringRef a, StringRef b) {
+  a.consume_back(":0");
+  b.consume_back(":0");
+  return a == b;
 }
 
-/// Whether the input has no batch axis, so that it takes one sample at a time.
-static bool hasExtraAxis(Value input, const Tensor &array) {
-  TensorType type = getDeclared(input);
-  return type.hasRank() && array.getRank() > type.getRank();
+bool Samples::Input::hasExtraAxis() const {
+  return declared.hasRank() && array.getRank() > declared.getRank();
 }
 
-FailureOr<Samples> Samples::bind(GraphOp graph, ArrayRef<NamedTensor> arrays) {
-  FailureOr<SmallVector<Value>> inputs = getGraphInputs(graph);
-  if (failed(inputs))
-    return failure();
-  NodeIndex index(graph);
+bool Samples::Input::isWhole() const {
+  return array.getRank() == 0 ||
+         (declared.hasStaticShape() && declared.getShape() == array.getShape());
+}
+
+FailureOr<Samples> Samples::bind(const CalibrationModel &model,
+                                 ArrayRef<NamedTensor> arrays) {
   Samples samples;
-  samples.inputs = *inputs;
-  for (Value input : *inputs) {
+  SmallVector<Value> tensors = model.getInputs();
+  for (Value tensor : tensors) {
+    std::string name = model.getName(tensor);
     const NamedTensor *array = llvm::find_if(arrays, [&](const auto &named) {
-      return index.lookupTensor(named.name) == input;
+      return areSameTensor(named.name, name);
     });
-    if (array == arrays.end())
-      return emitError(graph.getLoc(), "no samples are given for input '")
-             << getTensorName(input) << "'";
+    TensorType declared = model.getDeclaredType(tensor);
+    if (array == arrays.end() || !declared)
+      return emitError(model.getLoc(), "no samples are given for input '")
+             << Twine(name) << "'";
     if (array->tensor.size() == 0)
-      return emitError(graph.getLoc(), "the samples for input '")
+      return emitError(model.getLoc(), "the samples for input '")
              << array->name << "' are empty";
-    samples.arrays.push_back(array->tensor);
+    samples.inputs.push_back({name, declared, array->tensor});
   }
-  if (failed(samples.chooseBatchSize()))
+  if (failed(samples.findFixedBatchSize(tensors)))
     return failure();
+  if (!samples.isBatchFixed)
+    samples.chooseBatchSize(model);
+  for (int64_t row = samples.batchSize; row < samples.total;
+       row += samples.batchSize)
+    samples.starts.push_back(row);
   return samples;
 }
 
-bool Samples::isStacked(const Tensor &array) const {
-  return array.getRank() > 0 && array.getShape().front() == count;
+FailureOr<SmallVector<Value>>
+Samples::findInputs(const CalibrationModel &model) const {
+  SmallVector<Value> tensors = model.getInputs(), ordered;
+  for (const Input &input : inputs) {
+    const Value *found = llvm::find_if(tensors, [&](Value tensor) {
+      return model.getName(tensor) == input.name;
+    });
+    if (found != tensors.end())
+      ordered.push_back(*found);
+  }
+  if (ordered.size() != inputs.size() || tensors.size() != inputs.size())
+    return emitError(model.getLoc(), "the two models differ in their inputs");
+  return ordered;
 }
 
-LogicalResult Samples::chooseBatchSize() {
-  auto isWhole = [](Value input, const Tensor &array) {
-    TensorType type = getDeclared(input);
-    return array.getRank() == 0 ||
-           (type.hasStaticShape() && type.getShape() == array.getShape());
-  };
-  // An array that is just one value of its input may be a setting.
-  std::pair<bool, size_t> weightiest;
-  for (auto [input, array] : llvm::zip_equal(inputs, arrays)) {
-    std::pair weight(!isWhole(input, array), array.getBytes().size());
-    if (array.getRank() > 0 && weight > weightiest)
-      weightiest = weight, count = array.getShape().front();
-  }
+bool Samples::isStacked(const Tensor &array) const {
+  return array.getRank() > 0 && array.getShape().front() == total;
+}
 
-  int64_t sampleBytes = 1;
-  for (auto [input, array] : llvm::zip_equal(inputs, arrays)) {
-    TensorType type = getDeclared(input);
-    if (!isStacked(array) && isWhole(input, array))
+LogicalResult Samples::findFixedBatchSize(ArrayRef<Value> tensors) {
+  std::pair<bool, size_t> weightiest;
+  for (const Input &input : inputs) {
+    std::pair weight(!input.isWhole(), input.array.getBytes().size());
+    if (input.array.getRank() > 0 && weight > weightiest)
+      weightiest = weight, total = input.array.getShape().front();
+  }
+  for (auto [tensor, input] : llvm::zip_equal(tensors, inputs)) {
+    TensorType type = input.declared;
+    if (!isStacked(input.array) && input.isWhole())
       continue;
-    if (!isStacked(array))
-      return emitError(input.getLoc(), "has ")
-             << array.getShape().front() << " samples, but another input has "
-             << count;
-    sampleBytes += std::ssize(array.getBytes()) / count;
+    if (!isStacked(input.array))
+      return emitError(tensor.getLoc(), "has ")
+             << input.array.getShape().front()
+             << " samples, but another input has " << total;
     if (!type.hasRank() || type.getRank() == 0 || type.getDimSize(0) <= 0)
       continue;
-    int64_t size = hasExtraAxis(input, array) ? 1 : type.getDimSize(0);
+    int64_t size = input.hasExtraAxis() ? 1 : type.getDimSize(0);
     if (isBatchFixed && size != batchSize)
-      return emitError(input.getLoc(), "takes samples ")
+      return emitError(tensor.getLoc(), "takes samples ")
              << size << " at a time, but another input takes " << batchSize;
     batchSize = size;
     isBatchFixed = true;
   }
-  if (isBatchFixed)
-    return success();
-
-  // A size that divides the samples saves compiling for a second shape.
-  auto most = std::min<int64_t>(
-      count, llvm::bit_floor<uint64_t>(kInputBytesPerBatch / sampleBytes | 1));
-  batchSize = most;
-  while (count % batchSize != 0 && 2 * batchSize > most)
-    --batchSize;
-  if (count % batchSize != 0)
-    batchSize = most;
   return success();
 }
 
+/// The bytes of all that the model computes from `batch`, as far as is known.
+static int64_t countTensorBytes(const CalibrationModel &model,
+                                ArrayRef<Tensor> batch) {
+  FailureOr<Dataflow> flow = Dataflow::analyze(model.getBody());
+  if (failed(flow))
+    return 0;
+  std::unique_ptr<TensorFacts> facts = model.analyze(batch);
+  double bytes = 0;
+  for (Operation *op : flow->getOps())
+    for (Value tensor : op->getResults()) {
+      TensorType type =
+          flow->isActivation(tensor) ? facts->getType(tensor) : TensorType();
+      if (!type || !type.hasRank())
+        continue;
+      double size = sizeof(float);
+      for (int64_t side : type.getShape())
+        size *= double(std::max<int64_t>(side, 1));
+      bytes += size;
+    }
+  return int64_t(std::min(bytes, double(kTensorBytesPerBatch)));
+}
+
+void Samples::chooseBatchSize(const CalibrationModel &model) {
+  int64_t sampleBytes = 1;
+  for (const Input &input : inputs)
+    if (isStacked(input.array))
+      sampleBytes += std::ssize(input.array.getBytes()) / total;
+  int64_t most = total < kFewestToSplit
+                     ? total
+                     : std::max<int64_t>(total / kFewestBatches, 2);
+  auto limit = [&](int64_t count) {
+    most = std::min(most, int64_t(llvm::bit_floor(uint64_t(count | 1))));
+  };
+  limit(kInputBytesPerBatch / sampleBytes);
+  if (most > 1)
+    limit(kTensorBytesPerBatch / (countTensorBytes(model, getBatch(0)) + 1));
+
+  // A size that divides the samples saves compiling for a second shape.
+  batchSize = most;
+  while (total % batchSize != 0 && 2 * batchSize > most)
+    --batchSize;
+  if (total % batchSize != 0)
+    batchSize = most;
+}
+
+int64_t Samples::getCount() const {
+  return (getNumBatches() - 1) * batchSize +
+         std::min(batchSize, total - starts.back());
+}
+
 SmallVector<Tensor> Samples::getBatch(int64_t index) const {
-  int64_t first = index * batchSize;
-  int64_t rows = getRows(index);
-  auto wrapAround = [&](int64_t row) { return (first + row) % count; };
+  int64_t first = starts[index], rows = getRows(index);
+  auto wrapAround = [&](int64_t row) { return (first + row) % total; };
   SmallVector<Tensor> batch;
-  for (auto [input, array] : llvm::zip_equal(inputs, arrays)) {
+  for (const Input &input : inputs) {
+    const Tensor &array = input.array;
     if (!isStacked(array))
       batch.push_back(array);
-    else if (hasExtraAxis(input, array))
+    else if (input.hasExtraAxis())
       batch.push_back(
           array.sliceRows(first, 1).reshape(array.getShape().drop_front()));
-    else if (first + rows <= count)
+    else if (first + rows <= total)
       batch.push_back(array.sliceRows(first, rows));
     else
       batch.push_back(array.gatherRows(rows, wrapAround));
@@ -119,26 +175,53 @@ SmallVector<Tensor> Samples::getBatch(int64_t index) const {
   return batch;
 }
 
-SmallVector<int64_t> Samples::pickBatches(int64_t wanted) const {
-  int64_t whole = std::max<int64_t>(count / batchSize, 1);
-  int64_t picked = std::min(whole, (wanted + batchSize - 1) / batchSize);
-  return llvm::map_to_vector(llvm::seq(picked),
-                             [&](int64_t i) { return i * whole / picked; });
+int64_t Samples::countWholeBatches() const { return getCount() / batchSize; }
+
+Samples Samples::pick(int64_t wanted) const {
+  int64_t whole = std::max<int64_t>(countWholeBatches(), 1);
+  int64_t count = std::min(whole, llvm::divideCeilSigned(wanted, batchSize));
+  Samples picked = *this;
+  picked.starts.clear();
+  for (int64_t run = 0; run < count; ++run)
+    picked.starts.push_back(starts[(2 * run + 1) * whole / (2 * count)]);
+  return picked;
+}
+
+Samples Samples::takeFront(int64_t batches) const {
+  Samples front = *this;
+  front.starts.resize(std::min(batches, getNumBatches()));
+  return front;
+}
+
+std::optional<Samples> Samples::holdOut() {
+  int64_t count = getCount();
+  if (count < kFewestToSplit || countWholeBatches() < 2)
+    return std::nullopt;
+  Samples held = pick(std::clamp(count / 8, std::min(count / 4, kFewestHeldOut),
+                                 std::max(kMostHeldOut, 4 * batchSize)));
+  llvm::erase_if(starts, [&](int64_t row) {
+    return llvm::binary_search(held.starts, row);
+  });
+  return held;
 }
 
 LogicalResult Samples::verifyFinite(int64_t index,
                                     ArrayRef<Tensor> batch) const {
-  for (auto [input, array, data] : llvm::zip_equal(inputs, arrays, batch)) {
-    if (!isFloat(data.getType()))
+  auto isFinite = [](float value) { return std::isfinite(value); };
+  for (auto [input, data] : llvm::zip_equal(inputs, batch)) {
+    if (!isFloat(data.getType()) ||
+        (data.getType() == ScalarType::F32 &&
+         llvm::all_of(data.getValues<float>(), isFinite)))
       continue;
     for (int64_t i = 0, size = data.size(); i < size; ++i) {
       double value = data.getFloat(i);
       if (std::isfinite(value))
         continue;
-      int64_t sample =
-          isStacked(array) ? index * batchSize + i / (array.size() / count) : 0;
-      return emitError(UnknownLoc::get(input.getContext()), "sample ")
-             << sample << " of input '" << getTensorName(input) << "' holds "
+      int64_t sample = 0;
+      if (isStacked(input.array))
+        sample = (starts[index] + i / (input.array.size() / total)) % total;
+      return emitError(UnknownLoc::get(input.declared.getContext()), "sample ")
+             << sample << " of input '" << input.name << "' holds "
              << (std::isnan(value) ? "NaN" : "an infinite value");
     }
   }
@@ -147,18 +230,25 @@ LogicalResult Samples::verifyFinite(int64_t index,
 
 void Samples::evict(int64_t index) const {
 #ifdef MADV_PAGEOUT
+  // The system maps neighbouring pages too, so go back by that much. Doing so
+  // once for each such stretch keeps the time linear.
+  constexpr size_t kStretch = 1 << 21;
   uintptr_t page = llvm::sys::Process::getPageSizeEstimate();
-  int64_t rows = std::min(count, (index + 1) * batchSize);
-  for (const Tensor &array : arrays) {
-    if (!isStacked(array))
+  int64_t last = std::min(total, starts[index] + batchSize);
+  for (const Input &input : inputs) {
+    if (!isStacked(input.array))
       continue;
-    // The system maps neighbouring pages too, so start from the first again.
-    ArrayRef<char> seen = array.sliceRows(0, rows).getBytes();
-    uintptr_t skip = -reinterpret_cast<uintptr_t>(seen.data()) % page;
+    ArrayRef<char> bytes = input.array.getBytes();
+    size_t rowBytes = bytes.size() / total;
+    size_t from = starts[index] * rowBytes / kStretch * kStretch;
+    size_t to = last * rowBytes / kStretch * kStretch;
+    if (from == to)
+      continue;
+    from -= std::min(from, kStretch);
+    from += -reinterpret_cast<uintptr_t>(bytes.data() + from) % page;
     // Only advice: the contents stay as they are, whatever backs them.
-    if (seen.size() > skip + page)
-      madvise(const_cast<char *>(seen.data()) + skip,
-              (seen.size() - skip) / page * page, MADV_PAGEOUT);
+    madvise(const_cast<char *>(bytes.data()) + from, (to - from) / page * page,
+            MADV_PAGEOUT);
   }
 #endif
 }

@@ -1,9 +1,6 @@
 #include "qat/Calibration/Sensitivity.h"
 
-#include "qat/Analysis/GraphOrder.h"
-#include "qat/Calibration/Probe.h"
-
-#include "mlir/IR/TypeUtilities.h"
+#include "qat/Calibration/ScoredTensors.h"
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -25,59 +22,55 @@ double Noise::getDecibels() const {
   return error == 0 ? INFINITY : 10 * std::log10(signal / error);
 }
 
-FailureOr<SmallVector<Value>> qat::getScoredTensors(GraphOp graph) {
-  FailureOr<SmallVector<Value>> outputs = getGraphOutputs(graph);
-  if (failed(outputs))
+FailureOr<SwitchedProbe> SwitchedProbe::create(const CalibrationModel &model,
+                                               const Samples &samples,
+                                               const SliceEdits &edits) {
+  FailureOr<SmallVector<Value>> inputs = samples.findInputs(model);
+  if (failed(inputs))
     return failure();
-  SetVector<Value> seen(outputs->begin(), outputs->end());
-  SmallVector<Value> scored;
-  for (size_t next = 0; next < seen.size(); ++next) {
-    Value tensor = seen[next];
-    if (getElementTypeOrSelf(tensor).isF32())
-      scored.push_back(tensor);
-    else
-      seen.insert_range(tensor.getDefiningOp()->getOperands());
-  }
-  return scored;
+  return SwitchedProbe(Probe(model, *inputs,
+                             getScoredTensors(model, samples.getBatch(0)),
+                             edits),
+                       edits.switched.size());
+}
+
+FailureOr<SmallVector<Tensor>> SwitchedProbe::run(ArrayRef<Tensor> batch,
+                                                  ArrayRef<size_t> acting) {
+  SmallVector<Tensor> inputs(batch);
+  inputs.append(numSwitches, Tensor::fromInts({}, 0, ScalarType::Bool));
+  for (size_t position : acting)
+    inputs[batch.size() + position] = Tensor::fromInts({}, 1, ScalarType::Bool);
+  return probe.run(inputs);
 }
 
 FailureOr<SmallVector<Noise>>
-qat::measureSensitivity(GraphOp graph, ArrayRef<FakeQuantOp> quantizers,
+qat::measureSensitivity(const CalibrationModel &model,
+                        ArrayRef<FakeQuantOp> quantizers,
                         ArrayRef<FakeQuantOp> ignored, const Samples &samples,
                         const ProgressFn &progress) {
-  FailureOr<SmallVector<Value>> outputs = getScoredTensors(graph);
-  if (failed(outputs))
-    return failure();
-  SmallVector<Noise> noises(quantizers.size());
-  if (outputs->empty())
-    return noises;
-  ProbeEdits edits(ignored);
+  SliceEdits edits(ignored);
   edits.switched = llvm::to_vector(quantizers);
-  Probe probe(samples.getInputs(), *outputs, edits);
-  Tensor off = Tensor::fromInts({}, 0, ScalarType::Bool);
-  Tensor on = Tensor::fromInts({}, 1, ScalarType::Bool);
+  FailureOr<SwitchedProbe> probe = SwitchedProbe::create(model, samples, edits);
+  if (failed(probe))
+    return failure();
 
   // Batches are sized by their bytes, so this is about equal work for any
   // model.
-  SmallVector<int64_t> batches =
-      samples.pickBatches(8 * samples.getBatchSize());
+  Samples picked = samples.pick(8 * samples.getBatchSize());
+  SmallVector<Noise> noises(quantizers.size());
   int64_t done = 0;
-  for (int64_t batch : batches) {
-    SmallVector<Tensor> inputs = samples.getBatch(batch);
-    inputs.append(quantizers.size(), off);
-    FailureOr<SmallVector<Tensor>> exact = probe.run(inputs);
+  for (int64_t index : llvm::seq(picked.getNumBatches())) {
+    SmallVector<Tensor> batch = picked.getBatch(index);
+    FailureOr<SmallVector<Tensor>> exact = probe->run(batch, {});
     if (failed(exact))
       return failure();
-    for (auto [flag, noise] : llvm::zip_equal(
-             MutableArrayRef(inputs).take_back(noises.size()), noises)) {
-      progress("weighing", done++, std::ssize(batches) * std::ssize(noises));
-      flag = on;
-      FailureOr<SmallVector<Tensor>> results = probe.run(inputs);
+    for (auto [position, noise] : llvm::enumerate(noises)) {
+      progress("weighing", done++, picked.getNumBatches() * std::ssize(noises));
+      FailureOr<SmallVector<Tensor>> results = probe->run(batch, position);
       if (failed(results))
         return failure();
       for (auto [a, b] : llvm::zip_equal(*exact, *results))
         noise.add(a, b);
-      flag = off;
     }
   }
   return noises;

@@ -12,9 +12,11 @@ qat_add_library(Driver
   Inspect.cpp
   ModelFlags.cpp
   Quantize.cpp
+  QuantizeSummary.cpp
   Report.cpp
   Rewrite.cpp
   Run.cpp
+  Score.cpp
   SignatureKeys.cpp
   Transform.cpp
 

@@ -1,4 +1,4 @@
-// What `qat quantize` and `qat report` share.
+// What `qat quantize`, `qat score` and `qat report` share.
 
 #ifndef QAT_LIB_DRIVER_CALIBRATING_H
 #define QAT_LIB_DRIVER_CALIBRATING_H
@@ -6,31 +6,26 @@
 #include "ModelFlags.h"
 
 #include "qat/Calibration/Samples.h"
-#include "qat/Dialect/Graph.h"
 
 namespace mlir::qat {
 
-inline SmallVector<NamedTensor> getSampleArrays(const OpenedModel &model) {
-  return llvm::map_to_vector(model.feeds, [](const Feed &feed) {
-    return NamedTensor{feed.tensor, feed.data};
-  });
-}
+SmallVector<NamedTensor> getSampleArrays(const OpenedModel &model);
 
-/// Freezes the model and folds its norms. The sizes that a placeholder leaves
-/// open stay open, unless a loop needs those of the samples to be unrolled.
-FailureOr<GraphOp> freezeForSamples(OpenedModel &model);
+ProgressFn showProgress(const Console &console);
 
-inline ProgressFn showProgress(const Console &console) {
-  auto shown =
-      std::make_shared<std::pair<std::string, std::optional<Progress>>>();
-  return [shown, &console](StringRef step, int64_t done, int64_t total) {
-    if (std::exchange(shown->first, step.str()) != step)
-      shown->second.emplace(console, step);
-    shown->second->update(done, total);
-    if (done + 1 == total)
-      shown->first.clear(), shown->second.reset();
-  };
-}
+/// `--min-snr`.
+void addFloorFlag(Flags &flags, std::optional<double> &target);
+
+/// A float model and a quantized copy of it, ready to be compared.
+struct ModelPair {
+  static FailureOr<ModelPair> open(const ModelFlags &floatFlags,
+                                   StringRef quantizedPath,
+                                   const Console &console);
+
+  OpenedModel floatFile;
+  Model quantizedFile;
+  std::unique_ptr<CalibrationModel> exact, quantized;
+};
 
 } // namespace mlir::qat
 

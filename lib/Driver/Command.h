@@ -82,6 +82,7 @@ std::unique_ptr<Command> createQuantizeCommand();
 std::unique_ptr<Command> createReportCommand();
 std::unique_ptr<Command> createRewriteCommand();
 std::unique_ptr<Command> createRunCommand();
+std::unique_ptr<Command> createScoreCommand();
 std::unique_ptr<Command> createTransformCommand();
 
 } // namespace mlir::qat

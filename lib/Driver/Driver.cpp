@@ -25,6 +25,7 @@ static Commands createCommands() {
   commands.push_back(createQuantizeCommand());
   commands.push_back(createRunCommand());
   commands.push_back(createCompileCommand());
+  commands.push_back(createScoreCommand());
   commands.push_back(createReportCommand());
   commands.push_back(createExportCommand());
   commands.push_back(createTransformCommand());

@@ -1,40 +1,19 @@
 // `qat quantize`.
 
 #include "Calibrating.h"
+#include "QuantizeSummary.h"
 #include "SignatureKeys.h"
 
-#include "qat/Calibration/Layers.h"
-#include "qat/Calibration/Quantize.h"
-#include "qat/Calibration/Report.h"
-#include "qat/Placement/Plan.h"
+#include "qat/Calibration/Prepare.h"
 #include "qat/Support/Files.h"
 #include "qat/Transforms/Training.h"
 
-#include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/JSON.h"
 #include "llvm/Support/Path.h"
 
 using namespace mlir;
 using namespace mlir::qat;
-namespace json = llvm::json;
-
-constexpr std::array<StringLiteral, 4> kCorrectionNames = {"none", "bias",
-                                                           "spread", "fit"};
 
 namespace {
-
-/// What was done, for people and for programs.
-struct Summary {
-  void print(raw_ostream &os) const;
-  json::Value toJson() const;
-
-  const QuantizeOptions &options;
-  const QuantizeResult &result;
-  GraphOp graph;
-  const Dataflow &flow;
-  SmallVector<QuantizedLayer> layers;
-  int64_t samples;
-};
 
 class QuantizeCommand : public Command {
 public:
@@ -64,90 +43,6 @@ private:
 };
 
 } // namespace
-
-/// `4`, or `2 to 8`.
-static std::string formatSpan(ArrayRef<unsigned> widths) {
-  auto [least, most] = std::ranges::minmax(widths);
-  return least == most ? std::to_string(least)
-                       : llvm::formatv("{0} to {1}", least, most).str();
-}
-
-void Summary::print(raw_ostream &os) const {
-  SmallVector<unsigned> weightBits, activationBits;
-  for (Operation *op : flow.getOps())
-    if (auto quantizer = dyn_cast<FakeQuantOp>(op))
-      (flow.isActivation(quantizer) ? activationBits : weightBits)
-          .push_back(quantizer.getNumBits());
-  if (!weightBits.empty())
-    os << llvm::formatv("weights      {0} tensors at {1} bits, {2} bytes\n",
-                        weightBits.size(), formatSpan(weightBits),
-                        getWeightBytes(layers));
-  if (!activationBits.empty())
-    os << llvm::formatv("activations  {0} tensors at {1} bits\n",
-                        activationBits.size(), formatSpan(activationBits));
-  const Widths &widths = options.widths;
-  if (options.targetSize ||
-      widths.edgeBits > std::min(widths.weightBits, widths.activationBits))
-    os << "edges        the inputs, the outputs and the first and last weights "
-          "keep at least "
-       << widths.edgeBits << " bits (--edge-bits)\n";
-  os << "ranges       by " << getName(options.ranges.method) << ", from "
-     << samples << (samples == 1 ? " sample\n" : " samples\n");
-  if (result.correction != Correction::None)
-    os << llvm::formatv("correction   {0}, in {1} of {2} layers\n",
-                        kCorrectionNames[size_t(result.correction)],
-                        result.correctedLayers, layers.size());
-  if (result.outputs && std::isfinite(result.outputs->getDecibels()))
-    os << llvm::formatv("outputs      {0:F1} dB of signal to noise, against "
-                        "float on the samples\n",
-                        result.outputs->getDecibels());
-  for (const auto &[name, reason] : result.floatOps)
-    os << "in float     " << escapeForDisplay(name + ": " + reason) << '\n';
-}
-
-static json::Value getJsonName(Operation *node) {
-  return node ? json::Value(json::fixUTF8(getNodeName(node))) : nullptr;
-}
-
-json::Value Summary::toJson() const {
-  json::Array layerList, quantizers, floatOps;
-  for (QuantizedLayer layer : layers)
-    layerList.push_back(json::Object{
-        {"name", getJsonName(layer.op)},
-        {"weight_bits", layer.getWeightBits()},
-        {"weights", layer.numWeights},
-        {"weight_quantizer", getJsonName(layer.weights)},
-        {"result_quantizer", getJsonName(layer.result)},
-        {"biases", json::Array(llvm::map_range(layer.biases, getJsonName))}});
-  for (Operation *op : flow.getOps())
-    if (auto quantizer = dyn_cast<FakeQuantOp>(op))
-      quantizers.push_back(json::Object{
-          {"name", getJsonName(op)},
-          {"bits", quantizer.getNumBits()},
-          {"range_owner", getJsonName(findRangeOwner(quantizer))}});
-  for (const auto &[name, reason] : result.floatOps)
-    floatOps.push_back(json::Object{{"name", json::fixUTF8(name)},
-                                    {"reason", json::fixUTF8(reason)}});
-  auto getNames = [](ArrayRef<Value> tensors) {
-    return json::Array(llvm::map_range(tensors, [](Value tensor) {
-      return json::fixUTF8(getTensorName(tensor));
-    }));
-  };
-  return json::Object{
-      {"version", 1},
-      {"inputs", getNames(flow.getInputs())},
-      {"outputs", getNames(flow.getOutputs())},
-      {"scores", getNames(*getScoredTensors(graph))},
-      {"samples", samples},
-      {"method", getName(options.ranges.method)},
-      {"correction", kCorrectionNames[size_t(result.correction)]},
-      {"edge_bits", options.widths.edgeBits},
-      {"weight_bytes", getWeightBytes(layers)},
-      {"output_snr_db", toDecibels(result.outputs)},
-      {"layers", std::move(layerList)},
-      {"quantizers", std::move(quantizers)},
-      {"float", std::move(floatOps)}};
-}
 
 static llvm::Expected<int64_t> parseSize(StringRef text) {
   StringRef number = text;
@@ -213,6 +108,7 @@ void QuantizeCommand::addFlags(Flags &flags) {
                   "(spread), or refits the weights (fit); by default fit, "
                   "except at 8 bits where the outputs are clean",
                   correction, {"auto", "none", "bias", "spread", "fit"});
+  addFloorFlag(flags, options.leastDecibels);
   flags.add("stats", "FILE",
             "Saved statistics, merged with each other and with those of the "
             "samples, which may then be left out",
@@ -225,7 +121,8 @@ void QuantizeCommand::addFlags(Flags &flags) {
 llvm::Error QuantizeCommand::checkUsage(const Flags &flags) {
   if (path.empty() && (savedStatsPath.empty() || options.targetSize))
     return llvm::createStringError("-o FILE is required");
-  if (path.empty())
+  options.onlyObserves = path.empty();
+  if (options.onlyObserves)
     correction = "none";
   if (modelFlags.inputs.empty() && statsPaths.empty())
     return llvm::createStringError(
@@ -299,8 +196,10 @@ LogicalResult QuantizeCommand::run(const Console &console) {
   FailureOr<OpenedModel> model = modelFlags.open(console);
   if (failed(model))
     return failure();
-  FailureOr<GraphOp> graph = freezeForSamples(*model);
-  if (failed(graph))
+  SmallVector<NamedTensor> samples = getSampleArrays(*model);
+  auto prepared =
+      prepareForCalibration(*model->module, model->options, samples);
+  if (failed(prepared))
     return failure();
   if (model->feeds.empty() && statsPaths.empty())
     return console.emitError() << "calibration needs samples, not shapes: "
@@ -317,16 +216,13 @@ LogicalResult QuantizeCommand::run(const Console &console) {
 
   options.progress = showProgress(console);
   FailureOr<QuantizeResult> result =
-      quantizeGraph(*graph, getSampleArrays(*model), statistics, options);
+      quantizeModel(**prepared, samples, statistics, options);
   if (failed(result))
     return failure();
 
   std::string text;
   llvm::raw_string_ostream textStream(text);
-  Dataflow flow = *Dataflow::analyze(*graph->getBody());
-  Summary summary{
-      options,           *result, *graph, flow, findLayers(*graph, flow),
-      statistics.samples};
+  Summary summary(**prepared, options, *result, statistics.samples);
   if (printsJson)
     textStream << summary.toJson() << '\n';
   else
@@ -334,14 +230,15 @@ LogicalResult QuantizeCommand::run(const Console &console) {
   if (options.targetSize && !savedWidthsPath.empty() && !printsJson)
     textStream << "widths       " << savedWidthsPath << '\n';
 
-  if (failed(expandToTensorFlow(*graph)))
+  GraphOp graph = model->getGraph();
+  if (failed(expandToTensorFlow(graph)))
     return failure();
   storeSignatureKeys(*model);
   if (savedStats)
     statistics.write(*savedStats);
   if (savedWidths)
     writeWidthRules(result->rules, *savedWidths);
-  if (failed(exportGraphDef(*graph, *os, getProtoFormat(path))) ||
+  if (failed(exportGraphDef(graph, *os, getProtoFormat(path))) ||
       failed(console.report(files.commit())))
     return failure();
   (files.usesStandardOutput() ? console.err : console.out) << text;

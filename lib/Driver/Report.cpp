@@ -2,7 +2,6 @@
 
 #include "Calibrating.h"
 
-#include "qat/Analysis/GraphOrder.h"
 #include "qat/Calibration/Report.h"
 #include "qat/Support/Files.h"
 
@@ -54,30 +53,12 @@ private:
 
 FailureOr<Report> ReportCommand::measure(const Console &console,
                                          const Tensor &labels) {
-  FailureOr<OpenedModel> exact = floatFlags.open(console);
-  if (failed(exact))
+  FailureOr<ModelPair> pair =
+      ModelPair::open(floatFlags, quantizedPath, console);
+  if (failed(pair))
     return failure();
-  FailureOr<Model> loaded = loadModel(quantizedPath, console.context);
-  if (failed(loaded))
-    return failure();
-  // The float model has resolved the names, and has constants still to bind.
-  OpenedModel quantized{std::move(*loaded), exact->options, exact->feeds};
-  FailureOr<GraphOp> graph = getOnlyGraph(*quantized.module);
-  if (failed(graph))
-    return failure();
-  NodeIndex index(*graph);
-  llvm::erase_if(quantized.options.consts, [&](const auto &binding) {
-    return !index.lookupTensor(binding.first);
-  });
-  if (failed(freezeForSamples(quantized)))
-    return failure();
-
-  exact->options.outputs =
-      llvm::map_to_vector(*getGraphOutputs(*graph), getTensorName);
-  FailureOr<GraphOp> floatGraph = freezeForSamples(*exact);
-  if (failed(floatGraph))
-    return failure();
-  return makeReport(*floatGraph, *graph, getSampleArrays(*exact), labels,
+  return makeReport(*pair->exact, *pair->quantized,
+                    getSampleArrays(pair->floatFile), labels,
                     showProgress(console));
 }
 

@@ -38,6 +38,9 @@ struct TensorState {
   bool getsQuantizer = false;
   /// An existing quantizer reads it.
   bool hasQuantizer = false;
+  /// What the rules say of the tensor, or of the op that gives it.
+  std::optional<unsigned> ruledBits;
+  bool staysFloat = false;
 };
 
 struct OpState {
@@ -63,7 +66,7 @@ public:
 
 private:
   bool isGraph() const { return bool(inferType); }
-  WidthRule matchRules(ArrayRef<Operation *> named);
+  WidthRule matchRules(ArrayRef<std::string> names);
   std::string findObstacle(Operation *op, const WidthRule &widths) const;
   void classify(Operation *op);
   void sweepForward(Operation *op);
@@ -108,12 +111,11 @@ static bool isPointwise(Kind kind) {
 // Forward
 //===----------------------------------------------------------------------===//
 
-WidthRule FullPlanner::matchRules(ArrayRef<Operation *> named) {
+WidthRule FullPlanner::matchRules(ArrayRef<std::string> names) {
   WidthRule merged;
   for (auto [index, rule] : llvm::enumerate(options.widths.rules)) {
-    if (llvm::none_of(named, [&](Operation *op) {
-          return rule.matches(getDisplayName(op));
-        }))
+    if (llvm::none_of(names,
+                      [&](StringRef name) { return rule.matches(name); }))
       continue;
     usedRules.set(index);
     merged.pattern = rule.pattern;
@@ -163,7 +165,9 @@ void FullPlanner::classify(Operation *op) {
   bool isLayer = flow.getKind(op) == Kind::Layer;
   if (isLayer)
     llvm::append_range(members, flow.getEpilogue(op));
-  OpState state{flow.getKind(op), nullptr, matchRules(members)};
+  auto names = llvm::map_to_vector(
+      members, [](Operation *member) { return getDisplayName(member).str(); });
+  OpState state{flow.getKind(op), nullptr, matchRules(names)};
   state.reason = findObstacle(op, state.widths);
   if (!state.reason.empty())
     state.kind = state.kind == Kind::Steep ? Kind::Steep : Kind::Opaque;
@@ -194,7 +198,10 @@ void FullPlanner::sweepForward(Operation *op) {
   for (Value tensor : op->getResults()) {
     TensorState &state = tensors[tensor];
     state.followsLayer = followsLayer && !flow.isInput(tensor);
-    state.isFloat = flow.isInput(tensor) ? ops[op].widths.keepFloat : isFloat;
+    if (flow.isInput(tensor))
+      continue;
+    state.isFloat = isFloat;
+    state.ruledBits = ops[op].widths.activationBits;
   }
   if (kind == Kind::Quantizer && !operands.empty())
     tensors[flow.skipMovement(operands.front())].hasQuantizer = true;
@@ -312,8 +319,8 @@ void FullPlanner::planActivation(Value tensor) {
   Type dtype = getValueElementType(tensor);
   bool isF32 = dtype.isF32() ||
                (isa<UnknownType>(dtype) && state.need == Need::Required);
-  if (!state.getsQuantizer || state.hasQuantizer || !isF32 ||
-      !isa<TensorType>(tensor.getType()))
+  if (!state.getsQuantizer || state.hasQuantizer || state.staysFloat ||
+      !isF32 || !isa<TensorType>(tensor.getType()))
     return;
 
   PlannedQuantizer quantizer{tensor};
@@ -329,9 +336,9 @@ void FullPlanner::planActivation(Value tensor) {
       llvm::all_of(producer->getResults().drop_front(), [&](Value other) {
         return other.use_empty() && !flow.isOutput(other);
       });
-  quantizer.numBits = getBits(
-      ops.lookup(producer).widths.activationBits, options.widths.activationBits,
-      !state.followsLayer || !state.precedesLayer || flow.isOutput(tensor));
+  quantizer.numBits = getBits(state.ruledBits, options.widths.activationBits,
+                              !state.followsLayer || !state.precedesLayer ||
+                                  flow.isOutput(tensor));
   quantizer.range = getRange(UpdateRule::Debiased);
   result.quantizers.push_back(std::move(quantizer));
 }
@@ -460,6 +467,14 @@ FailureOr<PlacementPlan> FullPlanner::plan() {
       active.push_back(op);
     else if (flow.getKind(op) == Kind::Layer)
       result.floatOps.push_back({op, "it does not depend on the inputs"});
+  }
+  for (Value input : flow.getInputs()) {
+    Operation *producer = input.getDefiningOp();
+    WidthRule rule =
+        matchRules(producer ? getDisplayName(producer).str() : getScope(input));
+    TensorState &state = tensors[input];
+    state.isFloat = state.staysFloat = rule.keepFloat;
+    state.ruledBits = rule.activationBits;
   }
   for (Operation *op : active)
     sweepForward(op);

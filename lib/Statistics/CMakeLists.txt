@@ -6,3 +6,4 @@ qat_add_library(Statistics
   QatNumerics
   QatSupport
 )
+qat_always_optimize(Ranges.cpp Statistics.cpp)

@@ -1,5 +1,9 @@
 #include "qat/Statistics/Ranges.h"
 
+#include "qat/Numerics/Quantizers.h"
+
+#include "llvm/ADT/StringExtras.h"
+
 #include <cmath>
 
 using namespace mlir;
@@ -67,6 +71,8 @@ public:
     for (int bin = 0; bin < Histogram::kBins; ++bin)
       before[bin + 1] = extend(bin, max);
   }
+
+  const Moments &getTotal() const { return before.back(); }
 
   /// The squared error of rounding to `lowest + i * step`, for i up to `steps`.
   double getError(double lowest, double step, int64_t steps) const {
@@ -174,9 +180,7 @@ static Interval findPercentiles(const TensorStatistics &statistics,
 Interval qat::chooseRange(const TensorStatistics &statistics,
                           const FakeQuantSpec &spec,
                           const RangeOptions &options) {
-  // Nothing tells the scale of a tensor that was always zero.
-  if (statistics.empty() || (statistics.min == 0 && statistics.max == 0))
-    return {0, 1};
+  assert(statistics.showsScale() && "a range would be a guess");
   auto widen = [&](Interval range) { return widenRange(range, spec, false); };
   Interval whole = widen({statistics.min, statistics.max});
   if (options.method == RangeMethod::Average)
@@ -189,6 +193,34 @@ Interval qat::chooseRange(const TensorStatistics &statistics,
   if (llvm::sum_of(statistics.histogram.getCounts()) < 4 * getNumSteps(spec))
     return whole;
   return widen(findLeastError(statistics, whole, getNumSteps(spec)));
+}
+
+static double countValues(const Histogram &histogram) {
+  return double(llvm::sum_of(histogram.getCounts()) + histogram.getZeros());
+}
+
+Spread qat::getSpread(const TensorStatistics &statistics) {
+  double count = countValues(statistics.histogram);
+  if (count == 0) {
+    double deviation = (double(statistics.max) - statistics.min) / 8;
+    double mean = (double(statistics.max) + statistics.min) / 2;
+    return {deviation * deviation, deviation * deviation + mean * mean};
+  }
+  Moments total = Density(statistics).getTotal();
+  double mean = total.sum / count, meanSquare = total.squares / count;
+  return {std::max(meanSquare - mean * mean, 0.0), meanSquare,
+          total.count / count};
+}
+
+double qat::getRoundingError(const TensorStatistics &statistics,
+                             const Grid &grid) {
+  double count = countValues(statistics.histogram), step = grid.scale;
+  if (count == 0)
+    return step * step / 12;
+  return Density(statistics)
+             .getError(grid.getValue(grid.lowest), step,
+                       grid.highest - grid.lowest) /
+         count;
 }
 
 /// The squared error of rounding magnitudes to `steps` steps up to `reach`.
@@ -235,15 +267,19 @@ MinMax qat::chooseWeightRanges(const Tensor &weights, const FakeQuantSpec &spec,
   MinMax ranges{Tensor(ScalarType::F32, shape), Tensor(ScalarType::F32, shape)};
   const float *values = weights.getValues<float>().data();
   std::vector<float> magnitudes;
+  MinMax extremes =
+      measureRange(weights, resolveAxis(spec.getAxis(), weights.getRank()));
   for (int64_t channel = 0; channel < channels; ++channel) {
-    magnitudes.clear();
-    for (int64_t at = channel * inner; at < weights.size();
-         at += channels * inner)
-      for (int64_t i = 0; i < inner; ++i)
-        magnitudes.push_back(std::fabs(values[at + i]));
-    float reach = magnitudes.empty() ? 0 : *llvm::max_element(magnitudes);
-    if (clips && std::isnormal(reach))
+    auto reach = float(std::max({-extremes.min.getFloat(channel),
+                                 extremes.max.getFloat(channel), 0.0}));
+    if (clips && std::isnormal(reach)) {
+      magnitudes.clear();
+      for (int64_t at = channel * inner; at < weights.size();
+           at += channels * inner)
+        for (int64_t i = 0; i < inner; ++i)
+          magnitudes.push_back(std::fabs(values[at + i]));
       reach = clipWeights(magnitudes, reach, float(getNumSteps(spec) >> 1));
+    }
     Interval range = widenRange({-reach, reach}, spec, /*symmetric=*/true);
     ranges.min.setFloat(channel, range.min);
     ranges.max.setFloat(channel, range.max);

@@ -3,6 +3,7 @@
 #include "qat/Support/Files.h"
 #include "qat/Support/Text.h"
 
+#include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/Support/JSON.h"
 
 #include <cmath>

@@ -29,6 +29,7 @@ qat_add_library(Transforms
   Training/SaverWiring.cpp
   Training/TrainingEmitter.cpp
   Training/TrainingGraph.cpp
+  WidenHalfPrecision.cpp
 
   LINK
   QatAnalysis

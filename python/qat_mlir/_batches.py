@@ -7,6 +7,8 @@ import numpy as np
 
 from qat_mlir._native import Array
 
+_SCORED_SAMPLES = 256
+
 
 class Batch(NamedTuple):
     inputs: list[Array]
@@ -14,8 +16,13 @@ class Batch(NamedTuple):
 
 
 class Batches(Protocol):
+    has_held_out: bool
+
     def sample(self, count: int) -> Batch:
         """Up to `count` samples."""
+
+    def hold_out(self) -> Batch:
+        """Samples to score on. If they can be spared, no other method gives them again."""
 
     def count_steps(self) -> int:
         """The number of batches in an epoch."""
@@ -44,6 +51,8 @@ class ArrayBatches:
         if len(set(counts)) != 1 or not counts[0]:
             raise ValueError(f"data and labels need the same number of samples, got {counts}")
         self._count = counts[0]
+        self._rows: Array = np.arange(self._count)
+        self.has_held_out = False
         self._size = size
         self._random = np.random.default_rng(seed)
 
@@ -52,13 +61,21 @@ class ArrayBatches:
         return Batch([array[rows] for array in inputs], None if labels is None else labels[rows])
 
     def sample(self, count: int) -> Batch:
-        return self._take(self._random.permutation(self._count)[:count])
+        return self._take(self._random.permutation(self._rows)[:count])
+
+    def hold_out(self) -> Batch:
+        if self._count < _SCORED_SAMPLES:
+            return self._all
+        count = min(self._count // 16, _SCORED_SAMPLES)
+        held, self._rows = np.split(self._random.permutation(self._rows), [count])
+        self.has_held_out = True
+        return self._take(held)
 
     def count_steps(self) -> int:
         return -(-self._count // self._size)
 
     def __iter__(self) -> Iterator[Batch]:
-        order = self._random.permutation(self._count)
+        order = self._random.permutation(self._rows)
         for rows in np.resize(order, (self.count_steps(), self._size)):
             yield self._take(rows)
 
@@ -71,6 +88,7 @@ class DatasetBatches:
             dataset = dataset.rebatch(fixed_size, drop_remainder=True)
         self._dataset = dataset
         self._names = names
+        self.has_held_out = False
 
     def __iter__(self) -> Iterator[Batch]:
         for element in self._dataset.as_numpy_iterator():
@@ -91,6 +109,10 @@ class DatasetBatches:
         inputs = [np.concatenate(part) for part in zip(*(b.inputs for b in taken), strict=True)]
         labels = [batch.labels for batch in taken if batch.labels is not None]
         return Batch(inputs, np.concatenate(labels) if labels else None)
+
+    def hold_out(self) -> Batch:
+        """A dataset may shuffle itself, so none of it can be kept from training."""
+        return self.sample(_SCORED_SAMPLES)
 
     def count_steps(self) -> int:
         import tensorflow as tf

@@ -5,8 +5,10 @@ import json
 import math
 import os
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from numpy.typing import ArrayLike
 from qat_mlir._batches import ArrayBatches, Batches, DatasetBatches, order_inputs
 from qat_mlir._compile import compile
 from qat_mlir._native import Array
-from qat_mlir._quantize import QuantizedModel, quantize, spell_flags
+from qat_mlir._quantize import QuantizedModel, print_score, quantize, spell_flags, spell_samples
 from qat_mlir._tools import QatError, model_file, run_tool
 
 _CALIBRATION_SAMPLES = 512
@@ -183,7 +185,7 @@ def _train(
     with tf.Graph().as_default() as graph:
         student = Student(model, rate)
         targets = [v1.placeholder(tf.float32, [None] * array.ndim) for array in expected]
-        variances = [float(array.var()) or 1.0 for array in expected]
+        variances = [float(array.var(dtype=np.float64)) or 1.0 for array in expected]
         loss = tf.add_n(list(map(_distillation_loss, student.scores, targets, variances)))
         labels, paces = v1.placeholder(tf.float32), v1.placeholder(tf.float32, [None])
         if has_labels:
@@ -215,6 +217,22 @@ def _train(
         return student.freeze(session)
 
 
+def _judge(
+    model: QuantizedModel,
+    path: os.PathLike[str],
+    samples: Mapping[str, Array],
+    flags: list[str],
+) -> None:
+    """Raises below the floor, and otherwise puts the score into the model's summary."""
+    with tempfile.TemporaryDirectory(prefix="qat-") as folder:
+        file = Path(folder, "tuned.pb")
+        model.save(file)
+        inputs = spell_samples(samples.items(), folder)
+        done = run_tool("qat", "score", path, file, "--json", *flags, *inputs)
+    score = json.loads(done.stdout)["score"]
+    model.summary = model.summary | {"score": score, "output_snr_db": score["db"]}
+
+
 def finetune(
     path_or_graph: Any,
     data: Any,
@@ -228,6 +246,7 @@ def finetune(
     learning_rate: float | None = None,
     seed: int | None = 0,
     progress: bool | ProgressFn = True,
+    min_snr: float | None = None,
     consts: Mapping[str, bool | float] | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     signature: str | None = None,
@@ -239,8 +258,9 @@ def finetune(
     perhaps paired with labels. Labels are class indices or one-hot rows for the first output, or 0
     and 1 if that is a single score, and add their cross-entropy to the loss. `learning_rate` is
     Adam's, relative to the size of each layer's weights; by default it follows the widths.
-    `progress` may be a function of the step, the number of steps and the loss. Further options go
-    to `quantize`.
+    `progress` may be a function of the step, the number of steps and the loss. Training may start
+    from any score, but a result below `min_snr` decibels raises `QatError`. Further options go to
+    `quantize`.
     """
     if epochs < 1 or batch_size < 1 or (learning_rate is not None and not learning_rate > 0):
         raise ValueError("epochs, batch_size and learning_rate must be positive")
@@ -248,6 +268,7 @@ def finetune(
     with model_file(path_or_graph) as path:
         flags = spell_flags(output=outputs, const=consts, **loading)
         names, batches = _open_data(path, flags, data, labels, batch_size, seed)
+        scored = dict(zip(names, batches.hold_out().inputs, strict=True))
         sample = batches.sample(_CALIBRATION_SAMPLES)
         model = quantize(
             path,
@@ -255,6 +276,7 @@ def finetune(
             outputs,
             weight_bits,
             activation_bits,
+            min_snr=-math.inf,
             consts=consts,
             **loading,
             **quantize_options,
@@ -266,9 +288,13 @@ def finetune(
             name: (None, *array.shape[1:])
             for name, array in zip(model.inputs, first.inputs, strict=True)
         }
-        teacher = compile(path, shapes, model.summary["scores"], consts=consts, **loading)
+        teacher = compile(path, shapes, model.summary["float_scores"], consts=consts, **loading)
         rate = learning_rate or min(1e-2, 3e-3 * 2 ** (4 - min(weight_bits, activation_bits, 7)))
         report = _ProgressLine() if progress is True else progress or None
         expected = teacher(*first.inputs)
         has_labels = first.labels is not None
-        return _train(model, teacher, expected, batches, has_labels, epochs, rate, report)
+        tuned = _train(model, teacher, expected, batches, has_labels, epochs, rate, report)
+        flags += spell_flags(min_snr=min_snr) + ["--held-out"] * batches.has_held_out
+        _judge(tuned, path, scored, flags)
+    print_score(tuned.summary)
+    return tuned

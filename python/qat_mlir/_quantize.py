@@ -2,9 +2,10 @@
 
 import json
 import os
+import sys
 import tempfile
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +70,20 @@ def spell_flags(**options: object) -> list[str]:
     return flags
 
 
+def spell_samples(named: Iterable[tuple[str, ArrayLike]], folder: str) -> list[str]:
+    """Saves the samples of each input in `folder`, and returns the flags that name them."""
+    flags = []
+    for index, (name, samples) in enumerate(named):
+        file = Path(folder, f"samples-{index}.npy")
+        np.save(file, np.asarray(samples, order="C"), allow_pickle=False)
+        flags.append(f"--input={name}={file}" if name else f"--input={file}")
+    return flags
+
+
+def print_score(summary: Mapping[str, Any]) -> None:
+    print("score", summary["score"]["text"], file=sys.stderr)
+
+
 def pass_on_warnings(stderr: bytes, stacklevel: int) -> None:
     for line in stderr.decode(errors="replace").splitlines():
         if line.startswith("warning: "):
@@ -89,6 +104,7 @@ def quantize(
     method: str | None = None,
     percentile: float | None = None,
     correction: str | None = None,
+    min_snr: float | None = None,
     consts: Mapping[str, bool | float] | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     signature: str | None = None,
@@ -98,6 +114,7 @@ def quantize(
     `calibration` has the samples of each input, stacked on axis 0; an array alone serves a model
     with one input. `layers` maps name patterns to widths such as 4, "w4a8" or "float", and a
     `target_size` takes the place of `weight_bits`. The other options are those of `qat quantize`.
+    The score is printed to standard error; one below `min_snr` decibels raises `QatError`.
     """
     named = calibration.items() if isinstance(calibration, Mapping) else [("", calibration)]
     flags = spell_flags(
@@ -110,19 +127,18 @@ def quantize(
         method=method,
         percentile=percentile,
         correction=correction,
+        min_snr=min_snr,
         const=consts,
         checkpoint=checkpoint,
         signature=signature,
     )
     with model_file(path_or_graph) as path, tempfile.TemporaryDirectory(prefix="qat-") as folder:
-        for index, (name, samples) in enumerate(named):
-            file = Path(folder, f"samples-{index}.npy")
-            np.save(file, np.asarray(samples, order="C"), allow_pickle=False)
-            flags.append(f"--input={name}={file}" if name else f"--input={file}")
+        flags += spell_samples(named, folder)
         result = Path(folder, "quantized.pb")
         done = run_tool("qat", "quantize", path, "-o", result, "--json", *flags)
         pass_on_warnings(done.stderr, stacklevel=2)
         summary = json.loads(done.stdout)
+        print_score(summary)
         loading = spell_flags(checkpoint=checkpoint, signature=signature)
         keys = read_keys(path_or_graph, path, loading, signature)
         kept = (

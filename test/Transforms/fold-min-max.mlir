@@ -28,6 +28,8 @@
 
 // RUN: not qat-opt %t/observed.mlir --qat-fold-min-max=stats=%t/two.json 2>&1 | FileCheck %s --check-prefix=MISSING
 // MISSING: error: found no range for 'a' in the statistics
+// RUN: not qat-opt %t/observed.mlir --qat-fold-min-max=stats=%t/zeros.json 2>&1 | FileCheck %s --check-prefix=ZEROS
+// ZEROS: error: the statistics of 'x' hold only zeros, so its range is not known
 // RUN: not qat-opt %t/observed.mlir --qat-fold-min-max=stats=%t/reversed.json 2>&1 | FileCheck %s --check-prefix=REVERSED
 // REVERSED: reversed.json: expected a finite range with min <= max at statistics.tensors.x
 // RUN: not qat-opt %t/observed.mlir --qat-fold-min-max=stats=%t/future.json 2>&1 | FileCheck %s --check-prefix=FUTURE
@@ -74,3 +76,5 @@ qat.graph version 1 {
 {"version": 1, "tensors": {"x": {"min": 2, "max": 1}}}
 //--- future.json
 {"version": 2, "tensors": {}}
+//--- zeros.json
+{"version": 1, "tensors": {"x": {"min": 0, "max": 0}}}

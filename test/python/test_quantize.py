@@ -68,7 +68,8 @@ def files(tmp_path_factory):
 
 
 def quantize(files, target, *words):
-    done = qat("quantize", files[0], "-o", target, "--input", files[1], "--json", *words)
+    words = ["--input", files[1], "--json", "--min-snr=-inf", *words]
+    done = qat("quantize", files[0], "-o", target, *words)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
@@ -149,12 +150,10 @@ def test_widths_by_name(files, tmp_path):
 
 
 @pytest.mark.parametrize("batch", [None, 5])
-def test_one_sample_and_a_dead_layer_draw_warnings(batch):
-    graph = build(lambda x, w: tf.nn.relu(tf.matmul(x, -abs(w(4, 3)) * [1, 0, 1])), [batch, 4])
-    with pytest.warns(UserWarning) as caught:
+def test_one_sample_draws_a_warning(batch):
+    graph = build(lambda x, w: tf.nn.relu(tf.matmul(x, abs(w(4, 3)) * [1, 0, 1])), [batch, 4])
+    with pytest.warns(UserWarning, match="only 1 calibration sample"):
         model = qat_mlir.quantize(graph, draw(1, 4), weight_bits=4, edge_bits=4)
-    assert "only 1 calibration sample" in str(caught[0].message)
-    assert "is zero on every sample" in str(caught[1].message)
     [x] = (node for node in model.graph_def.node if node.name == "x")
     assert x.attr["shape"].shape.dim[0].size == (batch or -1)
     assert np.isfinite(run_tensorflow(model.graph_def, -draw(5, 4))).all()
@@ -212,13 +211,13 @@ def test_inputs_must_agree_on_a_batch(tmp_path):
     assert "at a time, but another input takes" in refusal("quantize", source, *words)
 
 
-def test_a_model_of_half_precision_is_refused(tmp_path):
-    def half(x, w):
-        return tf.cast(tf.cast(x, tf.float16) @ w(4, 3).astype(np.float16), tf.float32)
+def test_a_model_of_double_precision_is_refused(tmp_path):
+    def double(x, w):
+        return tf.cast(tf.cast(x, tf.float64) @ w(4, 3).astype(np.float64), tf.float32)
 
     words = ["-o", tmp_path / "q.pb", "--input", save(tmp_path, draw(32, 4))]
-    line = refusal("quantize", write(tmp_path, half, [None, 4]), *words)
-    assert "nothing can be quantized; this layer computes in float16" in line
+    line = refusal("quantize", write(tmp_path, double, [None, 4]), *words)
+    assert "nothing can be quantized; this layer computes in float64" in line
     done = qat("quantize", write(tmp_path, lambda x, w: tf.argmax(x, 1), [None, 4]), *words)
     assert done.returncode == 0 and "found nothing to quantize" in done.stderr
 

@@ -25,3 +25,9 @@ qat_add_unit_test(Support
 
   LINK QatSupport
 )
+
+qat_add_unit_test(Calibration
+  Calibration/FunctionTest.cpp
+
+  LINK Qat::Qat
+)

@@ -22,9 +22,10 @@ enum class Correction : uint8_t {
 
 /// Corrects the layers in order, each on the results of the corrected ones
 /// before it. `quantizers` are those that the float model lacks; they have
-/// constant ranges, and those of weights read `Const` nodes. Returns the number
-/// of corrected layers. Memory is bounded, by using only some of the samples.
-FailureOr<int64_t> correctLayers(GraphOp graph,
+/// constant ranges, and those of weights read stored constants. Returns the
+/// number of corrected layers. Memory is bounded, by using only some of the
+/// samples.
+FailureOr<int64_t> correctLayers(CalibrationModel &model,
                                  ArrayRef<FakeQuantOp> quantizers,
                                  const Samples &samples, Correction correction,
                                  RangeMethod method,

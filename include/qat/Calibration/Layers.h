@@ -1,31 +1,31 @@
-// The quantized layers of a frozen graph.
+// The quantized layers of a model.
 
 #ifndef QAT_CALIBRATION_LAYERS_H
 #define QAT_CALIBRATION_LAYERS_H
 
-#include "qat/Dialect/GraphOps.h"
-#include "qat/Dialect/QuantizerOps.h"
+#include "qat/Calibration/CalibrationModel.h"
 #include "qat/Placement/Dataflow.h"
 
 namespace mlir::qat {
 
 struct QuantizedLayer {
-  NodeOp op;
+  Operation *op = nullptr;
   /// The position of the weights among the operands.
   unsigned weightOperand = 1;
   /// Any of these may be null, for a tensor that is float.
   FakeQuantOp input, weights, result;
   /// The number of weights; 0 if the layer has none, or its shape is unknown.
   int64_t numWeights = 0;
-  /// The `Const` nodes that the layer's epilogue adds.
-  SmallVector<NodeOp, 1> biases;
+  /// The stored constants that the layer's epilogue adds.
+  SmallVector<Value, 1> biases;
 
   /// 32 for float.
   unsigned getWeightBits() const;
 };
 
 /// Every layer that depends on the inputs, producers first.
-SmallVector<QuantizedLayer> findLayers(GraphOp graph, const Dataflow &flow);
+SmallVector<QuantizedLayer> findLayers(const CalibrationModel &model,
+                                       const Dataflow &flow);
 
 /// The bytes of `count` values at `bits` each.
 inline int64_t getPackedBytes(int64_t count, unsigned bits) {
@@ -35,8 +35,8 @@ inline int64_t getPackedBytes(int64_t count, unsigned bits) {
 /// The bytes of the layers' weights at their widths; shared ones count once.
 int64_t getWeightBytes(ArrayRef<QuantizedLayer> layers);
 
-/// The scope, within that of a layer, of a bias that calibration has added.
-inline constexpr StringLiteral kAddedBiasSuffix = "/bias_correction";
+/// The name that a rule for widths knows the op by.
+std::string getRuleName(const CalibrationModel &model, Value result);
 
 } // namespace mlir::qat
 

@@ -1,10 +1,10 @@
-// Post-training quantization of a frozen graph, on our own compiled code.
+// Post-training quantization of a model, on our own compiled code.
 
 #ifndef QAT_CALIBRATION_QUANTIZE_H
 #define QAT_CALIBRATION_QUANTIZE_H
 
 #include "qat/Calibration/Correction.h"
-#include "qat/Calibration/Sensitivity.h"
+#include "qat/Calibration/Score.h"
 #include "qat/Placement/Widths.h"
 
 namespace mlir::qat {
@@ -17,28 +17,44 @@ struct QuantizeOptions {
   std::optional<Correction> correction;
   /// The most bytes of weights. Each layer's width is then chosen to fit.
   std::optional<int64_t> targetSize;
+  /// A lower score is a failure. The default follows the widths.
+  std::optional<double> leastDecibels;
+  /// Only the statistics are wanted, so nothing is corrected or judged.
+  bool onlyObserves = false;
   ProgressFn progress = [](StringRef, int64_t, int64_t) {};
 };
 
 struct QuantizeResult {
-  /// The names of the nodes that stay in float, and the reasons.
+  /// The names of the ops that stay in float, and the reasons.
   std::vector<std::pair<std::string, std::string>> floatOps;
   /// The rules in force, with those that `targetSize` led to.
   std::vector<WidthRule> rules;
   Correction correction = Correction::None;
   int64_t correctedLayers = 0;
-  /// Against the float model's, on some of the samples.
-  std::optional<Noise> outputs;
+  /// A correction that was tried, and did worse than none.
+  Correction rejected = Correction::None;
+  std::optional<Score> score;
+  /// The tensors that are scored, and their names in the float model.
+  SmallVector<Value> scored;
+  std::vector<std::string> floatScored;
 };
 
-/// Quantizes `graph`, which is frozen and has its batch norms folded, under
-/// scheme `full`. What `samples` show is merged into `statistics`, which then
-/// give the ranges. Without samples there is no correction. After a failure,
-/// which is reported, the graph is of no further use.
-FailureOr<QuantizeResult> quantizeGraph(GraphOp graph,
+/// Quantizes `model` under scheme `full`. What `samples` show is merged into
+/// `statistics`, which then give the ranges. Without samples there is no
+/// correction, and the score is an estimate. A failure, such as a score below
+/// the floor, is reported and leaves the model as it was.
+FailureOr<QuantizeResult> quantizeModel(CalibrationModel &model,
                                         ArrayRef<NamedTensor> samples,
                                         Statistics &statistics,
                                         const QuantizeOptions &options);
+
+/// Scores a quantized copy of `exact` on some of the samples. Below the floor
+/// it fails as `quantizeModel` does.
+FailureOr<Score> scoreModel(const CalibrationModel &exact,
+                            const CalibrationModel &quantized,
+                            ArrayRef<NamedTensor> samples, Score::Basis basis,
+                            std::optional<double> leastDecibels,
+                            const ProgressFn &progress);
 
 } // namespace mlir::qat
 

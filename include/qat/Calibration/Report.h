@@ -1,12 +1,10 @@
-// Which layer hurts: a quantized graph held against its float model.
+// Which layer hurts: a quantized model held against its float model.
 
 #ifndef QAT_CALIBRATION_REPORT_H
 #define QAT_CALIBRATION_REPORT_H
 
 #include "qat/Calibration/Sensitivity.h"
 #include "qat/Statistics/Ranges.h"
-
-#include "llvm/Support/JSON.h"
 
 namespace mlir::qat {
 
@@ -48,14 +46,12 @@ struct Report {
   std::optional<double> floatAccuracy, accuracy;
 };
 
-/// Both graphs are frozen, and have the same inputs and outputs. `labels` is
+/// Both models have the same inputs and outputs. `labels` is
 /// null, or has a class index or a one-hot row per sample.
-FailureOr<Report> makeReport(GraphOp floatGraph, GraphOp quantizedGraph,
+FailureOr<Report> makeReport(const CalibrationModel &exact,
+                             const CalibrationModel &quantized,
                              ArrayRef<NamedTensor> samples,
                              const Tensor &labels, const ProgressFn &progress);
-
-/// Null for a copy without error, and for no signal.
-llvm::json::Value toDecibels(std::optional<Noise> noise);
 
 void writeJson(const Report &report, raw_ostream &os);
 /// One page that loads nothing else.

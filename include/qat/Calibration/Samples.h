@@ -1,24 +1,28 @@
-// Calibration samples, cut into the batches that a frozen graph takes.
+// Calibration samples, cut into the batches that a model takes.
 
 #ifndef QAT_CALIBRATION_SAMPLES_H
 #define QAT_CALIBRATION_SAMPLES_H
 
-#include "qat/Dialect/GraphOps.h"
+#include "qat/Calibration/CalibrationModel.h"
 #include "qat/Formats/Npy.h"
 
 namespace mlir::qat {
 
+/// Copies are cheap, and each may hold only some of the batches.
 class Samples {
 public:
-  /// `arrays` has the samples of each input of `graph`, stacked on axis 0. An
+  /// `arrays` has the samples of each input of `model`, stacked on axis 0. An
   /// array of another length, in just the shape that its input declares, serves
   /// every batch.
-  static FailureOr<Samples> bind(GraphOp graph, ArrayRef<NamedTensor> arrays);
+  static FailureOr<Samples> bind(const CalibrationModel &model,
+                                 ArrayRef<NamedTensor> arrays);
 
-  ArrayRef<Value> getInputs() const { return inputs; }
-  int64_t getCount() const { return count; }
+  /// The inputs of a copy of the model, in the order of a batch's tensors.
+  FailureOr<SmallVector<Value>> findInputs(const CalibrationModel &model) const;
+
+  int64_t getCount() const;
   int64_t getBatchSize() const { return batchSize; }
-  int64_t getNumBatches() const { return (count + batchSize - 1) / batchSize; }
+  int64_t getNumBatches() const { return std::ssize(starts); }
 
   /// One tensor per input. The last batch may be short or, where the model
   /// fixes its batch size, filled up with the first samples.
@@ -27,12 +31,15 @@ public:
   /// The number of samples in such a batch.
   int64_t getRows(int64_t index) const {
     return isBatchFixed ? batchSize
-                        : std::min(batchSize, count - index * batchSize);
+                        : std::min(batchSize, total - starts[index]);
   }
 
-  /// The indices of batches of one shape, spread evenly over the samples: as
-  /// few as hold `wanted` samples, if there are that many.
-  SmallVector<int64_t> pickBatches(int64_t wanted) const;
+  /// Batches of one shape, spread evenly over these: as few as hold `wanted`
+  /// samples, if there are that many.
+  Samples pick(int64_t wanted) const;
+  Samples takeFront(int64_t batches) const;
+  /// Takes some batches of one shape out, unless there are too few to spare.
+  std::optional<Samples> holdOut();
 
   /// Reports the first sample that holds NaN or infinity.
   LogicalResult verifyFinite(int64_t index, ArrayRef<Tensor> batch) const;
@@ -41,12 +48,26 @@ public:
   void evict(int64_t index) const;
 
 private:
-  LogicalResult chooseBatchSize();
-  bool isStacked(const Tensor &array) const;
+  struct Input {
+    std::string name;
+    TensorType declared;
+    Tensor array;
 
-  SmallVector<Value> inputs;
-  SmallVector<Tensor> arrays;
-  int64_t count = 1;
+    /// Whether it has no batch axis, and so takes one sample at a time.
+    bool hasExtraAxis() const;
+    /// Whether the array is just one value of the input, as a setting is.
+    bool isWhole() const;
+  };
+
+  LogicalResult findFixedBatchSize(ArrayRef<Value> tensors);
+  void chooseBatchSize(const CalibrationModel &model);
+  bool isStacked(const Tensor &array) const;
+  int64_t countWholeBatches() const;
+
+  SmallVector<Input, 2> inputs;
+  /// The first row of each batch, in ascending order.
+  std::vector<int64_t> starts = {0};
+  int64_t total = 1;
   int64_t batchSize = 1;
   bool isBatchFixed = false;
 };

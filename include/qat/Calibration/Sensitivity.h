@@ -3,8 +3,8 @@
 #ifndef QAT_CALIBRATION_SENSITIVITY_H
 #define QAT_CALIBRATION_SENSITIVITY_H
 
+#include "qat/Calibration/Probe.h"
 #include "qat/Calibration/Samples.h"
-#include "qat/Dialect/QuantizerOps.h"
 
 namespace mlir::qat {
 
@@ -19,14 +19,31 @@ struct Noise {
   double getDecibels() const;
 };
 
-/// The float tensors that tell how good the outputs are: the outputs or, for
-/// one that holds classes, the scores that they are picked from.
-FailureOr<SmallVector<Value>> getScoredTensors(GraphOp graph);
+/// Computes a model's scored tensors, with only chosen quantizers acting.
+class SwitchedProbe {
+public:
+  /// The choice is among `edits.switched`.
+  static FailureOr<SwitchedProbe> create(const CalibrationModel &model,
+                                         const Samples &samples,
+                                         const SliceEdits &edits);
+
+  /// `acting` has positions in `edits.switched`.
+  FailureOr<SmallVector<Tensor>> run(ArrayRef<Tensor> batch,
+                                     ArrayRef<size_t> acting);
+
+private:
+  SwitchedProbe(Probe probe, size_t numSwitches)
+      : probe(std::move(probe)), numSwitches(numSwitches) {}
+
+  Probe probe;
+  size_t numSwitches;
+};
 
 /// For each of `quantizers`, the noise at the outputs when it alone of them
 /// acts, on a few of the samples. Those in `ignored` never act.
 FailureOr<SmallVector<Noise>>
-measureSensitivity(GraphOp graph, ArrayRef<FakeQuantOp> quantizers,
+measureSensitivity(const CalibrationModel &model,
+                   ArrayRef<FakeQuantOp> quantizers,
                    ArrayRef<FakeQuantOp> ignored, const Samples &samples,
                    const ProgressFn &progress);
 

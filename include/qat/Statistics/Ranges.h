@@ -36,10 +36,22 @@ struct Interval {
 /// level. A range too small to divide into levels becomes a usable one.
 Interval widenRange(Interval range, const FakeQuantSpec &spec, bool symmetric);
 
-/// The range for a tensor that has been observed. Methods that need a histogram
-/// fall back on the extremes without one.
+/// The range for a tensor whose statistics show its scale. Methods that need a
+/// histogram fall back on the extremes without one.
 Interval chooseRange(const TensorStatistics &statistics,
                      const FakeQuantSpec &spec, const RangeOptions &options);
+
+struct Spread {
+  double variance = 1;
+  double meanSquare = 1;
+  /// The share of the values that are not zero.
+  double active = 1;
+};
+
+/// Without a histogram, these two take the extremes for those of a bell curve.
+Spread getSpread(const TensorStatistics &statistics);
+/// The mean squared error of putting the tensor on `grid`.
+double getRoundingError(const TensorStatistics &statistics, const Grid &grid);
 
 /// Symmetric ranges for finite `float32` weights, per channel if `spec` has an
 /// axis. Only `Mse` clips weights.

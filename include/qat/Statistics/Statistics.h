@@ -58,6 +58,8 @@ struct TensorStatistics {
   void addBatch(ArrayRef<float> values);
   void merge(const TensorStatistics &other);
   bool empty() const { return min > max; }
+  /// Nothing tells the scale of a tensor that was always zero.
+  bool showsScale() const { return min < 0 || max > 0; }
 };
 
 /// The statistics of a model, by tensor name. docs/accuracy.md has the format.

@@ -21,6 +21,11 @@ struct RangeSources {
   std::string checkpoint;
 };
 
+/// The entry that gives the range of `quantizer`, which still has its observer:
+/// that of the quantizer whose range it shares, or else its own. Null if none.
+const TensorStatistics *findStatistics(const Statistics &statistics,
+                                       FakeQuantOp quantizer);
+
 /// Does what `qat-fold-min-max` does to `body`, the block of a graph or of a
 /// function. A failure is reported, and changes no quantizer.
 LogicalResult foldMinMax(Block &body, const RangeSources &sources);

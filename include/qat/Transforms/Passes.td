@@ -109,6 +109,16 @@ def FoldBatchNormPass : Pass<"qat-fold-batch-norm", "::mlir::ModuleOp"> {
   ];
 }
 
+def WidenHalfPrecisionPass
+    : Pass<"qat-widen-half-precision", "::mlir::ModuleOp"> {
+  let summary = "Turns a mixed-precision graph into its float32 twin";
+  let description = [{
+    TensorFlow's quantizers take only `float32`. If a layer of a frozen graph
+    computes in `float16` or `bfloat16`, every op of such a type comes to
+    compute in `float32`. Inputs and outputs keep their names and types.
+  }];
+}
+
 def FoldMinMaxPass : Pass<"qat-fold-min-max", "::mlir::ModuleOp"> {
   let summary = "Makes the ranges of quantizers constant";
   let description = [{

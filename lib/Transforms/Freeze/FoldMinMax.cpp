@@ -35,7 +35,7 @@ public:
 private:
   Tensor getConstant(Value tensor, int depth = 0);
   Tensor getBound(OpOperand &bound);
-  std::optional<MinMax> findInStatistics(FakeQuantOp quantizer, bool symmetric);
+  MaybeRange findInStatistics(FakeQuantOp quantizer, bool symmetric);
   MaybeRange findInCheckpoint(ObserveOp observer);
   MaybeRange measure(FakeQuantOp quantizer, ObserveOp observer,
                      const Tensor &weights);
@@ -77,21 +77,30 @@ Tensor RangeFinder::getBound(OpOperand &bound) {
   return value ? Tensor::fromAttr(value).value_or(Tensor()) : Tensor();
 }
 
-std::optional<MinMax> RangeFinder::findInStatistics(FakeQuantOp quantizer,
-                                                    bool symmetric) {
+const TensorStatistics *qat::findStatistics(const Statistics &statistics,
+                                            FakeQuantOp quantizer) {
+  const TensorStatistics *shared =
+      statistics.lookup(getObservedName(findRangeOwner(quantizer)));
+  return shared ? shared : statistics.lookup(getObservedName(quantizer));
+}
+
+MaybeRange RangeFinder::findInStatistics(FakeQuantOp quantizer,
+                                         bool symmetric) {
   if (!sources.statistics || quantizer.getAxis())
-    return std::nullopt;
+    return {std::nullopt};
   const TensorStatistics *entry =
-      sources.statistics->lookup(getObservedName(findRangeOwner(quantizer)));
+      findStatistics(*sources.statistics, quantizer);
   if (!entry)
-    entry = sources.statistics->lookup(getObservedName(quantizer));
-  if (!entry)
-    return std::nullopt;
+    return {std::nullopt};
+  if (!entry->showsScale())
+    return emitError(quantizer.getLoc(), "the statistics of '")
+           << getObservedName(quantizer)
+           << "' hold only zeros, so its range is not known";
   FakeQuantSpec spec = quantizer.getSpec();
   Interval range =
       widenRange(chooseRange(*entry, spec, sources.choice), spec, symmetric);
-  return MinMax{Tensor::fromFloats({}, range.min),
-                Tensor::fromFloats({}, range.max)};
+  return {MinMax{Tensor::fromFloats({}, range.min),
+                 Tensor::fromFloats({}, range.max)}};
 }
 
 MaybeRange RangeFinder::findInCheckpoint(ObserveOp observer) {
@@ -154,8 +163,9 @@ MaybeRange RangeFinder::find(FakeQuantOp quantizer) {
   }
   auto observer = quantizer.getMin().getDefiningOp<ObserveOp>();
   if (observer || (analysis && findStoredBound(quantizer->getOpOperand(1))))
-    if (auto range =
-            findInStatistics(quantizer, observer && observer.getSymmetric()))
+    if (MaybeRange range =
+            findInStatistics(quantizer, observer && observer.getSymmetric());
+        failed(range) || *range)
       return range;
   if (observer)
     return findObserved(quantizer, observer);
