@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qat_mlir._batches import ArrayBatches, Batches, DatasetBatches, order_inputs
+from qat_mlir._batches import ArrayBatches, Batch, Batches, DatasetBatches, order_inputs
 from qat_mlir._compile import compile
+from qat_mlir._labels import is_binary, measure_cross_entropy, to_probabilities
 from qat_mlir._native import Array
 from qat_mlir._quantize import QuantizedModel, print_score, quantize, spell_flags, spell_samples
 from qat_mlir._tools import QatError, model_file, run_tool
@@ -76,30 +77,6 @@ def _open_data(
     if shape and ordered[0].shape.rank == len(shape) - 1:
         data = data.batch(batch_size)
     return names, DatasetBatches(data, names, fixed_size)
-
-
-def _is_binary(shape: tuple[int, ...]) -> bool:
-    """Whether scores of `shape` are one to a sample, or to a pixel."""
-    return len(shape) < 2 or shape[-1] == 1
-
-
-def _to_probabilities(labels: Array, shape: tuple[int, ...]) -> Array:
-    """Class indices, one-hot rows or binary labels, as rows like the scores of `shape`."""
-    classes = 1 if _is_binary(shape) else shape[-1]
-    if labels.shape == shape and classes > 1:
-        return labels.astype(np.float32)
-    if labels.size * classes != math.prod(shape):
-        raise ValueError(f"labels of shape {labels.shape} do not fit class scores of shape {shape}")
-    if classes == 1:
-        if (outside := labels[~((labels >= 0) & (labels <= 1))]).size:
-            raise ValueError(f"a single score needs labels from 0 to 1, got {outside[0]}")
-        return labels.reshape(shape).astype(np.float32)
-    indices = labels.reshape(shape[:-1] + (1,))
-    one_hot: Array = indices == np.arange(classes)
-    if not one_hot.any(-1).all():
-        wrong = indices[~one_hot.any(-1)].flat[0]
-        raise ValueError(f"label {wrong} is not one of the model's {classes} classes")
-    return one_hot.astype(np.float32)
 
 
 def _find_logits(scores: Any) -> tuple[Any, bool]:
@@ -189,7 +166,7 @@ def _train(
         loss = tf.add_n(list(map(_distillation_loss, student.scores, targets, variances)))
         labels, paces = v1.placeholder(tf.float32), v1.placeholder(tf.float32, [None])
         if has_labels:
-            label_loss = _binary_label_loss if _is_binary(expected[0].shape) else _label_loss
+            label_loss = _binary_label_loss if is_binary(expected[0].shape) else _label_loss
             loss += label_loss(student.scores[0], labels)
         update = _minimize(loss, list(student.variables.values()), paces)
         initialize = v1.global_variables_initializer()
@@ -206,7 +183,7 @@ def _train(
             wanted = teacher(*data)
             feeds = dict(zip([*student.inputs, *targets], data + wanted, strict=True))
             if batch.labels is not None:
-                feeds[labels] = _to_probabilities(batch.labels, wanted[0].shape)
+                feeds[labels] = to_probabilities(batch.labels, wanted[0].shape)
             feeds[paces] = [_schedule(step, stop * steps) for stop in student.variables]
             value, _ = session.run([loss, update], feeds)
             step += 1
@@ -215,6 +192,22 @@ def _train(
             if progress:
                 progress(step, steps, float(value))
         return student.freeze(session)
+
+
+def _fits_labels_better(
+    student: Callable[..., list[Array]], teacher: Callable[..., list[Array]], held: Batch, size: int
+) -> bool:
+    """Labels may lead a model away from the float one, and to its gain."""
+    assert held.labels is not None
+    count = len(held.labels)
+    rows = np.resize(np.arange(count), (-(-count // size), size))
+    tuned, exact = (
+        np.concatenate([model(*(array[part] for array in held.inputs))[0] for part in rows])
+        for model in (student, teacher)
+    )
+    labels, are_logits = held.labels[rows.ravel()], not 0 <= exact.min() <= exact.max() <= 1
+    after, before = (measure_cross_entropy(s, labels, are_logits) for s in (tuned, exact))
+    return after < before
 
 
 def _judge(
@@ -268,7 +261,7 @@ def finetune(
     with model_file(path_or_graph) as path:
         flags = spell_flags(output=outputs, const=consts, **loading)
         names, batches = _open_data(path, flags, data, labels, batch_size, seed)
-        scored = dict(zip(names, batches.hold_out().inputs, strict=True))
+        held = batches.hold_out()
         sample = batches.sample(_CALIBRATION_SAMPLES)
         model = quantize(
             path,
@@ -294,7 +287,11 @@ def finetune(
         expected = teacher(*first.inputs)
         has_labels = first.labels is not None
         tuned = _train(model, teacher, expected, batches, has_labels, epochs, rate, report)
+        if min_snr is None and has_labels:
+            student = compile(tuned, shapes, model.summary["scores"])
+            if _fits_labels_better(student, teacher, held, len(first.inputs[0])):
+                min_snr = -math.inf
         flags += spell_flags(min_snr=min_snr) + ["--held-out"] * batches.has_held_out
-        _judge(tuned, path, scored, flags)
+        _judge(tuned, path, dict(zip(names, held.inputs, strict=True)), flags)
     print_score(tuned.summary)
     return tuned

@@ -17,8 +17,10 @@ QUICK = {"batch_size": 32, "progress": False, "correction": "none"}
 
 def test_distillation_recovers_signal_and_is_repeatable():
     graph, x, unseen = build(perceptron, [None, 16]), draw(1024, 16), draw(256, 16, seed=2)
-    start = qat_mlir.quantize(graph, x[:512], None, 2, 4, correction="none")
-    tuned, again = (qat_mlir.finetune(graph, {"x": x}, None, ["y"], 2, 4, 4, **QUICK) for _ in "ab")
+    start = qat_mlir.quantize(graph, x[:512], None, 2, 4, correction="none", min_snr=-np.inf)
+    tuned, again = (
+        qat_mlir.finetune(graph, {"x": x}, None, ["y"], 2, 4, 4, min_snr=3, **QUICK) for _ in "ab"
+    )
     assert tuned.serialized == again.serialized
     exact, simulated = run_tensorflow(graph, unseen), run_tensorflow(tuned.graph_def, unseen)
     assert decibels(exact, simulated) > decibels(exact, run_tensorflow(start.graph_def, unseen)) + 3

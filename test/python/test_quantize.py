@@ -178,7 +178,7 @@ def test_samples_fix_the_length_of_a_loop_and_no_other_size(tmp_path):
         source, target = write(tmp_path, function, [None, None, 4]), tmp_path / "q.pb"
         done = qat("quantize", source, "-o", target, "--input", x)
         assert done.returncode == 0, done.stderr
-        assert ("'x:0' is now float32 ?x3x4" in done.stderr) == (function is recurrent)
+        assert ("'x:0' is now ?x3x4" in done.stderr) == (function is recurrent)
         exact, copy = (v1.GraphDef.FromString(path.read_bytes()) for path in (source, target))
         assert decibels(run_tensorflow(exact, fresh), run_tensorflow(copy, fresh)) > 28
         assert qat("report", source, target, "--input", x, "--json").returncode == 0
