@@ -9,7 +9,7 @@ build_packages=(
   mlir-22-tools libeigen3-dev libprotobuf-dev protobuf-compiler libzstd-dev zlib1g-dev
 )
 test_packages=(
-  chromium g++ libgmock-dev libgtest-dev python3 python3-venv qemu-user
+  chromium g++ libgmock-dev libgtest-dev musl-tools python3 python3-venv qemu-user
   libc6-dev-arm64-cross libgcc-12-dev-arm64-cross
 )
 lint_packages=(clang-format-22 clang-tidy-22)

@@ -38,6 +38,7 @@ qat_add_library(Codegen
   Plan/Arena.cpp
   Plan/Contract.cpp
   Plan/Legalize.cpp
+  Plan/Overflow.cpp
   Plan/Samples.cpp
   Plan/Schedule.cpp
   Plan/Sizes.cpp
@@ -46,6 +47,7 @@ qat_add_library(Codegen
   Quantizers/ExpandQuantizers.cpp
   Quantizers/LowerQuantizers.cpp
   Quantizers/TensorExpression.cpp
+  Scratch.cpp
   Targets/AArch64.cpp
   Targets/InstructionSet.cpp
   Targets/Linux.cpp

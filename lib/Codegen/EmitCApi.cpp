@@ -1,6 +1,7 @@
 // Joins a lowered function to the runtime, whose source is in Runtime/.
 
 #include "Emit/Emitter.h"
+#include "Scratch.h"
 #include "qat/Codegen/Architecture.h"
 #include "qat/Codegen/EntryPoint.h"
 #include "qat/Codegen/Passes.h"
@@ -36,6 +37,7 @@ public:
              const EntryPoint &entryPoint, const TargetInfo &target)
       : e(module.getLoc(), target), module(module), entry(entry),
         measure(measure), entryPoint(entryPoint),
+        scratchBytes(moveScratchOffStack(entry)),
         pointer(LLVM::LLVMPointerType::get(e.getContext())) {}
 
   void emitAll() {
@@ -64,6 +66,7 @@ private:
   ModuleOp module;
   func::FuncOp entry, measure;
   const EntryPoint &entryPoint;
+  int64_t scratchBytes;
   Type pointer;
 };
 } // namespace
@@ -124,6 +127,12 @@ void ApiEmitter::emitEnter() {
       operands.push_back(toMemref(
           e.emit<LLVM::LoadOp>(pointer, getElement(array, pointer, position)),
           i8));
+  // A thread's scratch ends where its own arena starts.
+  if (scratchBytes != 0)
+    operands.push_back(
+        toMemref(e.emit<LLVM::GEPOp>(pointer, i8, in[5],
+                                     ValueRange{e.getInt(i64, -scratchBytes)}),
+                 i8));
   func::ReturnOp::create(e, e.emit<func::CallOp>(entry, operands));
 }
 
@@ -201,6 +210,9 @@ void ApiEmitter::emitHasFeatures() {
 void ApiEmitter::emitConstants() {
   begin("qat.own_arena_bytes", {}, e.getI64Type());
   func::ReturnOp::create(e, e.getInt(e.getI64Type(), entryPoint.ownArenaBytes));
+
+  begin("qat.scratch_bytes", {}, e.getI64Type());
+  func::ReturnOp::create(e, e.getInt(e.getI64Type(), scratchBytes));
 
   begin("api.describe", {}, pointer);
   func::ReturnOp::create(e, getString("description", entryPoint.describe()));

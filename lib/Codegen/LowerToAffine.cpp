@@ -3,6 +3,7 @@
 #include "Emit/Arithmetic.h"
 #include "Kernels/Kernels.h"
 #include "Plan/Legalize.h"
+#include "Plan/Overflow.h"
 #include "qat/Codegen/EntryPoint.h"
 #include "qat/Codegen/Passes.h"
 #include "qat/Dialect/TensorOps.h"
@@ -145,7 +146,8 @@ void FunctionLowering::emitMeasure(const Arena &arena, SizeResolver &resolver,
       answers.push_back(axis == 0 ? size * batch : size);
   for (auto [position, answer] : llvm::enumerate(answers))
     e.store(e.materialize(answer), {measure.getArgument(1)}, position, 1);
-  func::ReturnOp::create(e, consistent);
+  func::ReturnOp::create(
+      e, e.both(consistent, emitNothingOverflows(e, source, sizes, batch)));
 }
 
 LogicalResult FunctionLowering::run() {

@@ -150,8 +150,10 @@ static LogicalResult verifyEntryPoint(Operation *op, Attribute value) {
   size_t arguments = kLeadingArguments +
                      fields.getAs<ArrayAttr>("inputs").size() +
                      fields.getAs<ArrayAttr>("outputs").size();
+  // Behind the C API, where it is private, the scratch memory may follow.
   if (auto function = dyn_cast<func::FuncOp>(op);
-      function && function.getNumArguments() != arguments)
+      function && function.getNumArguments() != arguments &&
+      !(function.isPrivate() && function.getNumArguments() == arguments + 1))
     return refuse(op, kEntryPointAttr)
            << "describes a function of " << arguments << " arguments, not "
            << function.getNumArguments();

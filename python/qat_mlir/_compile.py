@@ -83,7 +83,7 @@ class CompiledModel:
     def bind(self, *arrays: Array, out: Sequence[Array] | None = None) -> Callable[[], list[Array]]:
         """Checks the arrays once, and gives a function that runs on what they hold when called.
 
-        That function is for one thread of this process, and always returns the same arrays.
+        That function is for one thread at a time, and always returns the same arrays.
         """
         ordered = self._order(list(arrays), {})
         self._function = function = self._find(ordered)

@@ -133,15 +133,9 @@ class _Session:
         if not self.context:
             raise RunError(f"cannot create a context of {threads} threads")
         # At exit, another thread may still be running the model.
-        weakref.finalize(self, self._destroy, api, self.context, self.process).atexit = False
+        weakref.finalize(self, api.destroy, self.context).atexit = False
         self._workspace: Array = np.empty(0, np.uint8)
         self._workspace_address = 0
-
-    @staticmethod
-    def _destroy(api: _Api, context: int, process: int) -> None:
-        # A forked child has none of the threads that this would wait for.
-        if process == os.getpid():
-            api.destroy(context)
 
     def reserve(self, size: int) -> int:
         if size > len(self._workspace) or not self._workspace_address:
@@ -289,6 +283,7 @@ class NativeFunction:
 
     def _take_session(self) -> _Session:
         try:
+            # In the child of a fork, the parent's pools run on one thread.
             while (session := self._idle.pop()).process != os.getpid():
                 pass
         except IndexError:

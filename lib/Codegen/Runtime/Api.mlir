@@ -2,6 +2,45 @@
 // model's prefix, and adds the functions and constants that differ by model.
 // This code is compiled for the baseline CPU, so that it can refuse to go on.
 
+func.func private @qat.is_null(%pointer: !llvm.ptr) -> i1 {
+  %null = llvm.mlir.zero : !llvm.ptr
+  %is_null = llvm.icmp "eq" %pointer, %null : !llvm.ptr
+  return %is_null : i1
+}
+
+// The size of a block that holds one thread's scratch, and then an arena.
+func.func private @qat.block_bytes(%arena_bytes: i64) -> i64 {
+  %slack = arith.constant 64 : i64
+  %scratch = call @qat.scratch_bytes() : () -> i64
+  %before = arith.addi %scratch, %slack : i64
+  %bytes = arith.addi %before, %arena_bytes : i64
+  return %bytes : i64
+}
+
+// Where the arena starts in such a block.
+func.func private @qat.find_arena(%block: !llvm.ptr) -> !llvm.ptr {
+  %c0 = arith.constant 0 : i64
+  %c63 = arith.constant 63 : i64
+  %address = llvm.ptrtoint %block : !llvm.ptr to i64
+  %negated = arith.subi %c0, %address : i64
+  %gap = arith.andi %negated, %c63 : i64
+  %scratch = call @qat.scratch_bytes() : () -> i64
+  %offset = arith.addi %gap, %scratch : i64
+  %arena = llvm.getelementptr %block[%offset] : (!llvm.ptr, i64) -> !llvm.ptr, i8
+  return %arena : !llvm.ptr
+}
+
+// Runs the model with denormals flushed.
+func.func private @qat.take_part(%team: !llvm.ptr, %thread: i64, %threads: i64,
+    %dims: !llvm.ptr, %inputs: !llvm.ptr, %outputs: !llvm.ptr,
+    %arena: !llvm.ptr, %own_arena: !llvm.ptr) -> i32 {
+  %saved = call @qat.flush_denormals() : () -> i64
+  %status = call @qat.enter(%team, %thread, %threads, %dims, %arena, %own_arena, %inputs, %outputs)
+      : (!llvm.ptr, i64, i64, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32
+  call @qat.restore_denormals(%saved) : (i64) -> ()
+  return %status : i32
+}
+
 // 0 before the first test, then 1 for a CPU that fits and -1 for any other.
 llvm.mlir.global private @qat.cpu_verdict(0 : i32) : i32
 
@@ -28,9 +67,8 @@ func.func private @qat.cpu_fits() -> i1 {
 
 func.func @api.workspace_size(%dims: !llvm.ptr) -> i64 {
   %c0 = arith.constant 0 : i64
-  %slack = arith.constant 64 : i64
   %valid, %bytes, %shared = call @qat.measure(%dims) : (!llvm.ptr) -> (i1, i64, i1)
-  %padded = arith.addi %bytes, %slack : i64
+  %padded = call @qat.block_bytes(%bytes) : (i64) -> i64
   %size = arith.select %valid, %padded, %c0 : i64
   return %size : i64
 }
@@ -54,7 +92,7 @@ func.func @api.run(%team: !llvm.ptr, %dims: !llvm.ptr, %inputs: !llvm.ptr,
   %can_run = arith.cmpi eq, %refusal, %ok : i32
 
   %status = scf.if %can_run -> i32 {
-    %arena = func.call @qat.align(%workspace) : (!llvm.ptr) -> !llvm.ptr
+    %arena = func.call @qat.find_arena(%workspace) : (!llvm.ptr) -> !llvm.ptr
     %absent = func.call @qat.is_null(%team) : (!llvm.ptr) -> i1
     %present = arith.xori %absent, %true : i1
     %wanted = arith.andi %present, %shared : i1

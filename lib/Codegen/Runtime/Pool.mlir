@@ -1,9 +1,11 @@
-// The thread pool behind a context.
+// The thread pool behind a context, on POSIX threads. Api.mlir calls qat.claim
+// and qat.lead, and the model calls qat.barrier.
 
 // Threads, busy, stopping, status; dims, inputs, outputs and arena of the run;
-// then, on cache lines of their own, the barrier's arrivals and its round.
+// then, on cache lines of their own, the barrier's arrivals and its round; and
+// the process that has the threads.
 !team = !llvm.struct<(i64, i64, i64, i32, ptr, ptr, ptr, ptr, array<64 x i8>,
-                      i64, array<120 x i8>, i64, array<120 x i8>)>
+                      i64, array<120 x i8>, i64, array<116 x i8>, i32)>
 // A sem_t, the pthread_t, the team, the thread's number and its own arena.
 !worker = !llvm.struct<(array<8 x i64>, i64, ptr, i64, ptr, array<4 x i64>)>
 !context = !llvm.struct<(!team, array<0 x !worker>)>
@@ -11,6 +13,7 @@
 func.func private @calloc(i64, i64) -> !llvm.ptr
 func.func private @malloc(i64) -> !llvm.ptr
 func.func private @free(!llvm.ptr)
+func.func private @getpid() -> i32
 func.func private @sched_yield() -> i32
 func.func private @sem_init(!llvm.ptr, i32, i32) -> i32
 func.func private @sem_destroy(!llvm.ptr) -> i32
@@ -20,20 +23,13 @@ func.func private @sem_trywait(!llvm.ptr) -> i32
 func.func private @pthread_create(!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32
 func.func private @pthread_join(i64, !llvm.ptr) -> i32
 
-func.func private @qat.is_null(%pointer: !llvm.ptr) -> i1 {
-  %null = llvm.mlir.zero : !llvm.ptr
-  %is_null = llvm.icmp "eq" %pointer, %null : !llvm.ptr
-  return %is_null : i1
-}
-
-func.func private @qat.align(%pointer: !llvm.ptr) -> !llvm.ptr {
-  %c0 = arith.constant 0 : i64
-  %c63 = arith.constant 63 : i64
-  %address = llvm.ptrtoint %pointer : !llvm.ptr to i64
-  %negated = arith.subi %c0, %address : i64
-  %gap = arith.andi %negated, %c63 : i64
-  %aligned = llvm.getelementptr %pointer[%gap] : (!llvm.ptr, i64) -> !llvm.ptr, i8
-  return %aligned : !llvm.ptr
+// False in the child of a fork, which has the team's memory but not its threads.
+func.func private @qat.has_threads(%team: !llvm.ptr) -> i1 {
+  %field = llvm.getelementptr %team[0, 13] : (!llvm.ptr) -> !llvm.ptr, !team
+  %owner = llvm.load %field : !llvm.ptr -> i32
+  %process = call @getpid() : () -> i32
+  %same = arith.cmpi eq, %owner, %process : i32
+  return %same : i1
 }
 
 // Waits until all `threads` have arrived. It spins, since kernels are short,
@@ -76,17 +72,6 @@ func.func private @qat.barrier(%address: index, %threads: index) {
     }
   }
   return
-}
-
-// Runs the model with denormals flushed.
-func.func private @qat.take_part(%team: !llvm.ptr, %thread: i64, %threads: i64,
-    %dims: !llvm.ptr, %inputs: !llvm.ptr, %outputs: !llvm.ptr,
-    %arena: !llvm.ptr, %own_arena: !llvm.ptr) -> i32 {
-  %saved = call @qat.flush_denormals() : () -> i64
-  %status = call @qat.enter(%team, %thread, %threads, %dims, %arena, %own_arena, %inputs, %outputs)
-      : (!llvm.ptr, i64, i64, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32
-  call @qat.restore_denormals(%saved) : (i64) -> ()
-  return %status : i32
 }
 
 // Does one thread's share of the team's run, and waits for the others.
@@ -142,7 +127,7 @@ func.func private @qat.work(%worker: !llvm.ptr) -> !llvm.ptr {
   %team = llvm.load %team_field : !llvm.ptr -> !llvm.ptr
   %thread = llvm.load %thread_field : !llvm.ptr -> i64
   %block = llvm.load %arena_field : !llvm.ptr -> !llvm.ptr
-  %own_arena = call @qat.align(%block) : (!llvm.ptr) -> !llvm.ptr
+  %own_arena = call @qat.find_arena(%block) : (!llvm.ptr) -> !llvm.ptr
   %stopping = llvm.getelementptr %team[0, 2] : (!llvm.ptr) -> !llvm.ptr, !team
   scf.while : () -> () {
     func.call @qat.await(%worker) : (!llvm.ptr) -> ()
@@ -174,11 +159,10 @@ func.func private @qat.wake_workers(%team: !llvm.ptr) {
 
 func.func private @qat.start_worker(%team: !llvm.ptr, %thread: i64) -> i1 {
   %c0 = arith.constant 0 : i32
-  %slack = arith.constant 64 : i64
   %false = arith.constant false
   %null = llvm.mlir.zero : !llvm.ptr
   %needed = call @qat.own_arena_bytes() : () -> i64
-  %bytes = arith.addi %needed, %slack : i64
+  %bytes = call @qat.block_bytes(%needed) : (i64) -> i64
   %block = call @malloc(%bytes) : (i64) -> !llvm.ptr
   %no_memory = call @qat.is_null(%block) : (!llvm.ptr) -> i1
   %started = scf.if %no_memory -> i1 {
@@ -233,6 +217,9 @@ func.func @api.create(%wanted: i32) -> !llvm.ptr {
       scf.yield %next : i64
     }
     llvm.store %started, %team : i64, !llvm.ptr
+    %owner = llvm.getelementptr %team[0, 13] : (!llvm.ptr) -> !llvm.ptr, !team
+    %process = func.call @getpid() : () -> i32
+    llvm.store %process, %owner : i32, !llvm.ptr
   }
   return %team : !llvm.ptr
 }
@@ -245,14 +232,19 @@ func.func @api.destroy(%team: !llvm.ptr) {
   } else {
     %stopping = llvm.getelementptr %team[0, 2] : (!llvm.ptr) -> !llvm.ptr, !team
     llvm.store %c1, %stopping : i64, !llvm.ptr
-    func.call @qat.wake_workers(%team) : (!llvm.ptr) -> ()
+    %running = func.call @qat.has_threads(%team) : (!llvm.ptr) -> i1
+    scf.if %running {
+      func.call @qat.wake_workers(%team) : (!llvm.ptr) -> ()
+    }
     %threads = llvm.load %team : !llvm.ptr -> i64
     scf.for %thread = %c1 to %threads step %c1 : i64 {
       %worker = func.call @qat.get_worker(%team, %thread) : (!llvm.ptr, i64) -> !llvm.ptr
-      %fields = llvm.getelementptr %worker[0, 1] : (!llvm.ptr) -> !llvm.ptr, !worker
-      %handle = llvm.load %fields : !llvm.ptr -> i64
-      func.call @pthread_join(%handle, %null) : (i64, !llvm.ptr) -> i32
-      func.call @sem_destroy(%worker) : (!llvm.ptr) -> i32
+      scf.if %running {
+        %fields = llvm.getelementptr %worker[0, 1] : (!llvm.ptr) -> !llvm.ptr, !worker
+        %handle = llvm.load %fields : !llvm.ptr -> i64
+        func.call @pthread_join(%handle, %null) : (i64, !llvm.ptr) -> i32
+        func.call @sem_destroy(%worker) : (!llvm.ptr) -> i32
+      }
       %arena_field = llvm.getelementptr %worker[0, 4] : (!llvm.ptr) -> !llvm.ptr, !worker
       %block = llvm.load %arena_field : !llvm.ptr -> !llvm.ptr
       func.call @free(%block) : (!llvm.ptr) -> ()
@@ -269,7 +261,13 @@ func.func private @qat.claim(%team: !llvm.ptr) -> i1 {
   %false = arith.constant false
   %threads = llvm.load %team : !llvm.ptr -> i64
   %has_workers = arith.cmpi sgt, %threads, %c1 : i64
-  %claimed = scf.if %has_workers -> i1 {
+  %running = scf.if %has_workers -> i1 {
+    %here = func.call @qat.has_threads(%team) : (!llvm.ptr) -> i1
+    scf.yield %here : i1
+  } else {
+    scf.yield %false : i1
+  }
+  %claimed = scf.if %running -> i1 {
     %busy = llvm.getelementptr %team[0, 1] : (!llvm.ptr) -> !llvm.ptr, !team
     %was_busy = llvm.atomicrmw xchg %busy, %c1 acquire : !llvm.ptr, i64
     %was_free = arith.cmpi eq, %was_busy, %c0 : i64

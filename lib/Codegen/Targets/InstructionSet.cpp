@@ -32,6 +32,19 @@ void InstructionSet::emitStreamFence(Emitter &) const {
   llvm::reportFatalInternalError("the target has no streaming stores");
 }
 
+Value qat::emitRoundEvenByAdding(Emitter &e, Value input) {
+  // From here on every float is whole, so the addition rounds.
+  Value whole = e.getFloat(
+      input.getType(), getElementTypeOrSelf(input).isF32() ? 0x1p23 : 0x1p52);
+  Value magnitude = e.emit<math::AbsFOp>(input);
+  Value rounded =
+      e.emit<arith::SubFOp>(e.emit<arith::AddFOp>(magnitude, whole), whole);
+  Value isSmall =
+      e.emit<arith::CmpFOp>(arith::CmpFPredicate::OLT, magnitude, whole);
+  return e.emit<arith::SelectOp>(
+      isSmall, e.emit<math::CopySignOp>(rounded, input), input);
+}
+
 Value qat::emitTableEntries(Emitter &e, ArrayRef<int8_t> entries, int64_t first,
                             int64_t count, int64_t lanes) {
   SmallVector<int8_t> bytes;

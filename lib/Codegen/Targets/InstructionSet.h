@@ -92,6 +92,10 @@ public:
   virtual void emitStreamFence(Emitter &e) const;
 };
 
+/// `emitRoundEven` for a CPU that has no such instruction. LLVM would call
+/// `roundevenf`, which musl and Bionic lack.
+Value emitRoundEvenByAdding(Emitter &e, Value input);
+
 /// A constant vector of `count` entries from `first`, repeated to fill `lanes`.
 Value emitTableEntries(Emitter &e, ArrayRef<int8_t> entries, int64_t first,
                        int64_t count, int64_t lanes);

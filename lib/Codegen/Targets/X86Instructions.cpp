@@ -22,6 +22,10 @@ public:
     return isFloat(type) && has("fma");
   }
 
+  Value emitRoundEven(Emitter &e, Value input) const override {
+    return has("sse4.1") ? InstructionSet::emitRoundEven(e, input)
+                         : emitRoundEvenByAdding(e, input);
+  }
   Value emitRoundToInt(Emitter &e, Value input) const override;
   bool hasSaturatingPack(int64_t lanes) const override { return lanes > 1; }
   Value emitSaturate(Emitter &e, Value input, bool isUnsigned) const override;

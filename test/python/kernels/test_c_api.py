@@ -10,11 +10,11 @@ import pytest
 from function_builder import Function, Levels
 
 ALLOWED_IMPORTS = {
-    *("calloc", "malloc", "free", "memcpy", "memset", "sched_yield", "getauxval"),
+    *("calloc", "malloc", "free", "memcpy", "memset", "sched_yield", "getauxval", "getpid"),
     *("pthread_create", "pthread_join"),
     *(f"sem_{name}" for name in ("init", "destroy", "post", "wait", "trywait")),
     # Without SSE4.1 there is no instruction that rounds.
-    *("floorf", "roundevenf"),
+    "floorf",
 }
 EXPORTS = ["create", "describe", "destroy", "error", "output_shape", "run", "workspace_size"]
 

@@ -1,0 +1,18 @@
+// Keeps the sizes that a caller gives from wrapping around.
+
+#ifndef QAT_LIB_CODEGEN_PLAN_OVERFLOW_H
+#define QAT_LIB_CODEGEN_PLAN_OVERFLOW_H
+
+#include "Plan/Sizes.h"
+
+namespace mlir::qat {
+
+/// Whether each tensor of `function` could fit an address space, with `batch`
+/// of each argument and result, and no index arithmetic of the emitter's block
+/// has overflowed. Call it after all of that arithmetic.
+Value emitNothingOverflows(Emitter &e, func::FuncOp function, Sizes &sizes,
+                           const Index &batch);
+
+} // namespace mlir::qat
+
+#endif // QAT_LIB_CODEGEN_PLAN_OVERFLOW_H
