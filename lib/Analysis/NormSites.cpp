@@ -4,6 +4,8 @@
 #include "qat/Analysis/TrainingNodes.h"
 #include "qat/Dialect/Constants.h"
 
+#include "llvm/ADT/SetVector.h"
+
 using namespace mlir;
 using namespace mlir::qat;
 
@@ -20,27 +22,59 @@ static Value skipReshape(Value tensor) {
   return reshape ? reshape.getOperand(0) : tensor;
 }
 
-/// Follows a batch statistic to the variable that averages it.
-static NormStatistic findMovingAverage(Value batch) {
+/// Matches `1 - decay^steps`, the weight that an average has gathered so far.
+static bool isBiasCorrection(Value divisor) {
+  NodeOp difference = matchTrait(divisor, NodeTrait::Subtracts);
+  return difference && matchAny(difference.getOperand(1), {"Pow"}, 2);
+}
+
+/// An average that starts at zero may only serve to compute the true one.
+/// Returns that, or null if `variable` is put to no such use.
+static Value findDebiased(NodeOp variable) {
+  using enum NodeTrait;
+  SetVector<Value> reached(llvm::from_range, variable.getResults());
+  for (size_t i = 0; i < reached.size(); ++i)
+    for (Operation *user : reached[i].getUsers()) {
+      if (user->getOperand(0) != reached[i] || user->getNumResults() != 1)
+        continue;
+      if (matchTrait(user->getResult(0), Divides) &&
+          isBiasCorrection(user->getOperand(1)))
+        return user->getResult(0);
+      if (hasTrait(user, Forwards | ReadsVariable | WritesVariable))
+        reached.insert(user->getResult(0));
+    }
+  return nullptr;
+}
+
+/// Follows a batch statistic of `norm` to the variable that averages it. If
+/// several do, there is no telling which one inference reads.
+static NormStatistic findMovingAverage(Value batch, NodeOp norm) {
+  using enum NodeTrait;
   constexpr size_t kMostTensors = 64;
-  SmallVector<Value> reached = {batch};
+  NormStatistic found{batch};
+  SetVector<Value> reached;
+  reached.insert(batch);
   for (size_t i = 0; i < std::min(reached.size(), kMostTensors); ++i)
     for (OpOperand &use : reached[i].getUses()) {
       auto user = dyn_cast<NodeOp>(use.getOwner());
-      if (!user)
+      if (!user || user == norm)
         continue;
-      if (user.getOpName().starts_with("Assign") &&
-          use.getOperandNumber() == 1) {
-        auto variable = user.getOperand(0).getDefiningOp<NodeOp>();
-        if (variable && isVariable(variable))
-          return {batch, variable.getResult(0), user};
-      } else if (llvm::is_contained({"Identity", "Squeeze", "Cast", "Add",
-                                     "AddV2", "Sub", "Mul"},
-                                    user.getOpName())) {
-        llvm::append_range(reached, user.getResults());
-      }
+      if (hasTrait(user, Forwards | Adds | Subtracts | Multiplies) ||
+          user.is("Squeeze") || user.is("Cast"))
+        reached.insert_range(user.getResults());
+      if (!hasTrait(user, WritesVariable) || use.getOperandNumber() != 1)
+        continue;
+      NodeOp variable = matchTrait(user.getOperand(0), Variable);
+      if (!variable)
+        continue;
+      if (Value debiased = findDebiased(variable))
+        reached.insert(debiased);
+      else if (!found.moving)
+        found = {batch, variable.getResult(0), user};
+      else if (found.moving != variable.getResult(0))
+        return {batch};
     }
-  return {batch};
+  return found;
 }
 
 static std::optional<NormSite> matchFusedNorm(NodeOp node) {
@@ -55,8 +89,8 @@ static std::optional<NormSite> matchFusedNorm(NodeOp node) {
   auto training = node.lookup<BoolAttr>("is_training");
   site.channelsFirst = isChannelsFirst(node);
   if (!training || training.getValue()) {
-    site.mean = findMovingAverage(node.getResult(1));
-    site.variance = findMovingAverage(node.getResult(2));
+    site.mean = findMovingAverage(node.getResult(1), node);
+    site.variance = findMovingAverage(node.getResult(2), node);
   } else {
     site.mean.moving = node.getOperand(3);
     site.variance.moving = node.getOperand(4);
@@ -130,8 +164,8 @@ static std::optional<NormSite> matchUnfusedNorm(NodeOp node) {
     site.variance.batch = variance;
     return site;
   }
-  site.mean = findMovingAverage(vector);
-  site.variance = findMovingAverage(skipReshape(variance));
+  site.mean = findMovingAverage(vector, node);
+  site.variance = findMovingAverage(skipReshape(variance), node);
   return site;
 }
 

@@ -259,5 +259,8 @@ ElementsAttr qat::getVariableValue(Operation *variable) {
 }
 
 void qat::setVariableValue(Operation *variable, ElementsAttr value) {
-  variable->setDiscardableAttr(kVariableValueAttr, value);
+  if (value)
+    variable->setDiscardableAttr(kVariableValueAttr, value);
+  else
+    variable->removeDiscardableAttr(kVariableValueAttr);
 }

@@ -111,11 +111,10 @@ LogicalResult RewriteCommand::run(const Console &console) {
       outputPath.ends_with(".meta") ||
       (!opened->metaGraph.empty() && format == ProtoFormat::Binary &&
        !outputPath.ends_with(".pb"));
-  // A live graph's Savers stay as they are: they restore float checkpoints.
-  ExpandOptions expandOptions{.extendSavers = !options.inPlace,
-                              .requireRestore =
+  ExpandOptions expandOptions{.requireRestore =
                                   options.scheme == Scheme::Inputs,
-                              .hasCollections = isMetaGraph || options.inPlace};
+                              .hasCollections = isMetaGraph || options.inPlace,
+                              .inPlace = options.inPlace};
   if (failed(rewriteGraph(*graph, options, expandOptions)))
     return failure();
 

@@ -9,7 +9,9 @@ qat_add_library(Formats
   Model.cpp
   Nodes.cpp
   Npy.cpp
+  OpOutputs.cpp
   Proto.cpp
+  RestoreGraph.cpp
   Sniff.cpp
   Table.cpp
   Tensors.cpp

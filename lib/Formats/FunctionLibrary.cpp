@@ -1,6 +1,7 @@
 #include "qat/Formats/FunctionLibrary.h"
 
 #include "Nodes.h"
+#include "OpOutputs.h"
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -44,8 +45,7 @@ private:
   LogicalResult resolve(StringRef input, Sources &sources);
   LogicalResult resolveOutput(unsigned node, StringRef output, StringRef input,
                               Sources &sources);
-  LogicalResult resolveUnknownOutput(unsigned node, StringRef output,
-                                     StringRef input, Sources &sources);
+  LogicalResult findOutputs(PendingNode &node, StringRef output);
   LogicalResult resolveControl(StringRef name, Sources &sources);
   LogicalResult resolveResults();
 
@@ -58,7 +58,6 @@ private:
   std::vector<PendingNode> nodes;
   std::vector<Inputs> nodeInputs;
   Inputs results;
-  DenseMap<unsigned, SetVector<StringRef>> unknownOutputs;
 };
 } // namespace
 
@@ -107,32 +106,29 @@ static bool selectPorts(StringRef index, unsigned &first, unsigned &count) {
   return true;
 }
 
-/// Only an op's definition orders its outputs, so all but the usual names of a
-/// sole output are a guess.
-LogicalResult Instantiator::resolveUnknownOutput(unsigned node,
-                                                 StringRef output,
-                                                 StringRef input,
-                                                 Sources &sources) {
-  auto [name, index] = output.split(':');
-  SetVector<StringRef> &names = unknownOutputs[node];
-  bool isUsual = llvm::is_contained(
-      {"output", "outputs", "out", "y", "z", "activations", "handle"}, name);
-  if (names.insert(name) && (names.size() > 1 || !isUsual))
-    emitWarning(nodes[node].loc, "the outputs of ")
-        << nodes[node].source->op() << " are unknown; taking '" << name
-        << "' for port " << names.size() - 1;
-  unsigned port = llvm::find(names, name) - names.begin(), count = kMaxPorts;
-  if (!selectPorts(index, port, count) || failed(nodes[node].usePort(port)))
-    return fail() << "'" << input << "' names a port that does not exist";
-  sources.push_back({nullptr, node, port});
+/// Finds the outputs of a node whose op the op table does not have. Only an
+/// op's definition orders them, so the name `output` alone says nothing.
+LogicalResult Instantiator::findOutputs(PendingNode &node, StringRef output) {
+  const std::string &opName = node.source->op();
+  FailureOr<SmallVector<OpOutput>> outputs = lookupOutputs(opName, node.attrs);
+  if (failed(outputs) && hasOnePort(opName, node.attrs))
+    outputs = SmallVector<OpOutput>{{output, node.dtypes}};
+  if (failed(outputs))
+    return fail() << "the outputs of " << opName << " are unknown, so there is "
+                  << "no telling which port of '" << node.source->name()
+                  << "' is '" << output << "'";
+  node.outputs.emplace(outputs->begin(), outputs->end());
+  node.dtypes.clear();
+  for (const OpOutput &found : *outputs)
+    llvm::append_range(node.dtypes, found.dtypes);
   return success();
 }
 
 LogicalResult Instantiator::resolveOutput(unsigned node, StringRef output,
                                           StringRef input, Sources &sources) {
-  if (!nodes[node].outputs)
-    return resolveUnknownOutput(node, output, input, sources);
   auto [name, index] = output.split(':');
+  if (!nodes[node].outputs && failed(findOutputs(nodes[node], name)))
+    return failure();
   unsigned first = 0;
   for (const OpOutput &candidate : *nodes[node].outputs) {
     unsigned count = candidate.dtypes.size();
@@ -283,7 +279,7 @@ SmallVector<StringRef> FunctionLibrary::getCallees(StringRef function) const {
   SmallVector<StringRef> callees;
   for (const proto::Node &node : state->functions.at(function)->node_def()) {
     StringRef callee = node.op();
-    if (callee == "PartitionedCall" || callee == "StatefulPartitionedCall")
+    if (hasTrait(callee, NodeTrait::Call))
       for (const proto::AttrEntry &entry : node.attr())
         if (entry.key() == "f")
           callee = entry.value().func().name();
@@ -299,6 +295,12 @@ SmallVector<StringRef> FunctionLibrary::getOpNames() const {
     for (const proto::Node &node : function.node_def())
       names.push_back(node.op());
   return names;
+}
+
+SmallVector<StringRef> FunctionLibrary::getOpNames(StringRef function) const {
+  return llvm::map_to_vector(
+      state->functions.at(function)->node_def(),
+      [](const proto::Node &node) { return StringRef(node.op()); });
 }
 
 FailureOr<FunctionInstance>

@@ -1,15 +1,41 @@
-// Writes a graph back into the MetaGraph that it came from.
+// Reads what a MetaGraph says about its graph, and writes a graph back into it.
 
-#include "qat/Formats/Model.h"
+#include "MetaGraph.h"
 
 #include "Proto.h"
-#include "saved_model.pb.h"
 
 #include "qat/Dialect/Constants.h"
 #include "qat/Dialect/Graph.h"
+#include "qat/Formats/Checkpoint.h"
 
 using namespace mlir;
 using namespace mlir::qat;
+
+/// Looks where TensorFlow's loader does, in the same order.
+static StringRef findInitOp(const proto::MetaGraph &meta) {
+  constexpr StringLiteral kSignature = "__saved_model_init_op";
+  for (const proto::MetaGraph::SignatureEntry &entry : meta.signature_def())
+    if (entry.key() == kSignature)
+      for (const proto::Signature::Entry &output : entry.value().outputs())
+        if (output.key() == kSignature)
+          return output.value().name();
+  for (StringRef key : {"saved_model_main_op", "legacy_init_op"})
+    for (const proto::MetaGraph::CollectionEntry &entry : meta.collection_def())
+      if (entry.key() == key && !entry.value().node_list().value().empty())
+        return entry.value().node_list().value(0);
+  return "";
+}
+
+void qat::recordLoadingOps(const proto::MetaGraph &meta, const Model &model) {
+  GraphOp graph = model.getGraph();
+  auto record = [&](StringRef key, StringRef node) {
+    if (!node.empty())
+      graph->setDiscardableAttr(key, StringAttr::get(graph.getContext(), node));
+  };
+  record(kRestoreOpAttr, meta.saver_def().restore_op_name());
+  if (model.kind == ModelKind::SavedModel)
+    record(kInitOpAttr, findInitOp(meta));
+}
 
 /// The variables of every collection, local and trainable ones included.
 static llvm::StringSet<> findListedVariables(const proto::MetaGraph &meta) {

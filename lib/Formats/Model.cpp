@@ -1,5 +1,6 @@
 #include "qat/Formats/Model.h"
 
+#include "MetaGraph.h"
 #include "Proto.h"
 #include "Sniff.h"
 #include "saved_model.pb.h"
@@ -227,6 +228,8 @@ static LogicalResult importMetaGraph(Model &model, proto::SavedModel &file,
   if (failed(meta))
     return failure();
   model.module = importGraph(*(*meta)->mutable_graph_def(), loc);
+  if (model.module)
+    recordLoadingOps(**meta, model);
   (*meta)->clear_graph_def();
   model.metaGraph = (*meta)->SerializeAsString();
   model.signatures = readSignatures(**meta);

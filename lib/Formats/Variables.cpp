@@ -1,107 +1,24 @@
-// Finds the checkpoint entry of each variable. TensorFlow 2 files variables
-// under their paths in the object graph, and a Saver may rename them, so the
-// keys are read from the restore ops that the graph carries.
+// Gives each variable what the model's own Saver would assign to it. A key need
+// not be the variable's name: TensorFlow 2 files variables under their paths in
+// the object graph, and a Saver may read a moving average in a weight's place.
+
+#include "RestoreGraph.h"
 
 #include "qat/Dialect/Constants.h"
 #include "qat/Formats/Checkpoint.h"
-#include "qat/Formats/FunctionLibrary.h"
 
-#include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
 using namespace mlir::qat;
 
-namespace {
-struct Source {
-  StringRef key;
-  /// For a part of a partitioned variable: the whole shape, then `start,length`
-  /// or `-` for each axis, as in `10 4 0,5:-`.
-  StringRef slice;
-};
-
-class RestoreFinder {
-public:
-  /// Finds what `nodes` assign from restore ops.
-  template <typename Nodes>
-  void scan(Nodes &&nodes) {
-    for (NodeOp node : nodes)
-      if ((node.is("Assign") || node.is("AssignVariableOp")) &&
-          node.getNumOperands() == 2)
-        record(node.getOperand(0).getDefiningOp<NodeOp>(), node.getOperand(1));
-  }
-
-  DenseMap<Operation *, SmallVector<Source, 1>> sources;
-
-private:
-  void record(NodeOp variable, Value value);
-  StringRef getString(Value strings, unsigned position);
-
-  DenseMap<Value, SmallVector<StringRef>> stringCache;
-};
-} // namespace
-
-/// Restore code puts a few identities in a row; the bound ends a cycle.
-static Value skipIdentities(Value value) {
-  constexpr int kLongestChain = 16;
-  for (int step = 0; step < kLongestChain; ++step) {
-    NodeOp identity = matchNode(value, "Identity");
-    if (!identity || identity.getNumOperands() != 1)
-      break;
-    value = identity.getOperand(0);
-  }
-  return value;
-}
-
-StringRef RestoreFinder::getString(Value strings, unsigned position) {
-  auto [entry, isNew] = stringCache.try_emplace(strings);
-  if (NodeOp constant = matchNode(strings, "Const"); constant && isNew)
-    entry->second = readStrings(constant.lookup("value"))
-                        .value_or(SmallVector<StringRef>());
-  return position < entry->second.size() ? entry->second[position] : "";
-}
-
-void RestoreFinder::record(NodeOp variable, Value value) {
-  auto result = cast<OpResult>(skipIdentities(value));
-  NodeOp restore = matchNode(result, "RestoreV2");
-  if (!variable || !restore || restore.getNumOperands() != 3)
-    return;
-  unsigned port = result.getResultNumber();
-  sources[variable].push_back({getString(restore.getOperand(1), port),
-                               getString(restore.getOperand(2), port)});
-}
-
-/// Scans the body of a SavedModel's restore function, and removes it again.
-static LogicalResult scanRestoreCalls(GraphOp graph, RestoreFinder &finder) {
-  SmallVector<NodeOp> calls;
-  for (NodeOp node : graph.getOps<NodeOp>())
-    if (auto callee = node.lookup<FuncAttr>("f"))
-      if (callee.getFunction().getValue().contains("traced_restore"))
-        calls.push_back(node);
-  if (calls.empty())
-    return success();
-  FailureOr<FunctionLibrary> library = FunctionLibrary::read(graph);
-  if (failed(library))
-    return failure();
-
-  // Guessed ports of unknown ops do not matter here.
-  ScopedDiagnosticHandler quiet(graph.getContext(), [](Diagnostic &diagnostic) {
-    return success(diagnostic.getSeverity() == DiagnosticSeverity::Warning);
-  });
-  NodeIndex index(graph);
-  auto builder = OpBuilder::atBlockEnd(graph.getBody());
-  auto callee = calls.front().lookup<FuncAttr>("f");
-  FailureOr<FunctionInstance> body = library->instantiate(
-      builder, calls.front().getLoc(), index, callee.getFunction(),
-      callee.getAttrs(), calls.front().getInputs(), "restore");
-  if (failed(body))
-    return failure();
-  finder.scan(body->nodes);
-  for (NodeOp node : body->nodes)
-    node->dropAllReferences();
-  for (NodeOp node : body->nodes)
-    index.erase(node);
-  return success();
+StringRef qat::getStorageName(NodeOp variable) {
+  // TensorFlow's name for a resource that is shared with no other.
+  constexpr StringLiteral kAnonymous = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
+  auto name = variable.lookup<StringAttr>("shared_name");
+  return name && !name.empty() && name.getValue() != kAnonymous
+             ? name.getValue()
+             : variable.getNodeName();
 }
 
 /// Keeps `count` positions of `axis`, from `start`.
@@ -161,23 +78,154 @@ static LogicalResult checkFit(NodeOp variable, const Tensor &value,
   return error;
 }
 
-static LogicalResult attach(NodeOp variable, Source source,
-                            llvm::StringMap<Tensor> &cache,
-                            Checkpoint &checkpoint) {
-  Tensor &whole = cache[source.key];
+namespace {
+class VariableBinder {
+public:
+  VariableBinder(RestoreGraph &restores, Checkpoint &checkpoint);
+
+  LogicalResult bind(NodeOp variable);
+
+private:
+  bool has(StringRef key) const { return llvm::binary_search(keys, key); }
+  bool canRestore(const Saver &saver) const;
+  SmallVector<const Restoration *> findRestorations(NodeOp variable) const;
+  FailureOr<Tensor> read(NodeOp variable, CheckpointEntry entry);
+  LogicalResult restore(NodeOp variable, const Restoration &restoration);
+  LogicalResult bindByName(NodeOp variable);
+
+  RestoreGraph &restores;
+  Checkpoint &checkpoint;
+  SmallVector<StringRef> keys;
+  /// The first group that restores a variable decides its value.
+  SmallVector<SmallVector<const Saver *>> groups;
+  llvm::StringMap<Tensor> cache;
+};
+} // namespace
+
+/// Freezing reports a variable that has no value, if it is needed.
+static LogicalResult leaveUnbound(NodeOp variable, const Twine &reason) {
+  variable->setDiscardableAttr(kNoValueAttr,
+                               StringAttr::get(variable.getContext(), reason));
+  return success();
+}
+
+static LogicalResult attach(NodeOp variable, const Tensor &value,
+                            StringRef key) {
+  if (failed(checkFit(variable, value, key)))
+    return failure();
+  setVariableValue(variable, value.toAttr(variable.getContext()));
+  variable->removeDiscardableAttr(kNoValueAttr);
+  return success();
+}
+
+bool VariableBinder::canRestore(const Saver &saver) const {
+  return llvm::all_of(saver.keys.keys(),
+                      [&](StringRef key) { return has(key); });
+}
+
+VariableBinder::VariableBinder(RestoreGraph &restores, Checkpoint &checkpoint)
+    : restores(restores), checkpoint(checkpoint), keys(checkpoint.getKeys()) {
+  // A Saver with exactly the checkpoint's keys undoes the saving of it.
+  SmallVector<const Saver *> all, fitting, writers;
+  for (const Saver &saver : llvm::make_second_range(restores.savers)) {
+    all.push_back(&saver);
+    if (!canRestore(saver))
+      continue;
+    fitting.push_back(&saver);
+    if (saver.keys.size() == keys.size())
+      writers.push_back(&saver);
+  }
+  const Saver *own = &restores.own;
+  if (own->variables.empty())
+    groups = {writers, fitting, all};
+  else if (canRestore(*own))
+    groups = {{own}, writers};
+  else
+    groups = {writers, {own}};
+}
+
+SmallVector<const Restoration *>
+VariableBinder::findRestorations(NodeOp variable) const {
+  SmallVector<const Restoration *> found;
+  for (const auto &group : groups) {
+    for (const Saver *saver : group)
+      if (auto listed = saver->variables.find(getStorageName(variable));
+          listed != saver->variables.end())
+        llvm::append_range(found, llvm::make_pointer_range(listed->second));
+    if (!found.empty())
+      break;
+  }
+  return found;
+}
+
+FailureOr<Tensor> VariableBinder::read(NodeOp variable, CheckpointEntry entry) {
+  Tensor &whole = cache[entry.key];
   if (!whole)
-    if (llvm::Error error = checkpoint.read(source.key).moveInto(whole))
+    if (llvm::Error error = checkpoint.read(entry.key).moveInto(whole))
       return emitError(variable.getLoc(), toString(std::move(error)));
   FailureOr<Tensor> value =
-      source.slice.empty() ? whole : takeSlice(whole, source.slice);
+      entry.slice.empty() ? whole : takeSlice(whole, entry.slice);
   if (failed(value))
     return emitError(variable.getLoc(), "the slice '")
-           << source.slice << "' does not fit the checkpoint's '" << source.key
+           << entry.slice << "' does not fit the checkpoint's '" << entry.key
            << "'";
-  if (failed(checkFit(variable, *value, source.key)))
-    return failure();
-  setVariableValue(variable, value->toAttr(variable.getContext()));
+  return value;
+}
+
+LogicalResult VariableBinder::restore(NodeOp variable,
+                                      const Restoration &restoration) {
+  SmallVector<Tensor> tensors;
+  for (CheckpointEntry entry : restoration.entries) {
+    FailureOr<Tensor> tensor = read(variable, entry);
+    if (failed(tensor))
+      return failure();
+    tensors.push_back(*tensor);
+  }
+  StringRef key = restoration.entries.front().key;
+  if (Tensor value = restores.evaluate(restoration, tensors))
+    return attach(variable, value, key);
+  return leaveUnbound(variable, "what the Saver makes of the checkpoint's '" +
+                                    key + "' cannot be computed");
+}
+
+LogicalResult VariableBinder::bindByName(NodeOp variable) {
+  for (StringRef key : {variable.getNodeName(), getStorageName(variable)}) {
+    if (!has(key))
+      continue;
+    FailureOr<Tensor> value = read(variable, {key});
+    return failed(value) ? failure() : attach(variable, *value, key);
+  }
   return success();
+}
+
+LogicalResult VariableBinder::bind(NodeOp variable) {
+  SmallVector<const Restoration *> found = findRestorations(variable);
+  if (found.empty())
+    return restores.own.variables.empty()
+               ? bindByName(variable)
+               : leaveUnbound(variable, "the model's Saver does not restore "
+                                        "it, and no init op sets it");
+  const Restoration *chosen = nullptr;
+  StringRef missing;
+  for (const Restoration *restoration : found) {
+    const auto *absent =
+        llvm::find_if(restoration->entries,
+                      [&](CheckpointEntry entry) { return !has(entry.key); });
+    if (absent != restoration->entries.end())
+      missing = absent->key;
+    else if (!chosen)
+      chosen = restoration;
+    else if (chosen->entries != restoration->entries)
+      return leaveUnbound(
+          variable, "one Saver restores it from '" +
+                        chosen->entries.front().key + "' and another from '" +
+                        restoration->entries.front().key +
+                        "'; give the MetaGraph of the Saver that is meant");
+  }
+  return chosen
+             ? restore(variable, *chosen)
+             : leaveUnbound(variable, "the Saver restores it from '" + missing +
+                                          "', which the checkpoint lacks");
 }
 
 LogicalResult qat::attachCheckpoint(GraphOp graph, StringRef prefix) {
@@ -185,26 +233,13 @@ LogicalResult qat::attachCheckpoint(GraphOp graph, StringRef prefix) {
   if (!checkpoint)
     return emitError(UnknownLoc::get(graph.getContext()),
                      toString(checkpoint.takeError()));
-  RestoreFinder finder;
-  finder.scan(graph.getOps<NodeOp>());
-  if (failed(scanRestoreCalls(graph, finder)))
+  auto variables = llvm::filter_to_vector(graph.getOps<NodeOp>(), isVariable);
+  RestoreGraph restores(graph);
+  if (failed(restores.analyze()))
     return failure();
-
-  SmallVector<StringRef> keys = checkpoint->getKeys();
-  llvm::StringMap<Tensor> cache;
-  for (NodeOp variable :
-       make_filter_range(graph.getOps<NodeOp>(), isVariable)) {
-    SmallVector<Source, 1> candidates = finder.sources.lookup(variable);
-    candidates.push_back({variable.getNodeName()});
-    if (auto sharedName = variable.lookup<StringAttr>("shared_name"))
-      candidates.push_back({sharedName.getValue()});
-    auto *source = llvm::find_if(candidates, [&](const Source &candidate) {
-      return llvm::binary_search(keys, candidate.key);
-    });
-    // Freezing reports a variable that has no value, if it is needed.
-    if (source != candidates.end() &&
-        failed(attach(variable, *source, cache, *checkpoint)))
+  VariableBinder binder(restores, *checkpoint);
+  for (NodeOp variable : variables)
+    if (failed(binder.bind(variable)))
       return failure();
-  }
   return success();
 }

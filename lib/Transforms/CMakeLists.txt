@@ -1,9 +1,12 @@
 qat_add_library(Transforms
+  Freeze/BatchStatistics.cpp
   Freeze/Cut.cpp
   Freeze/Dropout.cpp
+  Freeze/Effects.cpp
   Freeze/FoldBatchNorm.cpp
   Freeze/FoldMinMax.cpp
   Freeze/Freeze.cpp
+  Freeze/InitOp.cpp
   Freeze/Inliner.cpp
   Freeze/Lists.cpp
   Freeze/Loops.cpp
@@ -11,12 +14,15 @@ qat_add_library(Transforms
   Freeze/Specializer.cpp
   Freeze/StripTraining.cpp
   Freeze/Unfuse.cpp
+  Freeze/UntrainedRanges.cpp
+  Freeze/Updates.cpp
   Freeze/Variables.cpp
   GraphTransforms.cpp
   Passes.cpp
   QuantizeWeights.cpp
   RaiseQuantizers.cpp
   SpellQuantizers.cpp
+  Training/CheckpointProbe.cpp
   Training/ExpandFolds.cpp
   Training/ExpandObservers.cpp
   Training/ExpandToTf.cpp
@@ -30,6 +36,7 @@ qat_add_library(Transforms
   Training/TrainingEmitter.cpp
   Training/TrainingGraph.cpp
   WidenHalfPrecision.cpp
+  Training/UnreadQuantizers.cpp
 
   LINK
   QatAnalysis

@@ -8,6 +8,9 @@ from tensorflow.core.framework.variable_pb2 import VariableDef
 
 from qat_mlir._tools import tensor_name
 
+# The only attribute that a rewrite gives to a node that exists already.
+_INFERENCE_INPUT = "_qat_inference_input"
+
 
 def _import_nodes(graph: Any, nodes: Iterable[Any], existing: set[str], versions: Any) -> None:
     """Adds all of the nodes, or none."""
@@ -30,13 +33,15 @@ def _import_nodes(graph: Any, nodes: Iterable[Any], existing: set[str], versions
 
 def _move_edges(graph: Any, node: Any) -> None:
     op = graph.get_operation_by_name(node.name)
-    controls = {control.name for control in op.control_inputs}
+    controls = [graph.get_operation_by_name(edge[1:]) for edge in node.input if edge[0] == "^"]
+    if set(controls) != set(op.control_inputs):
+        op._remove_all_control_inputs()
+        op._add_control_inputs(controls)
     for position, edge in enumerate(node.input):
-        if edge.startswith("^"):
-            if edge[1:] not in controls:
-                op._add_control_input(graph.get_operation_by_name(edge[1:]))
-        elif op.inputs[position].name != tensor_name(edge):
+        if edge[0] != "^" and op.inputs[position].name != tensor_name(edge):
             op._update_input(position, graph.get_tensor_by_name(tensor_name(edge)))
+    if _INFERENCE_INPUT in node.attr:
+        op._set_attr(_INFERENCE_INPUT, node.attr[_INFERENCE_INPUT])
 
 
 def _wrap_variable(node: Any) -> Any:
@@ -52,8 +57,8 @@ def _wrap_variable(node: Any) -> Any:
     return tf.compat.v1.Variable(variable_def=definition, use_resource=is_resource)
 
 
-def apply_rewrite(graph: Any, before: Any, after: Any) -> list[Any]:
-    """Adds the nodes and moves the edges by which `after` differs; returns the new variables.
+def apply_rewrite(graph: Any, before: Any, after: Any) -> None:
+    """Adds the nodes and moves the edges by which `after` differs, and lists the new variables.
 
     The caller's device scope applies to the new nodes, but not its names or control edges.
     """
@@ -72,4 +77,3 @@ def apply_rewrite(graph: Any, before: Any, after: Any) -> list[Any]:
         variables = [_wrap_variable(n) for n in added if n.op in ("VariableV2", "VarHandleOp")]
     for variable in variables:
         graph.add_to_collection(tf.compat.v1.GraphKeys.GLOBAL_VARIABLES, variable)
-    return variables

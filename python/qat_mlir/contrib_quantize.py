@@ -1,14 +1,13 @@
 """Replaces `tf.contrib.quantize`, on a live graph of `tf.compat.v1`.
 
-Call these after the model and its loss are built, and before the optimizer and the Saver. They
+Call these after the model and its loss are built, and before the optimizer. They
 change `input_graph`, or the default graph, in place; a failure leaves it as it was. Whatever is
 left in float is named in a `QuantizationWarning`.
 """
 
-import warnings
 from typing import Any
 
-from qat_mlir._rewriting import QuantizationWarning, run_on_graph
+from qat_mlir._rewriting import run_on_graph
 
 
 def create_training_graph(input_graph: Any = None, quant_delay: int = 0) -> None:
@@ -93,7 +92,7 @@ def experimental_create_eval_graph(
 def quantized(tensor: Any) -> Any:
     """Returns what the consumers of `tensor` read since the rewrite.
 
-    A tensor that was obtained before the rewrite still gives its float value.
+    A tensor that had consumers at the time of the rewrite still gives its float value.
     """
     for op in tensor.consumers():
         if op.type.startswith("FakeQuantWithMinMax") and op.inputs[0] is tensor:
@@ -136,10 +135,4 @@ def _rewrite(graph: Any, *, scheme: str = "layers", **settings: object) -> None:
     if not before.node:
         return
     after = run_on_graph(before, "rewrite", "-", "-o", "-", "--in-place", *flags, stacklevel=4)
-    variables = apply_rewrite(graph, before, after)
-    if variables and any(node.op == "SaveV2" for node in before.node):
-        warnings.warn(
-            "a Saver that was made before the rewrite neither saves nor restores the ranges",
-            QuantizationWarning,
-            stacklevel=3,
-        )
+    apply_rewrite(graph, before, after)

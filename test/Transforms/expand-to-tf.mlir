@@ -87,8 +87,6 @@ qat.graph version 1 {
 qat.graph version 1 {
   %x = qat.node "x" "Placeholder"() : () -> tensor<*xf32>
   %min, %max = qat.observe "observe" last %x : tensor<*xf32> -> tensor<f32>
-  // expected-warning @+1 {{this Saver writes the V1 format}}
-  qat.node "old/save" "SaveSlices"() : () -> ()
   // expected-error @+1 {{cannot extend a SaveV2 whose keys are not constant}}
   qat.node "save/SaveV2" "SaveV2"(%x, %x, %x) {dtypes = []} : (tensor<*xf32>, tensor<*xf32>, tensor<*xf32>) -> ()
   qat.node "save/restore_all" "NoOp"() : () -> ()

@@ -11,7 +11,15 @@ import tensorflow.compat.v1 as tf
 from contrib_models import conv, dense, norm, variable
 from qat_mlir import QuantizationWarning, checkpoints, graph_rewriter_builder
 from qat_mlir import contrib_quantize as quantize
-from training_support import new_graph, normal, quantizers, started_session
+from training_support import (
+    new_graph,
+    normal,
+    qat,
+    quantizers,
+    read_graph,
+    session_of,
+    started_session,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::qat_mlir.QuantizationWarning")
 
@@ -102,7 +110,6 @@ FOLDS = {
     "dilated_fault_20": lambda x, w, t: norm(tf.nn.conv2d(x, w, ONES, "SAME", dilations=2), t),
     "transposed_fault_20": transposed,
     "second_version_fault_24": second_version,
-    "bias_fault_24": biased_norm,
     "moving_statistics_fault_25": lambda x, w, t: norm(tf.nn.conv2d(x, w, ONES, "SAME"), False),
     "atrous_fault_25": lambda x, w, t: norm(tf.nn.atrous_conv2d(x, w, 2, "SAME"), t),
     "channels_first_fault_25": channels_first,
@@ -139,6 +146,26 @@ def test_a_fold_keeps_values_and_gradients(name, training):
                 pytest.skip("this TensorFlow has no kernel for the layer")
     for expected, actual in zip(*results, strict=True):
         np.testing.assert_allclose(actual, expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_a_bias_before_a_norm_fault_24(training):
+    """Scheme `layers` keeps the original's tensors under its keys, and `full` folds the norm."""
+    results = {}
+    for scheme in None, "layers", "full":
+        with new_graph() as graph, tf.variable_scope("a"):
+            x = images()
+            y = tf.sin(biased_norm(x, variable("w", [3, 3, 3, 3]), training))
+            settings = {"weight_bits": 16, "activation_bits": 16, "scheme": scheme}
+            if scheme == "layers":
+                with pytest.warns(QuantizationWarning, match="not folded: it follows a bias"):
+                    found = rewrite_twice(quantize.experimental_create_training_graph, **settings)
+                assert found == {"a/weights_quant": "a/w/read", "a/act_quant": "a/BiasAdd"}
+            elif scheme:
+                quantize.experimental_create_training_graph(**settings)
+                assert graph.get_operation_by_name("a/Conv2D_Fold")
+            results[scheme] = started_session().run(y, {x: normal(2, 4, 4, 3)})
+            np.testing.assert_allclose(results[scheme], results[None], atol=2e-3)
 
 
 def test_skipped_layers_are_named_and_add_no_keys_faults_21_23_and_24():
@@ -216,6 +243,7 @@ def test_training_and_eval_graphs_agree_faults_26_and_27(scheme):
                     rewrite_twice(quantize.experimental_create_training_graph, scheme=scheme)
                 )
             else:
+                tf.nn.softmax(logits)
                 found.append(rewrite_twice(quantize.experimental_create_eval_graph, scheme=scheme))
     assert "a/Relu" in found[0].values()
     if scheme == "layers":
@@ -243,12 +271,63 @@ def test_unusable_batches_leave_the_ranges_fault_7():
             np.testing.assert_equal(session.run(tf.global_variables()), before)
 
 
-def test_a_held_tensor_stays_float_and_says_so_fault_29():
+ENDINGS = {
+    "bias": lambda x: dense(x, "a", activation=None),
+    "relu": lambda x: dense(x, "a"),
+    "relu6": lambda x: dense(4 * x, "a", activation=tf.nn.relu6),
+    "sum": lambda x: variable("b", [3]) + x @ variable("w", [2, 3]),
+    "product": lambda x: 3 * dense(x, "a"),
+}
+
+
+@pytest.mark.parametrize("scheme", ["layers", "full"])
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_the_last_tensor_is_quantized_fault_29(ending, scheme, tmp_path):
+    """A consumer reads the original's quantizer, so it tells what the tensor should give."""
+    results = []
+    for finish in tf.negative, lambda y: y:
+        with new_graph():
+            x = tf.placeholder(tf.float32, [None, 2], "x")
+            y = finish(ENDINGS[ending](x))
+            rewrite_twice(
+                quantize.experimental_create_training_graph, activation_bits=3, scheme=scheme
+            )
+            with started_session() as session:
+                results.append(session.run(y, {x: normal(20, 2)}))
+                prefix = tf.train.Saver().save(session, str(tmp_path / "model"))
+    np.testing.assert_allclose(results[1], -results[0], atol=1e-6)
+    qat("freeze", f"{prefix}.meta", "--output", y.name, "-o", tmp_path / "frozen.pb")
+    frozen = session_of(read_graph(tmp_path / "frozen.pb")).run(y.name, {"x:0": normal(20, 2)})
+    np.testing.assert_allclose(frozen, results[1], atol=1e-6)
+
+
+def test_the_last_name_of_a_file_is_quantized_fault_29(tmp_path):
+    with new_graph() as graph:
+        dense(tf.placeholder(tf.float32, [None, 2], "x"), "a", activation=None)
+        tf.global_variables_initializer()
+    source, target = tmp_path / "in.pb", tmp_path / "out.pb"
+    source.write_bytes(graph.as_graph_def().SerializeToString())
+    assert not qat("rewrite", source, "-o", target, "--scheme=layers", "--num-bits=2")
+    with session_of(read_graph(target)) as session:
+        session.run("init")
+        assert 1 < len(np.unique(session.run("a/BiasAdd:0", {"x:0": normal(20, 2)}))) <= 4
+
+
+def test_an_end_that_would_stay_float_is_refused_fault_29():
+    with new_graph():
+        y = tf.placeholder(tf.float32, [None, 2]) @ variable("w", [2, 3])
+        with pytest.raises(ValueError, match="ends in this MatMul.*tf.identity"):
+            quantize.experimental_create_eval_graph(scheme="full")
+        tf.identity(y)
+        assert len(rewrite_twice(quantize.experimental_create_eval_graph, scheme="full")) >= 2
+
+
+def test_a_held_tensor_with_consumers_stays_float():
     with new_graph():
         x = tf.placeholder(tf.float32, [None, 2])
         y = dense(x, "a", activation=None)
-        with pytest.warns(QuantizationWarning, match="nothing reads its quantized value"):
-            quantize.experimental_create_training_graph(activation_bits=2, quant_delay=1)
+        tf.nn.softmax(y)
+        quantize.experimental_create_training_graph(activation_bits=2, quant_delay=1)
         held, levels = started_session().run([y, quantize.quantized(y)], {x: normal(20, 2)})
     assert len(np.unique(held)) > 4 >= len(np.unique(levels))
 
@@ -256,6 +335,7 @@ def test_a_held_tensor_stays_float_and_says_so_fault_29():
 def test_scope_decides_for_each_edge_fault_30():
     with new_graph() as graph:
         y = conv(conv(images(), "a", training=True), "Const_a", training=True)
+        tf.negative(y)
         tf.summary.histogram("w", tf.trainable_variables("Const_a/weights")[0])
         found = rewrite_twice(quantize.experimental_create_training_graph, scope="Const_a")
     assert set(found) == {"Const_a/weights_quant", "Const_a/act_quant"}
@@ -325,7 +405,7 @@ def test_doubling_takes_no_exponential_time_fault_34():
     assert len(graph.get_operations()) == 201
 
 
-def test_warm_start_and_earlier_savers(tmp_path):
+def test_warm_start(tmp_path):
     with new_graph():
         x = images()
         y = -conv(x, "a", training=True)
@@ -334,8 +414,7 @@ def test_warm_start_and_earlier_savers(tmp_path):
             session.run([v.assign(v + 1) for v in tf.trainable_variables()])
             expected = session.run(y, {x: normal(2, 4, 4, 3)})
             prefix = saver.save(session, str(tmp_path / "float"))
-        with pytest.warns(QuantizationWarning, match="Saver that was made before"):
-            quantize.experimental_create_training_graph(weight_bits=16, activation_bits=16)
+        quantize.experimental_create_training_graph(weight_bits=16, activation_bits=16)
         with tf.Session() as session:
             assert all("_quant/" in name for name in checkpoints.warm_start(session, prefix))
             np.testing.assert_allclose(session.run(y, {x: normal(2, 4, 4, 3)}), expected, atol=1e-3)

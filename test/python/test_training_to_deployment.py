@@ -93,7 +93,8 @@ def test_freezing_equals_the_eval_graph(scheme, use_resource, tmp_path):
         step, saver = minimize(loss), tf.train.Saver()
         with started_session() as session:
             saver.save(session, prefix)
-            assert "still at its initial value" in freeze(prefix, "--output", "logits")[1]
+            with pytest.raises(ToolError, match="the range is still at its initial value"):
+                freeze(prefix, "--output", "logits")
             for _ in range(5):
                 session.run(step, {"x:0": BATCH})
             saver.save(session, prefix)
@@ -151,13 +152,58 @@ def test_a_frozen_graph_initializes_its_own_ranges(tmp_path):
     assert (tmp_path / "again.pb").read_bytes() == (tmp_path / "out.pb").read_bytes()
 
 
-def test_a_save_op_without_a_saver_only_warns(tmp_path):
+@pytest.mark.parametrize("saves_weights", [False, True])
+def test_a_save_op_without_a_saver(saves_weights, tmp_path):
     with new_graph() as graph:
-        y = conv(tf.placeholder(tf.float32, BATCH.shape), "a")
-        tf.raw_ops.SaveV2(prefix="y", tensor_names=["y"], shape_and_slices=[""], tensors=[y])
+        y = conv(tf.placeholder_with_default(BATCH, BATCH.shape), "a")
+        saved = tf.global_variables()[0] if saves_weights else y
+        prefix = str(tmp_path / "saved")
+        tf.raw_ops.SaveV2(prefix=prefix, tensor_names=["t"], shape_and_slices=[""], tensors=[saved])
+        tf.global_variables_initializer()
     (tmp_path / "in.pb").write_bytes(graph.as_graph_def().SerializeToString())
-    report = qat("rewrite", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--scheme=layers")
-    assert "belongs to no tf.train.Saver" in report
+    assert not qat("rewrite", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--scheme=layers")
+    with session_of(read_graph(tmp_path / "out.pb")) as session:
+        session.run("init")
+        session.run("SaveV2")
+    assert ("a/act_quant/max" in checkpoint_keys(prefix)) == saves_weights
+
+
+@pytest.mark.parametrize("live", [False, True])
+@pytest.mark.parametrize(
+    "use_resource, options",
+    [(False, {}), (True, {"sharded": True}), (False, {"write_version": tf.train.SaverDef.V1})],
+    ids=["plain", "sharded", "first_format"],
+)
+def test_an_earlier_saver_keeps_the_ranges(use_resource, options, live, tmp_path):
+    feed = {"x:0": BATCH}
+    with new_graph(use_resource) as graph:
+        tf.negative(conv(conv(tf.placeholder(tf.float32, BATCH.shape, "x"), "a"), "b"), "y")
+        saver = tf.train.Saver(**options)
+        with started_session() as session:
+            in_float = saver.save(session, str(tmp_path / "float"))
+        if live:
+            # Each rewrite extends what the one before has left.
+            for scope in "ab":
+                quantize.experimental_create_training_graph(scope=scope)
+    if not live:
+        qat("rewrite", tmp_path / "float.meta", "-o", tmp_path / "new.meta", "--scheme=layers")
+        with new_graph() as graph:
+            saver = tf.train.import_meta_graph(str(tmp_path / "new.meta"))
+
+    variables = graph.get_collection(tf.GraphKeys.GLOBAL_VARIABLES)
+    with graph.as_default(), tf.Session() as session:
+        saver.restore(session, in_float)
+        expected = session.run("y:0", feed)
+        trained = session.run(variables)
+        prefix = saver.save(session, str(tmp_path / "trained"))
+        saver.restore(session, in_float)
+        np.testing.assert_equal(session.run(variables), trained)
+    with tf.Session(graph=graph) as session:
+        saver.restore(session, prefix)
+        np.testing.assert_equal(session.run(variables), trained)
+    if "write_version" not in options:
+        with session_of(freeze(prefix, "--output", "y")[0]) as session:
+            np.testing.assert_allclose(session.run("y:0", feed), expected, atol=1e-5)
 
 
 def test_the_originals_training_graph_freezes_fault_15(tmp_path):
@@ -313,7 +359,11 @@ def test_an_eval_graph_freezes_without_naming_its_output(tmp_path):
     with new_graph():
         model(tf.placeholder(tf.float32, [None, 4, 4, 3], "x"), False)
         quantize.create_eval_graph()
-        prefix = tf.train.Saver().save(started_session(), str(tmp_path / "model"))
+        session, saver = started_session(), tf.train.Saver()
+        with pytest.raises(ToolError, match="the range is still at its initial value"):
+            freeze(saver.save(session, str(tmp_path / "model")))
+        session.run([v.assign(4.0) for v in tf.global_variables(".*_quant/max")])
+        prefix = saver.save(session, str(tmp_path / "model"))
     frozen, _ = freeze(prefix)
     assert [node.op for node in frozen.node].count("Conv2D") == 1
 

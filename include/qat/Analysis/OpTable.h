@@ -142,6 +142,18 @@ enum class NodeTrait : uint64_t {
   /// A batch norm that can also compute the statistics of its batch.
   FusedNorm = 1ULL << 42,
 
+  // What freezing asks besides.
+  /// Keeps the elements and their order, in another shape.
+  Reshapes = 1ULL << 43,
+  /// Moves blocks of the batch back into the image.
+  FromBatch = 1ULL << 44,
+  /// Changes the table, queue or accumulator that operand 0 stands for.
+  WritesContainer = 1ULL << 45,
+  /// Returns a new or changed tensor list, or the flow of such an array.
+  WritesList = 1ULL << 46,
+  /// Returns elements of a tensor list or array, or their number.
+  ReadsList = 1ULL << 47,
+
   // What placement asks besides.
   /// An argument of a function whose body is the graph.
   Argument = 1ULL << 59,

@@ -33,10 +33,21 @@ private:
   std::unique_ptr<State> state;
 };
 
-/// Gives each variable node the value that the checkpoint at `prefix` holds for
-/// it, for `getVariableValue`. A variable's key is what the graph's own restore
-/// ops say, or else its name. `loadModel` has done this already; a pass with a
-/// `checkpoint` option calls it first.
+/// On a graph: the node that restores a checkpoint, as its MetaGraph names it.
+inline constexpr StringLiteral kRestoreOpAttr = "qat.restore_op";
+/// On a graph: the node that a SavedModel runs after that. Freezing runs it.
+inline constexpr StringLiteral kInitOpAttr = "qat.init_op";
+/// On a variable: why it has no value.
+inline constexpr StringLiteral kNoValueAttr = "qat.no_value";
+
+/// Variable nodes that agree in this name stand for one variable.
+StringRef getStorageName(NodeOp variable);
+
+/// Gives each variable node the value that the graph's restore op would assign
+/// to it from the checkpoint at `prefix`, for `getVariableValue`. If the graph
+/// names no such op, any of its Savers serves, and a variable that none of them
+/// restores is looked up by its name. `loadModel` has done this already; a pass
+/// with a `checkpoint` option calls it first.
 LogicalResult attachCheckpoint(GraphOp graph, StringRef prefix);
 
 } // namespace mlir::qat

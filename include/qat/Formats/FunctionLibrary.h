@@ -31,6 +31,8 @@ public:
   size_t getNumNodes(StringRef function) const;
   /// The functions that such a body calls unconditionally, once for each call.
   SmallVector<StringRef> getCallees(StringRef function) const;
+  /// The op of every node of such a body.
+  SmallVector<StringRef> getOpNames(StringRef function) const;
   /// The op of every node of every function.
   SmallVector<StringRef> getOpNames() const;
 

@@ -10,7 +10,8 @@ def FreezePass : Pass<"qat-freeze", "::mlir::ModuleOp"> {
     variables that have values, takes the branch of each conditional whose
     predicate is known, unrolls loops of known length, removes dropout and what
     only training needs, folds constants and static shapes, and drops what the
-    outputs do not need.
+    outputs do not need. A SavedModel's init op runs first. State on which the
+    outputs depend is an error, and so is a range that never saw data.
 
     Folding stops at quantizers. Inputs and outputs keep their names. Control
     edges go, except those that hold a remaining conditional or loop together,
@@ -78,6 +79,8 @@ def InsertFakeQuantPass : Pass<"qat-insert-fake-quant", "::mlir::ModuleOp"> {
                "PATTERN=WIDTH, with a width like 4, w4a8 or float">,
     Option<"widthsFile", "widths", "std::string", "",
            "A JSON file of such rules">,
+    ListOption<"outputs", "outputs", "std::string",
+               "The tensors at which a graph's model ends">,
     Option<"live", "live", "bool", "false",
            "For a model whose caller holds the variables: fold no norms, store "
            "no ranges of weights, and keep the others in resource variables">,
@@ -145,7 +148,7 @@ def ExpandToTfPass : Pass<"qat-expand-to-tf", "::mlir::ModuleOp"> {
     Leaves a graph that can be exported. Observers get variables, on the device
     of the model's own. The op that initializes the weights initializes these
     too, and failing that they initialize themselves when first used. Every
-    Saver comes to save and restore them.
+    Saver comes to save them, and to restore them if its checkpoint has them.
   }];
   let options = [
     Option<"savers", "extend-savers", "bool", "true",

@@ -243,9 +243,9 @@ ArrayRef<OpRow> qat::getImageRows() {
   using enum NodeTrait;
   using enum OpRole;
   static const OpRow rows[] = {
-      {"BatchToSpace", "dp", "output:$T", Movement, None,
+      {"BatchToSpace", "dp", "output:$T", Movement, FromBatch,
        "T:any block_size Tidx:integer", buildBatchToSpace},
-      {"BatchToSpaceND", "dpp", "output:$T", Movement, None,
+      {"BatchToSpaceND", "dpp", "output:$T", Movement, FromBatch,
        "T:any Tblock_shape:integer Tcrops:integer", buildBatchToSpace},
       {"DepthToSpace", "d", "output:$T", Movement, None,
        "T:any block_size data_format=NHWC|NCHW", buildDepthExchange<false>},

@@ -7,7 +7,10 @@
 #include "Steps.h"
 
 #include "qat/Analysis/GraphAnalysis.h"
+#include "qat/Analysis/OpTable.h"
 #include "qat/Analysis/TrainingNodes.h"
+
+#include "mlir/IR/TypeUtilities.h"
 
 #include <cmath>
 
@@ -20,9 +23,16 @@ static constexpr int kMaxRateDepth = 6;
 static constexpr double kProbeRate = 0.375;
 
 /// `matchAny`, for a node of one result.
-static NodeOp match(Value tensor, ArrayRef<StringRef> opNames, unsigned arity) {
-  NodeOp node = matchAny(tensor, opNames, arity);
+static NodeOp match(Value tensor, StringRef opName, unsigned arity) {
+  NodeOp node = matchAny(tensor, opName, arity);
   return node && node.getNumResults() == 1 ? node : nullptr;
+}
+
+/// Whether two shares agree, but for the rounding of each to `dtype`.
+static bool isSameShare(double first, double second, Type dtype) {
+  auto real = dyn_cast<FloatType>(dtype);
+  double rounding = real ? std::ldexp(2.0, -int(real.getFPMantissaWidth())) : 0;
+  return std::abs(first - second) < std::max(1e-3 * second, rounding);
 }
 
 namespace {
@@ -53,40 +63,40 @@ double DropoutMatcher::evaluate(Value scalar, int depth) {
   }
   if (depth == kMaxRateDepth)
     return NAN;
-  if (NodeOp cast = match(scalar, {"Cast"}, 1))
+  if (NodeOp cast = match(scalar, "Cast", 1))
     return evaluate(cast.getOperand(0), depth + 1);
-  NodeOp node = match(scalar, {"Sub", "RealDiv", "Div"}, 2);
+  NodeOp node = matchTrait(scalar, NodeTrait::Subtracts | NodeTrait::Divides);
   if (!node)
     return kProbeRate;
   double lhs = evaluate(node.getOperand(0), depth + 1);
   double rhs = evaluate(node.getOperand(1), depth + 1);
-  return node.is("Sub") ? lhs - rhs : lhs / rhs;
+  return hasTrait(node, NodeTrait::Subtracts) ? lhs - rhs : lhs / rhs;
 }
 
 /// Whether `tensor` is uniform in [0, 1), perhaps spelled `noise * 1 + 0`.
 bool DropoutMatcher::isUniformNoise(Value tensor) {
   Value shift, stretch;
-  if (NodeOp sum = match(tensor, {"Add", "AddV2"}, 2))
+  if (NodeOp sum = matchTrait(tensor, NodeTrait::Adds))
     std::tie(tensor, shift) = std::pair(sum.getOperand(0), sum.getOperand(1));
-  if (NodeOp product = match(tensor, {"Mul"}, 2))
+  if (NodeOp product = matchTrait(tensor, NodeTrait::Multiplies))
     std::tie(tensor, stretch) =
         std::pair(product.getOperand(0), product.getOperand(1));
-  return (match(tensor, {"RandomUniform"}, 1) ||
-          match(tensor, {"StatelessRandomUniform"}, 2) ||
-          match(tensor, {"StatelessRandomUniformV2"}, 4)) &&
+  return (match(tensor, "RandomUniform", 1) ||
+          match(tensor, "StatelessRandomUniform", 2) ||
+          match(tensor, "StatelessRandomUniformV2", 4)) &&
          (!shift || evaluate(shift) == 0) &&
          (!stretch || evaluate(stretch) == 1);
 }
 
 std::optional<double> DropoutMatcher::findKeptShare(Value mask) {
-  if (NodeOp floor = match(mask, {"Floor"}, 1))
-    if (NodeOp sum = match(floor.getOperand(0), {"Add", "AddV2"}, 2))
+  if (NodeOp floor = matchTrait(mask, NodeTrait::Floors))
+    if (NodeOp sum = matchTrait(floor.getOperand(0), NodeTrait::Adds))
       for (unsigned side : {0, 1})
         if (isUniformNoise(sum.getOperand(side)))
           return evaluate(sum.getOperand(1 - side));
-  if (NodeOp cast = match(mask, {"Cast"}, 1))
+  if (NodeOp cast = match(mask, "Cast", 1))
     mask = cast.getOperand(0);
-  if (NodeOp test = match(mask, {"GreaterEqual"}, 2);
+  if (NodeOp test = match(mask, "GreaterEqual", 2);
       test && isUniformNoise(test.getOperand(0)))
     return 1 - evaluate(test.getOperand(1));
   return std::nullopt;
@@ -97,13 +107,13 @@ Value DropoutMatcher::findUnscaled(Value scaled, Value mask) {
   std::optional<double> kept = findKeptShare(mask);
   if (!kept)
     return {};
-  auto isOne = [](double gain) { return std::abs(gain - 1) < 1e-3; };
-  if (NodeOp quotient = match(scaled, {"RealDiv", "Div"}, 2))
-    if (isOne(*kept / evaluate(quotient.getOperand(1))))
+  Type dtype = getElementTypeOrSelf(scaled);
+  if (NodeOp quotient = matchTrait(scaled, NodeTrait::Divides))
+    if (isSameShare(evaluate(quotient.getOperand(1)), *kept, dtype))
       return quotient.getOperand(0);
-  if (NodeOp product = match(scaled, {"Mul"}, 2))
+  if (NodeOp product = matchTrait(scaled, NodeTrait::Multiplies))
     for (unsigned side : {1, 0})
-      if (isOne(*kept * evaluate(product.getOperand(side))))
+      if (isSameShare(1 / evaluate(product.getOperand(side)), *kept, dtype))
         return product.getOperand(1 - side);
   return *kept == 1 ? scaled : Value();
 }
@@ -111,16 +121,16 @@ Value DropoutMatcher::findUnscaled(Value scaled, Value mask) {
 Value DropoutMatcher::findInput(NodeOp node) {
   if (node.getNumResults() != 1)
     return {};
-  if (match(node.getResult(0), {"Mul"}, 2))
+  if (matchTrait(node.getResult(0), NodeTrait::Multiplies))
     for (unsigned side : {0, 1})
       if (Value x =
               findUnscaled(node.getOperand(side), node.getOperand(1 - side)))
         return x;
-  if (!match(node.getResult(0), {"Select", "SelectV2"}, 3))
+  if (!matchTrait(node.getResult(0), NodeTrait::Selects))
     return {};
   Value x = findUnscaled(node.getOperand(1), node.getOperand(0));
   Value dropped = node.getOperand(2);
-  return x && (match(dropped, {"ZerosLike"}, 1) || evaluate(dropped) == 0)
+  return x && (match(dropped, "ZerosLike", 1) || evaluate(dropped) == 0)
              ? x
              : Value();
 }

@@ -99,7 +99,7 @@ std::optional<ChannelValues> Folder::readBroadcast(Value tensor, int64_t rank,
 }
 
 bool Folder::absorbNorm(NodeOp node, Fold &fold) {
-  bool global = node.is("BatchNormWithGlobalNormalization");
+  bool global = !hasTrait(node, NodeTrait::FusedNorm);
   auto training = node.lookup<BoolAttr>("is_training");
   if (!global && (!training || training.getValue()))
     return false;
@@ -129,22 +129,22 @@ bool Folder::absorbNorm(NodeOp node, Fold &fold) {
 bool Folder::absorbArithmetic(NodeOp node, unsigned position, int64_t rank,
                               Fold &fold) {
   ChannelValues minusOne(fold.getNumChannels(), -1);
-  if (node.is("Neg"))
+  if (hasTrait(node, NodeTrait::Negates))
     return fold.multiply(minusOne), true;
   if (node->getNumOperands() != 2)
     return false;
   auto values = readBroadcast(node->getOperand(1 - position), rank, fold);
   if (!values)
     return false;
-  if (node.is("Add") || node.is("AddV2")) {
+  if (hasTrait(node, NodeTrait::Adds)) {
     fold.add(*values);
-  } else if (node.is("Sub")) {
+  } else if (hasTrait(node, NodeTrait::Subtracts)) {
     fold.add(*values, -1);
     if (position == 1)
       fold.multiply(minusOne);
-  } else if (node.is("Mul")) {
+  } else if (hasTrait(node, NodeTrait::Multiplies)) {
     fold.multiply(*values);
-  } else if ((node.is("RealDiv") || node.is("Div")) && position == 0 &&
+  } else if (hasTrait(node, NodeTrait::Divides) && position == 0 &&
              !llvm::is_contained(*values, 0)) {
     for (double &value : *values)
       value = 1 / value;
@@ -157,12 +157,10 @@ bool Folder::absorbArithmetic(NodeOp node, unsigned position, int64_t rank,
 
 /// Whether `node` moves elements about, but none to another channel.
 bool Folder::keepsChannels(NodeOp node, const Fold &fold) {
-  if (node.is("Identity"))
+  if (hasTrait(node, NodeTrait::Forwards))
     return true;
   if (fold.channelsFirst ||
-      !llvm::is_contained({"Reshape", "Squeeze", "ExpandDims", "BatchToSpace",
-                           "BatchToSpaceND"},
-                          node.getOpName()))
+      !hasTrait(node, NodeTrait::Reshapes | NodeTrait::FromBatch))
     return false;
   TensorType type = analysis.getType(node->getResult(0));
   return type.hasRank() && type.getRank() >= 2 &&

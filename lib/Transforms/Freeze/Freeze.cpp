@@ -2,7 +2,7 @@
 
 #include "qat/Analysis/GraphAnalysis.h"
 #include "qat/Analysis/GraphOrder.h"
-#include "qat/Analysis/NormSites.h"
+#include "qat/Analysis/OpTable.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/Formats/Checkpoint.h"
 #include "qat/Transforms/Passes.h"
@@ -28,6 +28,8 @@ public:
   LogicalResult run();
 
 private:
+  using NamePair = std::pair<StringRef, StringRef>;
+
   SmallVector<InputSpec> chooseInputs();
   LogicalResult drawBoundary();
   LogicalResult findBoundary();
@@ -35,12 +37,14 @@ private:
   void bypassIdentities();
   void foldConstants();
   LogicalResult prune();
+  void nameConstants(ArrayRef<NamePair> names);
   LogicalResult reportVariables();
 
   GraphOp graph;
   const FreezeConfig &config;
   NodeIndex index;
   Inliner inliner;
+  Effects effects;
   SmallVector<std::string> inputNames;
   SmallVector<Value> inputs, outputs;
   /// The nodes that the outputs need, producers first.
@@ -122,9 +126,7 @@ LogicalResult Freezer::sort() {
 static bool isPlainIdentity(NodeOp node) {
   return node && !node.getAfterAttr() &&
          node.getNumOperands() == node.getNumResults() &&
-         llvm::is_contained({"Identity", "IdentityN", "PreventGradient",
-                             "Snapshot", "StopGradient"},
-                            node.getOpName());
+         hasTrait(node, NodeTrait::Forwards);
 }
 
 void Freezer::bypassIdentities() {
@@ -142,8 +144,10 @@ void Freezer::bypassIdentities() {
       if (named.contains(port))
         kept = operand;
       // Reading a variable takes a snapshot of it.
-      if (!fed.contains(port) && !isa<RefType>(getElementTypeOrSelf(operand)))
-        port.replaceAllUsesWith(operand);
+      if (fed.contains(port) || isa<RefType>(getElementTypeOrSelf(operand)))
+        continue;
+      effects.bypass(port);
+      port.replaceAllUsesWith(operand);
     }
     if (!kept || operands.size() == 1)
       continue;
@@ -192,8 +196,7 @@ void Freezer::foldConstants() {
       stays |= !value;
     }
     // The users of a loop's back edge come before it.
-    auto generic = dyn_cast<NodeOp>(node);
-    if (stays || (generic && generic.getOpName().ends_with("NextIteration")))
+    if (stays || closesLoop(node))
       read.insert_range(node->getOperands());
   }
 
@@ -261,11 +264,10 @@ static LogicalResult reportUnbound(NodeOp variable) {
     return error;
   error << ", since '" << user.getNodeName()
         << "' updates it or takes its handle";
-  if (user.getOpName().ends_with("While"))
+  if (hasTrait(user, NodeTrait::Loop))
     error << "; a loop is unrolled only if its length follows from constants "
              "and from shapes given as in --input NAME=1x49x10";
-  else if (user.getOpName().ends_with("If") ||
-           user.getOpName().ends_with("Case"))
+  else if (hasTrait(user, NodeTrait::Conditional))
     error << "; a conditional needs its predicate bound with --const";
   return error;
 }
@@ -274,54 +276,52 @@ LogicalResult Freezer::reportVariables() {
   for (NodeOp node : graph.getOps<NodeOp>()) {
     if (!isVariable(node))
       continue;
-    if (!getVariableValue(node))
-      return emitError(node.getLoc(), "the variable has no value; give a "
-                                      "checkpoint that holds it");
-    return reportUnbound(node);
+    if (getVariableValue(node))
+      return reportUnbound(node);
+    auto reason = node->getAttrOfType<StringAttr>(kNoValueAttr);
+    return emitError(node.getLoc(), "the variable has no value; ")
+           << (reason ? reason.getValue() : "give a checkpoint that holds it");
   }
   return success();
 }
 
-static void warnOfBatchStatistics(GraphOp graph) {
-  auto norms = llvm::filter_to_vector(graph.getOps<NodeOp>(), [](NodeOp node) {
-    std::optional<NormSite> site = matchNorm(node);
-    return site && site->measuresBatch();
-  });
-  if (norms.empty())
-    return;
-  InFlightDiagnostic warning =
-      emitWarning(norms.front().getLoc(), "the norm still measures each batch");
-  if (norms.size() > 1)
-    warning << ", as do " << norms.size() - 1 << " more";
-  warning << ", since no moving statistics were found to use instead; a "
-             "sample's result will depend on the others";
+/// Gives each constant the name of the variable that it has replaced.
+void Freezer::nameConstants(ArrayRef<NamePair> names) {
+  for (auto [constant, variable] : names)
+    if (Operation *node = index.lookupNode(constant);
+        node && !index.lookupNode(variable))
+      index.setName(node, variable);
 }
 
 LogicalResult Freezer::run() {
+  if (failed(runInitOp(graph, index)))
+    return failure();
+  graph->removeDiscardableAttr(kInitOpAttr);
+  graph->removeDiscardableAttr(kRestoreOpAttr);
   if (failed(drawBoundary()) || failed(sort()) ||
       failed(inliner.inlineCalls(order)))
     return failure();
   stripTraining(graph, index);
-  if (failed(findBoundary()))
-    return failure();
-
-  auto constants = specializeGraph(graph, index, inliner, outputs);
-  if (failed(constants) || failed(sort()))
+  if (failed(findBoundary()) ||
+      failed(specializeGraph(graph, index, inliner, effects, outputs)) ||
+      failed(sort()))
     return failure();
   bypassIdentities();
   removeDropout(graph, order);
   bypassIdentities();
-  if (failed(sort()))
+  if (failed(sort()) ||
+      failed(effects.check(graph, outputs, order, config.requireFrozen)) ||
+      failed(checkRanges(order, index, effects)))
     return failure();
+
+  SmallVector<NamePair> names;
+  for (auto [constant, variable] : effects.getConstants())
+    names.emplace_back(getNodeName(constant), variable.getNodeName());
   foldConstants();
   if (failed(prune()))
     return failure();
   warnOfBatchStatistics(graph);
-
-  for (const auto &[constant, variable] : *constants)
-    if (Operation *node = index.lookupNode(constant);
-        node && !index.lookupNode(variable))
-      index.setName(node, variable);
+  nameConstants(names);
   return config.requireFrozen ? reportVariables() : success();
 }
 

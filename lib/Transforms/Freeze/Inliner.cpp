@@ -1,5 +1,7 @@
 #include "Steps.h"
 
+#include "qat/Analysis/OpTable.h"
+
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -12,14 +14,14 @@ static constexpr int64_t kMaxInlinedBytes = int64_t(1) << 31;
 Inliner::Inliner(GraphOp graph, NodeIndex &index, FunctionLibrary library)
     : index(index), library(std::move(library)),
       hasFrames(llvm::any_of(graph.getOps<NodeOp>(), [](NodeOp node) {
-        return node.is("Switch") || node.is("Enter");
+        return hasTrait(node, NodeTrait::Switch | NodeTrait::Enter);
       })) {}
 
 FuncAttr Inliner::getCallee(Operation *op) const {
   auto node = dyn_cast<NodeOp>(op);
   if (!node)
     return nullptr;
-  if (node.is("PartitionedCall") || node.is("StatefulPartitionedCall"))
+  if (hasTrait(node, NodeTrait::Call))
     return node.lookup<FuncAttr>("f");
   if (!library.contains(node.getOpName()))
     return nullptr;
@@ -96,6 +98,20 @@ static void addControlInputs(NodeOp node, ArrayRef<Attribute> names) {
     node.setAfterAttr(ArrayAttr::get(node.getContext(), all.getArrayRef()));
 }
 
+/// A function of TensorFlow 1 names no control results, and runs its updates
+/// all the same. One in a branch may be dead, and cannot be awaited.
+static SmallVector<Attribute> findAwaited(const FunctionInstance &instance) {
+  SmallVector<NodeOp> awaited = instance.controlResults;
+  if (awaited.empty() && llvm::none_of(instance.nodes, [](NodeOp node) {
+        return hasTrait(node, NodeTrait::Switch);
+      }))
+    awaited = llvm::filter_to_vector(instance.nodes, [](NodeOp node) {
+      return hasTrait(node, NodeTrait::WritesVariable);
+    });
+  return llvm::map_to_vector(
+      awaited, [](NodeOp node) -> Attribute { return node.getNodeNameAttr(); });
+}
+
 /// The body runs when the call would have, and the call ends when it has.
 void Inliner::inheritControl(NodeOp site, ValueRange arguments,
                              const FunctionInstance &instance) {
@@ -119,10 +135,7 @@ void Inliner::inheritControl(NodeOp site, ValueRange arguments,
           }))
         addControlInputs(node, start.getNodeNameAttr());
   }
-  addControlInputs(site, llvm::map_to_vector(instance.controlResults,
-                                             [](NodeOp node) -> Attribute {
-                                               return node.getNodeNameAttr();
-                                             }));
+  addControlInputs(site, findAwaited(instance));
 }
 
 FailureOr<SmallVector<Operation *>>
@@ -178,9 +191,9 @@ LogicalResult Inliner::inlineFunction(NodeOp site, FuncAttr function,
   return failed(body) ? failure() : inlineCalls(*body);
 }
 
-FailureOr<SmallVector<Value>>
-Inliner::inlineCopy(NodeOp site, const Twine &name, FuncAttr function,
-                    ValueRange arguments, ArrayRef<Type> resultDTypes) {
+FailureOr<NodeOp> Inliner::inlineCopy(NodeOp site, const Twine &name,
+                                      FuncAttr function, ValueRange arguments,
+                                      ArrayRef<Type> resultDTypes) {
   OpBuilder builder(site);
   NodeOp call = index.createNode(builder, name, "PartitionedCall", arguments,
                                  resultDTypes);
@@ -189,7 +202,7 @@ Inliner::inlineCopy(NodeOp site, const Twine &name, FuncAttr function,
   if (failed(checkGrowth(site, call)) ||
       failed(inlineFunction(call, function, arguments)))
     return failure();
-  return llvm::to_vector_of<Value>(call.getResults());
+  return call;
 }
 
 void Inliner::addGrowth(int64_t nodes, int64_t bytes) {

@@ -78,6 +78,7 @@ void Specializer::readList(NodeOp node) {
       lists.lookup(isArray ? node.getOperands().back() : node.getOperand(0));
   if (!list)
     return;
+  effects.addCauses(node, node.getOperands());
   Builder builder(node.getContext());
   if (isAnyOf(node, {"TensorListLength", "TensorArraySizeV3"}))
     return rewriteAsConst(
@@ -102,20 +103,16 @@ void Specializer::readList(NodeOp node) {
 }
 
 void Specializer::followList(NodeOp node) {
-  if (isAnyOf(node, {"Identity", "IdentityN"})) {
+  if (hasTrait(node, NodeTrait::Forwards)) {
     for (auto [operand, port] :
          llvm::zip(node.getOperands(), node.getResults()))
       if (std::shared_ptr<List> list = lists.lookup(operand))
         lists[port] = list;
   } else if (node.getNumResults() != 0 && inliner.hasRoom() &&
-             isAnyOf(node, {"TensorListFromTensor", "TensorListReserve",
-                            "TensorListSetItem", "TensorArrayV3",
-                            "TensorArrayWriteV3", "TensorArrayScatterV3"})) {
+             hasTrait(node, NodeTrait::WritesList)) {
     writeList(node);
   } else if (node.getNumResults() == 1 &&
-             isAnyOf(node, {"TensorListGetItem", "TensorListStack",
-                            "TensorListLength", "TensorArrayReadV3",
-                            "TensorArrayGatherV3", "TensorArraySizeV3"})) {
+             hasTrait(node, NodeTrait::ReadsList)) {
     readList(node);
   }
 }

@@ -10,8 +10,10 @@ using namespace mlir::qat;
 
 static constexpr unsigned kMaxLoopDepth = 8;
 
-/// On success with true, `state` is that after the last step.
-FailureOr<bool> Specializer::unroll(SmallVector<Value> &state, Step test,
+/// On success with true, `state` is that after the last step, and `predicates`
+/// has that of each step.
+FailureOr<bool> Specializer::unroll(SmallVector<Value> &state,
+                                    SmallVector<Value> &predicates, Step test,
                                     Step advance) {
   if (loopDepth == kMaxLoopDepth)
     return false;
@@ -28,6 +30,7 @@ FailureOr<bool> Specializer::unroll(SmallVector<Value> &state, Step test,
     FailureOr<SmallVector<Value>> predicate = test(state, step);
     if (failed(predicate) || failed(sweep(*predicate)))
       return failure();
+    predicates.push_back(predicate->front());
     Tensor more = analysis.getConstant(predicate->front());
     if (!more || more.getRank() != 0)
       return false;
@@ -49,24 +52,30 @@ FailureOr<bool> Specializer::unrollWhile(NodeOp node) {
            << node.getOpName()
            << ": needs the functions 'cond' and 'body', and a result for each "
               "input";
-  SmallVector<Value> state(node.getOperands());
-  auto dtypes = llvm::map_to_vector(node.getResults(), [](Value result) {
-    return getElementTypeOrSelf(result);
-  });
+  SmallVector<Value> state(node.getOperands()), predicates;
+  auto call = [&](StringRef name, FuncAttr function, ArrayRef<Value> current,
+                  int64_t step,
+                  ArrayRef<Type> dtypes) -> FailureOr<SmallVector<Value>> {
+    FailureOr<NodeOp> copy =
+        inliner.inlineCopy(node, node.getNodeName() + name + Twine(step),
+                           function, current, dtypes);
+    if (failed(copy))
+      return failure();
+    return llvm::to_vector_of<Value>(copy->getResults());
+  };
   FailureOr<bool> unrolled = unroll(
-      state,
+      state, predicates,
       [&](ArrayRef<Value> current, int64_t step) {
-        return inliner.inlineCopy(
-            node, node.getNodeName() + "/test_" + Twine(step), condition,
-            current, IntegerType::get(node.getContext(), 1));
+        return call("/test_", condition, current, step,
+                    IntegerType::get(node.getContext(), 1));
       },
       [&](ArrayRef<Value> current, int64_t step) {
-        return inliner.inlineCopy(node,
-                                  node.getNodeName() + "/step_" + Twine(step),
-                                  body, current, dtypes);
+        return call("/step_", body, current, step, getResultDTypes(node));
       });
-  if (succeeded(unrolled) && *unrolled)
+  if (succeeded(unrolled) && *unrolled) {
+    addCauses(node, predicates);
     rewriteAsIdentity(node, state);
+  }
   return unrolled;
 }
 
@@ -75,7 +84,7 @@ struct Specializer::Frame {
   static std::optional<Frame> match(NodeOp loopCond);
 
   Attribute name;
-  SmallVector<NodeOp> merges, switches;
+  SmallVector<NodeOp> enters, merges, switches;
   SmallVector<Value> initial, next;
 };
 
@@ -98,6 +107,7 @@ std::optional<Specializer::Frame> Specializer::Frame::match(NodeOp loopCond) {
     if (!enter || !back)
       return std::nullopt;
     frame.name = enter.lookup("frame_name");
+    frame.enters.push_back(enter);
     frame.merges.push_back(merge);
     frame.switches.push_back(branch);
     frame.initial.push_back(enter.getOperand(0));
@@ -180,9 +190,14 @@ LogicalResult Specializer::unrollFrame(NodeOp exit) {
   if (!frame)
     return success();
 
-  SmallVector<Value> state = frame->initial;
+  // The copies have no `Enter`, which is where the loop awaits updates.
+  for (NodeOp enter : frame->enters)
+    if (failed(sweepNodes(getControlInputs(enter))))
+      return failure();
+
+  SmallVector<Value> state = frame->initial, predicates;
   FailureOr<bool> unrolled = unroll(
-      state,
+      state, predicates,
       [&](ArrayRef<Value> current, int64_t step) {
         return FailureOr(copyStep(*frame, current, loopCond.getOperand(0),
                                   "/test_" + Twine(step)));
@@ -195,8 +210,9 @@ LogicalResult Specializer::unrollFrame(NodeOp exit) {
     return unrolled;
   for (auto [branch, value] : llvm::zip_equal(frame->switches, state))
     for (Operation *user : llvm::to_vector(branch.getResult(0).getUsers()))
-      if (auto node = dyn_cast<NodeOp>(user);
-          isAnyOf(node, {"Exit"}) && node.getNumResults() == 1)
-        rewriteAsIdentity(node, value);
+      if (hasTrait(user, NodeTrait::Exit) && user->getNumResults() == 1) {
+        effects.addCauses(user, predicates);
+        rewriteAsIdentity(cast<NodeOp>(user), value);
+      }
   return success();
 }

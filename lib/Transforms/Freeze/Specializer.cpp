@@ -21,16 +21,19 @@ SmallVector<Operation *> Specializer::getControlInputs(Operation *node) const {
 // Conditionals
 //===----------------------------------------------------------------------===//
 
-bool Specializer::isDead(Operation *node) const {
-  auto isDeadPort = [&](Value port) { return deadPorts.contains(port); };
-  if (isMerge(dyn_cast<NodeOp>(node)))
-    return llvm::all_of(node->getOperands(), [&](Value port) {
-      return isDeadPort(port) || closesLoop(port.getDefiningOp());
-    });
-  return llvm::any_of(node->getOperands(), isDeadPort) ||
-         llvm::any_of(getControlInputs(node), [&](Operation *source) {
-           return deadNodes.contains(source);
-         });
+Value Specializer::findDeath(Operation *node) const {
+  bool needsOne = hasTrait(node, NodeTrait::Merge);
+  Value predicate;
+  for (Value port : node->getOperands()) {
+    if (deadPorts.contains(port))
+      predicate = deadPorts.lookup(port);
+    else if (needsOne && !closesLoop(port.getDefiningOp()))
+      return nullptr;
+  }
+  if (!needsOne)
+    for (Operation *source : getControlInputs(node))
+      predicate = deadNodes.lookup_or(source, predicate);
+  return predicate;
 }
 
 void Specializer::resolveSwitch(NodeOp node) {
@@ -39,9 +42,11 @@ void Specializer::resolveSwitch(NodeOp node) {
     return;
   bool taken = predicate.getInt(0);
   Value data = node.getOperand(0);
-  deadPorts.insert(node.getResult(!taken));
-  if (values.contains(data))
+  deadPorts[node.getResult(!taken)] = node.getOperand(1);
+  if (NodeOp variable = handles.lookup(data)) {
+    effects.addCauses(variable, node.getOperand(1));
     node.getResult(taken).replaceAllUsesWith(data);
+  }
   rewriteAsIdentity(node, {data, data});
 }
 
@@ -49,12 +54,15 @@ void Specializer::resolveMerge(NodeOp node) {
   SmallVector<Value> live;
   int32_t position = 0;
   for (auto [index, operand] : llvm::enumerate(node.getOperands())) {
-    if (deadPorts.contains(operand))
+    if (Value predicate = deadPorts.lookup(operand)) {
+      effects.addCauses(node, predicate);
       continue;
+    }
     live.push_back(operand);
     position = index;
   }
-  if (live.size() == node.getNumOperands() || node.getNumResults() != 2)
+  if (live.empty() || live.size() == node.getNumOperands() ||
+      node.getNumResults() != 2)
     return;
   Builder builder(node.getContext());
   if (live.size() > 1) {
@@ -87,18 +95,26 @@ FailureOr<bool> Specializer::resolveBranch(NodeOp node) {
   if (!function)
     return emitError(node.getLoc())
            << node.getOpName() << ": the taken branch is not a function";
+  addCauses(node, node.getOperand(0));
   if (failed(inliner.inlineFunction(node, function,
                                     node.getOperands().drop_front())))
     return failure();
   return true;
 }
 
+/// Whether TensorFlow ties the nodes of a branch or a loop to such a node.
+static bool isPivot(Operation *op) {
+  using enum NodeTrait;
+  auto node = dyn_cast<NodeOp>(op);
+  return hasTrait(op, Merge | Switch | Enter | LoopCondition) ||
+         (node && node.is("Identity"));
+}
+
 /// Only the control edges that tie a node to a branch or to a loop stay.
 void Specializer::keepGuards(Operation *op) {
   SmallVector<Attribute> kept;
   for (Operation *source : getControlInputs(op))
-    if (guarded.contains(source) &&
-        isAnyOf(source, {"Identity", "Merge", "Switch", "Enter", "LoopCond"}))
+    if (guarded.contains(source) && isPivot(source))
       kept.push_back(cast<NodeInterface>(source).getNodeNameAttr());
   cast<NodeInterface>(op).setAfterAttr(
       kept.empty() ? nullptr : ArrayAttr::get(op->getContext(), kept));
@@ -115,9 +131,10 @@ void Specializer::keepGuards(Operation *op) {
 //===----------------------------------------------------------------------===//
 
 FailureOr<bool> Specializer::visit(Operation *op) {
-  if (isDead(op)) {
-    deadNodes.insert(op);
-    deadPorts.insert_range(op->getResults());
+  if (Value predicate = findDeath(op)) {
+    deadNodes[op] = predicate;
+    for (Value port : op->getResults())
+      deadPorts[port] = predicate;
     return false;
   }
   auto node = dyn_cast<NodeOp>(op);
@@ -128,24 +145,27 @@ FailureOr<bool> Specializer::visit(Operation *op) {
   if (node && unfuse(node, index))
     return true;
   if (isSwitch(node)) {
-    if (Value value = values.lookup(node.getOperand(1)))
+    if (Value value = getValue(node.getOperand(1)))
       node.setOperand(1, value);
     resolveSwitch(node);
   } else if (isMerge(node)) {
     resolveMerge(node);
-  } else if (isAnyOf(node, {"PlaceholderWithDefault", "Print"}) &&
+  } else if (node &&
+             (hasTrait(node, NodeTrait::HasDefault) || node.is("Print")) &&
              node.getNumResults() == 1) {
     rewriteAsIdentity(node, node.getOperand(0));
   } else if (node && isVariable(node)) {
     bindVariable(node);
   }
+  if (node)
+    followHandles(node);
   bindOperands(op);
-  if (isAnyOf(node, {"If", "StatelessIf", "Case", "StatelessCase"})) {
+  if (hasTrait(node, NodeTrait::Conditional)) {
     FailureOr<bool> inlined = resolveBranch(node);
     if (failed(inlined) || *inlined)
       return inlined;
   }
-  if (isAnyOf(node, {"While", "StatelessWhile"})) {
+  if (hasTrait(node, NodeTrait::Loop)) {
     FailureOr<bool> unrolled = unrollWhile(node);
     if (failed(unrolled) || *unrolled)
       return unrolled;
@@ -153,13 +173,18 @@ FailureOr<bool> Specializer::visit(Operation *op) {
   if (node)
     followList(node);
   keepGuards(op);
+  if (node && failed(findUpdates(node)))
+    return failure();
   return false;
 }
 
 LogicalResult Specializer::sweep(ArrayRef<Value> tensors) {
-  SmallVector<Operation *> stack, roots;
-  for (Value tensor : tensors)
-    roots.push_back(tensor.getDefiningOp());
+  return sweepNodes(llvm::map_to_vector(
+      tensors, [](Value tensor) { return tensor.getDefiningOp(); }));
+}
+
+LogicalResult Specializer::sweepNodes(SmallVector<Operation *> roots) {
+  SmallVector<Operation *> stack;
   auto enqueue = [&](Operation *node) {
     if (!finished.contains(node))
       (closesLoop(node) ? roots : stack).push_back(node);
@@ -170,8 +195,8 @@ LogicalResult Specializer::sweep(ArrayRef<Value> tensors) {
     Operation *node = stack.back();
     auto [state, fresh] = finished.try_emplace(node, false);
     if (fresh) {
-      if (auto exit = dyn_cast<NodeOp>(node);
-          isAnyOf(exit, {"Exit"}) && failed(unrollFrame(exit)))
+      if (hasTrait(node, NodeTrait::Exit) &&
+          failed(unrollFrame(cast<NodeOp>(node))))
         return failure();
       for (Value operand : node->getOperands())
         enqueue(operand.getDefiningOp());
@@ -202,11 +227,13 @@ LogicalResult Specializer::run(ArrayRef<Value> outputs) {
   return success();
 }
 
-FailureOr<SmallVector<std::pair<std::string, std::string>>>
-qat::specializeGraph(GraphOp graph, NodeIndex &index, Inliner &inliner,
-                     ArrayRef<Value> outputs) {
-  Specializer specializer(graph, index, inliner);
-  if (failed(specializer.run(outputs)))
-    return failure();
-  return std::move(specializer.constants);
+LogicalResult Specializer::perform(Operation *root) {
+  performsUpdates = true;
+  return sweepNodes({root});
+}
+
+LogicalResult qat::specializeGraph(GraphOp graph, NodeIndex &index,
+                                   Inliner &inliner, Effects &effects,
+                                   ArrayRef<Value> outputs) {
+  return Specializer(graph, index, inliner, effects).run(outputs);
 }

@@ -15,16 +15,14 @@
 
 namespace mlir::qat {
 
-inline bool isSwitch(NodeOp node) {
-  return isAnyOf(node, {"Switch", "RefSwitch"});
-}
+inline bool isSwitch(NodeOp node) { return hasTrait(node, NodeTrait::Switch); }
+inline bool isEnter(NodeOp node) { return hasTrait(node, NodeTrait::Enter); }
+inline bool isMerge(NodeOp node) { return hasTrait(node, NodeTrait::Merge); }
 
-inline bool isEnter(NodeOp node) {
-  return isAnyOf(node, {"Enter", "RefEnter"});
-}
-
-inline bool isMerge(NodeOp node) {
-  return isAnyOf(node, {"Merge", "RefMerge"});
+inline SmallVector<Type> getResultDTypes(NodeOp node) {
+  return llvm::map_to_vector(node.getResults(), [](Value result) {
+    return getElementTypeOrSelf(result);
+  });
 }
 
 /// Longer loops and lists stay as they are.
@@ -32,13 +30,23 @@ constexpr int64_t kMaxUnrolledSteps = 2048;
 
 class Specializer {
 public:
-  Specializer(GraphOp graph, NodeIndex &index, Inliner &inliner)
-      : index(index), inliner(inliner), analysis(graph) {}
+  Specializer(GraphOp graph, NodeIndex &index, Inliner &inliner,
+              Effects &effects)
+      : index(index), inliner(inliner), effects(effects), analysis(graph) {}
 
   LogicalResult run(ArrayRef<Value> outputs);
 
-  /// The names of the constants made, with those of their variables.
-  SmallVector<std::pair<std::string, std::string>> constants;
+  /// Runs `root` once, in one of the orders that its edges allow: each update
+  /// takes effect for the reads that follow, and ends up in `assignments`.
+  LogicalResult perform(Operation *root);
+
+  struct Assignment {
+    NodeOp writer;
+    /// A constant; null if the value is not known.
+    Value value;
+  };
+  /// The last update of each variable, by its storage name.
+  llvm::StringMap<Assignment> assignments;
 
 private:
   using List = SmallVector<Value, 0>;
@@ -48,25 +56,38 @@ private:
 
   /// Visits the nodes that `tensors` need. Only a nested loop nests calls.
   LogicalResult sweep(ArrayRef<Value> tensors);
+  LogicalResult sweepNodes(SmallVector<Operation *> roots);
   /// Whether the node has new producers, which must be seen before it again.
   FailureOr<bool> visit(Operation *node);
   SmallVector<Operation *> getControlInputs(Operation *node) const;
 
   // Conditionals.
-  bool isDead(Operation *node) const;
+  /// The predicate by which the node never runs, or null.
+  Value findDeath(Operation *node) const;
   void resolveSwitch(NodeOp node);
   void resolveMerge(NodeOp node);
   FailureOr<bool> resolveBranch(NodeOp node);
   void keepGuards(Operation *node);
 
   // Variables.
+  Value getValue(Value handle) const;
   void bindVariable(NodeOp variable);
   void forwardVariable(NodeOp node, Value value);
+  bool findsUnset(NodeOp node) const;
   void readResource(NodeOp node, Value value);
   void bindOperands(Operation *node);
 
+  // Updates.
+  void followHandles(NodeOp node);
+  void addCauses(NodeOp node, ValueRange causes);
+  LogicalResult findUpdates(NodeOp node);
+  LogicalResult inspectBodies(NodeOp site);
+  Value computeUpdate(NodeOp writer);
+
   // Loops.
-  FailureOr<bool> unroll(SmallVector<Value> &state, Step test, Step advance);
+  FailureOr<bool> unroll(SmallVector<Value> &state,
+                         SmallVector<Value> &predicates, Step test,
+                         Step advance);
   FailureOr<bool> unrollWhile(NodeOp node);
   LogicalResult unrollFrame(NodeOp exit);
   SmallVector<Value> copyStep(const Frame &frame, ArrayRef<Value> state,
@@ -82,15 +103,22 @@ private:
 
   NodeIndex &index;
   Inliner &inliner;
+  Effects &effects;
   GraphAnalysis analysis;
   DenseMap<Operation *, bool> finished;
-  /// The untaken ports of switches, and the nodes that never run.
-  DenseSet<Value> deadPorts;
-  DenseSet<Operation *> deadNodes;
+  /// The untaken ports of switches, and the nodes that never run, each with a
+  /// predicate that made it so.
+  DenseMap<Value, Value> deadPorts;
+  DenseMap<Operation *, Value> deadNodes;
   /// The nodes in or after a v1 conditional or loop that stays.
   DenseSet<Operation *> guarded;
   /// For a variable's handle or reference, the tensor that holds its value.
   DenseMap<Value, Value> values;
+  /// For each of those, and also where there is no value, the variable.
+  DenseMap<Value, NodeOp> handles;
+  /// The conditional or loop whose bodies `inspectBodies` is sweeping.
+  NodeOp inspected;
+  bool performsUpdates = false;
   /// For a list, or the flow of an array, its elements; null where unwritten.
   DenseMap<Value, std::shared_ptr<List>> lists;
   /// The `LoopCond` nodes of the v1 loops already tried.

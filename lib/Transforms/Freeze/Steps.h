@@ -3,6 +3,8 @@
 #ifndef QAT_LIB_TRANSFORMS_FREEZE_STEPS_H
 #define QAT_LIB_TRANSFORMS_FREEZE_STEPS_H
 
+#include "Effects.h"
+
 #include "qat/Formats/FunctionLibrary.h"
 #include "qat/Transforms/Freeze.h"
 
@@ -31,10 +33,10 @@ public:
                                ValueRange arguments);
 
   /// Inlines a further call of `function` on behalf of `site`, which stays.
-  FailureOr<SmallVector<Value>> inlineCopy(NodeOp site, const Twine &name,
-                                           FuncAttr function,
-                                           ValueRange arguments,
-                                           ArrayRef<Type> resultDTypes);
+  /// Returns the identity of its results.
+  FailureOr<NodeOp> inlineCopy(NodeOp site, const Twine &name,
+                               FuncAttr function, ValueRange arguments,
+                               ArrayRef<Type> resultDTypes);
 
   /// Counts nodes that were made by other means.
   void addGrowth(int64_t nodes, int64_t bytes);
@@ -74,13 +76,22 @@ FailureOr<SmallVector<std::string>> cutGraph(GraphOp graph, NodeIndex &index,
                                              ArrayRef<InputSpec> inputs,
                                              ArrayRef<Value> outputs);
 
+/// Gives the variables the values that they have after the graph's init op.
+LogicalResult runInitOp(GraphOp graph, const NodeIndex &index);
+
+/// Makes quantizers read their stored ranges without updating them or waiting
+/// for a delay, and batch norms use their moving statistics. An output that
+/// feeds a quantizer with a stored range comes to name the quantized value.
+///
+/// Bypassed nodes stay behind unused, so the graph must name its outputs first,
+/// and be pruned afterwards.
+void stripTraining(GraphOp graph, NodeIndex &index);
+
 /// Binds the variables that `outputs` read, takes decided branches, unrolls
 /// loops of known length, and drops the control edges that only order side
-/// effects. Erases nothing. Returns the constants made, with the names of their
-/// variables.
-FailureOr<SmallVector<std::pair<std::string, std::string>>>
-specializeGraph(GraphOp graph, NodeIndex &index, Inliner &inliner,
-                ArrayRef<Value> outputs);
+/// effects, which `effects` records. Erases nothing.
+LogicalResult specializeGraph(GraphOp graph, NodeIndex &index, Inliner &inliner,
+                              Effects &effects, ArrayRef<Value> outputs);
 
 /// Spells a fused op of TensorFlow's graph optimizers as the ops that it was
 /// made of, and tells whether `node` was one.
@@ -88,6 +99,12 @@ bool unfuse(NodeOp node, NodeIndex &index);
 
 /// Makes an identity of each dropout among `nodes`.
 void removeDropout(GraphOp graph, ArrayRef<Operation *> nodes);
+
+/// Reports a quantizer among `nodes` whose stored range was not set by data.
+LogicalResult checkRanges(ArrayRef<Operation *> nodes, const NodeIndex &index,
+                          const Effects &effects);
+
+void warnOfBatchStatistics(GraphOp graph);
 
 } // namespace mlir::qat
 

@@ -1,31 +1,18 @@
 // From a graph that was rewritten for training to the one that it simulates.
 
 #include "../Training/CompatibleSchemes.h"
+#include "Steps.h"
+
 #include "qat/Analysis/NormSites.h"
+#include "qat/Analysis/OpTable.h"
 #include "qat/Analysis/TrainingNodes.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/Transforms/Training.h"
 
+#include "mlir/IR/TypeUtilities.h"
+
 using namespace mlir;
 using namespace mlir::qat;
-
-/// Whether the variable's stored value is the constant that initializes it.
-static bool holdsInitialValue(NodeOp variable) {
-  ElementsAttr stored = getVariableValue(variable);
-  if (!stored)
-    return false;
-  FailureOr<Tensor> value = Tensor::fromAttr(stored);
-  if (failed(value))
-    return false;
-  return llvm::any_of(variable->getUsers(), [&](Operation *user) {
-    auto node = dyn_cast<NodeOp>(user);
-    if (!node || !node.getOpName().starts_with("Assign") ||
-        node.getNumOperands() != 2)
-      return false;
-    FailureOr<Tensor> initial = readConst(node.getOperand(1));
-    return succeeded(initial) && initial->getBytes() == value->getBytes();
-  });
-}
 
 namespace {
 
@@ -51,7 +38,6 @@ private:
   GraphOp graph;
   NodeIndex &index;
   DenseSet<Value> outputs;
-  SmallVector<Operation *> untrained;
 };
 
 } // namespace
@@ -65,7 +51,9 @@ void TrainingStripper::lendName(Operation *node, Value value,
   index.setName(node, name + suffix);
   OpBuilder builder(value.getContext());
   builder.setInsertionPointAfterValue(value);
-  Type dtype = builder.getF32Type();
+  Type dtype = getElementTypeOrSelf(value);
+  if (!isa<FloatType>(dtype))
+    dtype = builder.getF32Type();
   index.createNode(builder, name, "Identity", value, dtype,
                    {{"T", TypeAttr::get(dtype)}});
 }
@@ -78,21 +66,18 @@ void TrainingStripper::bypass(NodeOp node, Value value) {
 void TrainingStripper::useStoredRange(Operation *quantizer) {
   if (quantizer->getNumOperands() < 3)
     return;
-  int stored = 0, initial = 0;
+  int stored = 0;
   for (OpOperand &operand : quantizer->getOpOperands().slice(1, 2)) {
     std::optional<StoredBound> bound = findStoredBound(operand);
     if (!bound)
       continue;
     auto reader = bound->edge->get().getDefiningOp<NodeOp>();
-    if (reader.is("Assign"))
+    if (hasTrait(reader, NodeTrait::WritesVariable))
       bound->edge->set(bound->variable.getResult(0));
     else
       reader.setAfterAttr(nullptr);
     ++stored;
-    initial += holdsInitialValue(bound->variable);
   }
-  if (initial == 2)
-    untrained.push_back(quantizer);
   // The loss saw the quantized value, even if the user's name for it did not.
   Operation *producer = quantizer->getOperand(0).getDefiningOp();
   if (stored == 2 && producer->getNumResults() == 1)
@@ -143,13 +128,6 @@ void TrainingStripper::run() {
     if (std::optional<NormSite> site = matchNorm(node))
       if (site->measuresBatch() && site->hasMovingStatistics())
         useMovingStatistics(*site);
-  if (untrained.empty())
-    return;
-  InFlightDiagnostic warning = emitWarning(
-      untrained.front()->getLoc(), "the range is still at its initial value");
-  if (untrained.size() > 1)
-    warning << ", as are " << untrained.size() - 1 << " more";
-  warning << "; was the checkpoint saved before any training step?";
 }
 
 void qat::stripTraining(GraphOp graph, NodeIndex &index) {

@@ -3,17 +3,18 @@
 #include "Specializer.h"
 
 #include "qat/Dialect/Constants.h"
+#include "qat/Formats/Checkpoint.h"
 
 using namespace mlir;
 using namespace mlir::qat;
 
-static bool updatesVariable(NodeOp node) {
-  return node &&
-         llvm::any_of(ArrayRef<StringRef>{"Assign", "Apply", "SparseApply",
-                                          "Scatter", "CountUpTo"},
-                      [&](StringRef prefix) {
-                        return node.getOpName().starts_with(prefix);
-                      });
+/// The tensor that holds the value behind `handle`, or null.
+Value Specializer::getValue(Value handle) const {
+  if (NodeOp variable = performsUpdates ? handles.lookup(handle) : nullptr)
+    if (auto last = assignments.find(getStorageName(variable));
+        last != assignments.end())
+      return last->second.value;
+  return values.lookup(handle);
 }
 
 void Specializer::bindVariable(NodeOp variable) {
@@ -23,7 +24,7 @@ void Specializer::bindVariable(NodeOp variable) {
   NodeOp constant =
       createConst(index, variable, variable.getNodeName() + "/frozen", value);
   values[variable.getResult(0)] = constant.getResult(0);
-  constants.emplace_back(constant.getNodeName(), variable.getNodeName());
+  effects.addConstant(constant, variable);
 }
 
 /// Takes the value along the same way into a branch or a loop as its handle.
@@ -44,19 +45,26 @@ void Specializer::forwardVariable(NodeOp node, Value value) {
     values[handle] = port;
 }
 
+static void answerIsInitialized(NodeOp node, bool answer) {
+  auto type = RankedTensorType::get({}, IntegerType::get(node.getContext(), 1));
+  rewriteAsConst(node, DenseElementsAttr::get(type, answer));
+}
+
+/// Whether the init op asks if a variable is set, before anything has set it.
+bool Specializer::findsUnset(NodeOp node) const {
+  if (!performsUpdates || !hasTrait(node, NodeTrait::InspectsVariable) ||
+      !getElementTypeOrSelf(node.getResult(0)).isInteger(1))
+    return false;
+  NodeOp variable = handles.lookup(node.getOperand(0));
+  return variable && !assignments.contains(getStorageName(variable));
+}
+
 void Specializer::readResource(NodeOp node, Value value) {
   Builder builder(node.getContext());
   auto typeOf = [](Value tensor) {
     return TypeAttr::get(getElementTypeOrSelf(tensor));
   };
-  if (node.is("ReadVariableOp")) {
-    for (Operation *source : getControlInputs(node))
-      if (updatesVariable(dyn_cast<NodeOp>(source)) &&
-          source->getNumOperands() != 0 &&
-          values.lookup(source->getOperand(0)) == value)
-        emitWarning(node.getLoc(), "reads the stored value, without the update "
-                                   "by '")
-            << getNodeName(source) << "'";
+  if (hasTrait(node, NodeTrait::ReadsVariable)) {
     rewriteAsIdentity(node, value);
   } else if (node.is("VariableShape")) {
     rewriteNode(
@@ -81,30 +89,30 @@ void Specializer::readResource(NodeOp node, Value value) {
                  {"Tindices", typeOf(node.getOperand(1))},
                  {"Taxis", typeOf(axis.getResult(0))},
                  {"batch_dims", batchAxes}});
-  } else if (isAnyOf(node, {"VarIsInitializedOp", "IsVariableInitialized"})) {
-    rewriteAsConst(node,
-                   DenseElementsAttr::get(
-                       RankedTensorType::get({}, builder.getI1Type()), true));
+  } else if (hasTrait(node, NodeTrait::InspectsVariable)) {
+    answerIsInitialized(node, true);
   }
 }
 
 void Specializer::bindOperands(Operation *op) {
   auto node = dyn_cast<NodeOp>(op);
-  Value first =
-      op->getNumOperands() ? values.lookup(op->getOperand(0)) : Value();
+  Value first = op->getNumOperands() ? getValue(op->getOperand(0)) : Value();
   if (first && (isSwitch(node) || isEnter(node)))
     return forwardVariable(node, first);
   if (first && node && node.getNumResults() == 1)
     readResource(node, first);
+  else if (node && node.getNumResults() == 1 && findsUnset(node))
+    answerIsInitialized(node, false);
+  bool passesReference = node && node.is("RefIdentity");
   for (OpOperand &operand : op->getOpOperands()) {
-    Value value = values.lookup(operand.get());
+    Value value = getValue(operand.get());
     unsigned position = operand.getOperandNumber();
-    if (!value || (position == 0 && updatesVariable(node)))
+    if (!value || (position == 0 && hasTrait(op, NodeTrait::WritesVariable)))
       continue;
     if (!isa<ResourceType>(getElementTypeOrSelf(operand.get())) &&
-        !isAnyOf(node, {"RefIdentity"}))
+        !passesReference)
       operand.set(value);
-    else if (isAnyOf(node, {"Identity", "IdentityN", "RefIdentity"}) &&
+    else if ((passesReference || hasTrait(op, NodeTrait::Forwards)) &&
              position < op->getNumResults())
       values[op->getResult(position)] = value;
   }

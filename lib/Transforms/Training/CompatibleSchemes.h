@@ -95,6 +95,11 @@ inline constexpr StringLiteral kUnknownToContribAttr = "qat.unknown_to_contrib";
 PlacementPlan planLayersScheme(const TrainingGraph &model,
                                const LayersSchemeOptions &options);
 
+/// Where nothing would read a quantizer, has the name of its tensor give the
+/// quantized value. Under `inPlace`, the node of that name keeps its op.
+LogicalResult giveReaders(PlacementPlan &plan, const TrainingGraph &model,
+                          bool inPlace);
+
 } // namespace mlir::qat
 
 #endif // QAT_LIB_TRANSFORMS_TRAINING_COMPATIBLESCHEMES_H

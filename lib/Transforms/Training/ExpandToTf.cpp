@@ -71,9 +71,8 @@ LogicalResult qat::expandToTensorFlow(GraphOp graph,
     for (NodeOp initOp : initOps)
       addControlInputs(initOp, initializers);
   }
-  return options.extendSavers
-             ? extendSavers(graph, options.requireRestore, emitter)
-             : success();
+  return options.extendSavers ? extendSavers(graph, options, emitter)
+                              : success();
 }
 
 namespace {

@@ -14,10 +14,8 @@ using namespace mlir;
 using namespace mlir::qat;
 
 /// Whether `tf.contrib.quantize` gives the norm's layer ranges. It knows a norm
-/// that is spelled out by slim's names alone, and any layer with a bias.
+/// that is spelled out by slim's names alone.
 static bool isKnownToContrib(NormSite &site) {
-  if (site.layerBias)
-    return true;
   return getRole(site.norm) == OpRole::Norm
              ? !site.norm.is("FusedBatchNormV2")
              : site.norm.getNodeName().contains("BatchNorm/batchnorm");
@@ -49,6 +47,9 @@ private:
 } // namespace
 
 std::string NormFolder::findObstacle(NormSite &site) const {
+  if (site.layerBias && options.scheme == Scheme::Layers)
+    return "it follows a bias, where checkpoints of tf.contrib.quantize keep "
+           "the layer's range; scheme 'full' folds it";
   auto dtype = site.layer.lookup<TypeAttr>("T");
   if (dtype && !dtype.getValue().isF32())
     return "it computes in " + getDTypeName(dtype.getValue());
@@ -110,8 +111,7 @@ NodeOp NormFolder::copy(NodeOp node, unsigned operand, Value value) {
 void NormFolder::stopWhenFrozen(NormStatistic statistic, Value moving,
                                 Value frozen) {
   OpOperand &edge = statistic.update->getOpOperand(1);
-  bool replaces =
-      statistic.update.is("Assign") || statistic.update.is("AssignVariableOp");
+  bool replaces = hasTrait(statistic.update, NodeTrait::Assigns);
   Value idle = replaces ? moving
                         : emitter.emit("BatchNorm_Fold/no_change", "ZerosLike",
                                        edge.get());

@@ -71,6 +71,9 @@ llvm::Expected<RewriteOptions> InsertFakeQuantPass::getOptions() {
 LogicalResult InsertFakeQuantPass::insert(Operation *model,
                                           const RewriteOptions &options) {
   auto graph = dyn_cast<GraphOp>(model);
+  if (graph && !outputs.empty())
+    graph.setOutputsAttr(
+        Builder(graph).getStrArrayAttr(llvm::to_vector_of<StringRef>(outputs)));
   if (graph && mode != "calibrate" && !live)
     return insertTrainingQuantizers(graph, options);
   if (graph && failed(inlineCalls(graph)))

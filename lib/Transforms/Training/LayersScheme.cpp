@@ -205,7 +205,7 @@ void LayersPlanner::planArithmetic() {
     // The eval graph has no dropout, and must find the same quantizers.
     if (isNodeOf(op,
                  {"Reshape", "Identity", "SpaceToBatchND", "BatchToSpaceND"}) ||
-        isDropout(op)) {
+        isDropout(op) || getInferenceValue(node)) {
       onLevels.insert(op->getResult(0));
       continue;
     }

@@ -313,11 +313,8 @@ LogicalResult qat::insertTrainingQuantizers(GraphOp graph,
   if (options.scheme != Scheme::Inputs)
     nameVariables(*plan, *model, options);
   reportFloatOps(*plan);
-  for (const PlannedQuantizer &quantizer : plan->quantizers)
-    if (quantizer.edges.empty() && !quantizer.takesName)
-      emitWarning(quantizer.tensor.getLoc(),
-                  "nothing reads its quantized value, "
-                  "and fetching this name gives the float one");
+  if (failed(giveReaders(*plan, *model, options.inPlace)))
+    return failure();
   castToFloat32(*plan, graph);
   applyPlan(*graph.getBody(), *plan);
   return success();

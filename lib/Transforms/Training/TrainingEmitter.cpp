@@ -125,6 +125,16 @@ Value TrainingEmitter::getInts(const Twine &name, ArrayRef<int64_t> values) {
   return getConstant(name, Tensor::fromInts(int64_t(values.size()), values));
 }
 
+Value TrainingEmitter::emitStrings(const Twine &name, ArrayRef<int64_t> shape,
+                                   ArrayRef<StringRef> strings) {
+  MLIRContext *context = builder.getContext();
+  Type dtype = StringType::get(context);
+  return createNode(name, "Const", {}, dtype,
+                    {{"dtype", TypeAttr::get(dtype)},
+                     {"value", getStringTensor(context, shape, strings)}})
+      .getResult(0);
+}
+
 TrainingVariable &TrainingEmitter::getVariable(const Twine &key, Type dtype,
                                                ArrayRef<int64_t> shape,
                                                double initial, bool resource) {

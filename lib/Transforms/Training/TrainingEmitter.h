@@ -6,6 +6,7 @@
 
 #include "qat/Analysis/TrainingNodes.h"
 #include "qat/Dialect/TrainingOps.h"
+#include "qat/Transforms/Training.h"
 
 #include <deque>
 
@@ -49,6 +50,8 @@ public:
   Value getFloat(const Twine &name, float value);
   Value getInt(const Twine &name, int32_t value);
   Value getInts(const Twine &name, ArrayRef<int64_t> values);
+  Value emitStrings(const Twine &name, ArrayRef<int64_t> shape,
+                    ArrayRef<StringRef> strings);
 
   /// The variable with the checkpoint key `key`, made if there is none. It has
   /// no initializer until `getInitializer` or `prepare` gives it one.
@@ -121,8 +124,14 @@ void expandFold(FoldNormOp fold, TrainingEmitter &emitter);
 SmallVector<NodeOp> findInitOps(GraphOp graph, const NodeIndex &index,
                                 ArrayRef<Value> tensors);
 
-/// Adds the emitter's variables to each Saver of the graph.
-LogicalResult extendSavers(GraphOp graph, bool requireRestore,
+/// Whether the checkpoint that the string `file` names at run time holds
+/// `keys`. It looks for a few of them, and any one will do.
+Value emitHoldsKeys(TrainingEmitter &emitter, Value file,
+                    ArrayRef<StringRef> keys);
+
+/// Adds the emitter's variables to each Saver of the graph, which can still
+/// restore a checkpoint that has none of them.
+LogicalResult extendSavers(GraphOp graph, const ExpandOptions &options,
                            TrainingEmitter &emitter);
 
 } // namespace mlir::qat
