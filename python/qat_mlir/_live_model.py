@@ -6,6 +6,7 @@ import copy
 import inspect
 import re
 import tempfile
+import threading
 import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -32,6 +33,8 @@ class _Trace(NamedTuple):
     # The model's results, with tensors for leaves.
     structure: Any
     variables: dict[str, Any]
+    # The losses that a call adds, such as those of activity regularizers.
+    losses: list[str]
 
 
 class _Parts(NamedTuple):
@@ -44,6 +47,8 @@ class _Parts(NamedTuple):
     runnable: dict[str, Any]
     # By the name of their node.
     ranges: dict[str, Any]
+    # Its `losses` are those of the last call. Each replica runs on a thread of its own.
+    last_call: threading.local
 
 
 def _call_on_first_copy(function: Callable[[], Any]) -> Any:
@@ -60,8 +65,26 @@ def _call_on_first_copy(function: Callable[[], Any]) -> Any:
     return results[0]
 
 
-def _trace(model: Callable[..., Any], specs: Any) -> _Trace:
-    traced = tf.function(model, autograph=False)
+def _split_losses(model: Any) -> tuple[list[Any], list[Any]]:
+    """The losses that the last call added, and the penalties of the weights.
+
+    Keras lists both kinds together, but computes only the second anew each time it is asked.
+    """
+    first, second = (list(getattr(model, "losses", ())) for _ in range(2))
+    pairs = list(zip(first, second, strict=True))
+    return [a for a, b in pairs if a is b], [a for a, b in pairs if a is not b]
+
+
+def _trace(model: Any, training: bool, specs: Any) -> _Trace:
+    call = _bind_training(model, training)
+    losses: list[str] = []
+
+    def call_with_losses(x: Any) -> Any:
+        result = call(x)
+        losses[:] = [tf.identity(loss, "added_loss").name for loss in _split_losses(model)[0]]
+        return result
+
+    traced = tf.function(call_with_losses, autograph=False)
     concrete = _call_on_first_copy(lambda: traced.get_concrete_function(specs))
     strategy = tf.distribute.get_strategy()
     owners = {
@@ -99,11 +122,15 @@ def _trace(model: Callable[..., Any], specs: Any) -> _Trace:
         [tensor.name for tensor in concrete.outputs],
         concrete.structured_outputs,
         variables,
+        losses,
     )
 
 
 def _rewrite(trace: _Trace, options: str) -> tuple[_Trace, list[str]]:
     """The trace with quantizers, and the reasons why anything stays in float."""
+    if trace.losses:
+        # They would be taken for outputs of the model, and be quantized.
+        options += f" outputs={','.join(trace.outputs)}"
     source = trace.graph_def.SerializeToString()
     imported = run_tool("qat-translate", "--import-graphdef", stdin=source)
     rewritten = run_tool(
@@ -176,7 +203,7 @@ def _trace_modes(model: Any, examples: Any) -> tuple[Any, _Trace, _Trace]:
 
     def attempt(open_batch: bool) -> tuple[Any, _Trace, _Trace]:
         specs = tf.nest.map_structure(lambda example: _to_spec(example, open_batch), examples)
-        evaluation, training = (_trace(_bind_training(model, on), specs) for on in (False, True))
+        evaluation, training = (_trace(model, on, specs) for on in (False, True))
         return specs, evaluation, training
 
     # Code that needs `x.shape[0]` fails on None in any way; other errors come up again.
@@ -227,7 +254,7 @@ class TrainableModel(tf.Module):  # type: ignore[misc]
             {id(v): v for graph in graphs.values() for v in graph.variables.values()}.values()
         )
         runnable = {mode: _make_runnable(graph) for mode, graph in graphs.items()}
-        parts = _Parts(model, specs, graphs, runnable, ranges)
+        parts = _Parts(model, specs, graphs, runnable, ranges, threading.local())
         # These are no state, so they stay out of reach of checkpoints.
         self._get_parts: Callable[[], _Parts] = lambda: parts
         self._run = tf.function(self._import, autograph=False, reduce_retracing=True)
@@ -239,6 +266,12 @@ class TrainableModel(tf.Module):  # type: ignore[misc]
         if hasattr(model, "trainable_variables"):
             return list(model.trainable_variables)
         return [variable for variable in self.model_variables if variable.trainable]
+
+    @property
+    def losses(self) -> list[Any]:
+        """As in Keras: what layers added in the last call, then the penalties of the weights."""
+        parts = self._get_parts()
+        return [*getattr(parts.last_call, "losses", ()), *_split_losses(parts.model)[1]]
 
     def _get_variables(self, mode: str) -> dict[str, Any]:
         graph = self._get_parts().graphs[mode]
@@ -256,17 +289,20 @@ class TrainableModel(tf.Module):  # type: ignore[misc]
             variable.read_value()
             if name in used:
                 feeds[name] = graph.capture(variable.handle)
-        outputs = tf.import_graph_def(graph_def, input_map=feeds, return_elements=trace.outputs)
+        wanted = trace.outputs + trace.losses
+        outputs = tf.import_graph_def(graph_def, input_map=feeds, return_elements=wanted)
         return [tf.identity(output) for output in outputs]
 
     def _call(self, mode: str, x: Any) -> Any:
         _, specs, graphs, *_ = self._get_parts()
         tf.nest.assert_same_structure(specs, x, check_types=False)
         inputs = list(map(_fit_input, tf.nest.flatten(x), tf.nest.flatten(specs)))
-        outputs = self._run(mode, inputs)
+        results = self._run(mode, inputs)
+        count = len(graphs[mode].outputs)
+        self._get_parts().last_call.losses = results[count:]
         if mode != "evaluate":
             self._average_replicas(mode)
-        return tf.nest.pack_sequence_as(graphs[mode].structure, outputs)
+        return tf.nest.pack_sequence_as(graphs[mode].structure, results[:count])
 
     def _average_replicas(self, mode: str) -> None:
         """Each replica has updated its own copy of the statistics and ranges."""

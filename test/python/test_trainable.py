@@ -133,3 +133,31 @@ def test_freezing_keeps_the_keys_of_dictionaries(other, node):
     assert frozen.inputs == [f"{node}:0", "z:0"] and frozen.outputs == ["p:0", "z_1:0"]
     for key, got in zip("zp", qat_mlir.compile(frozen, outputs=["z", "p"])(x), strict=True):
         assert decibels(function(x)[key].numpy(), got) > 25
+
+
+def test_losses_are_those_of_keras():
+    penalties = {"kernel_regularizer": "l2", "activity_regularizer": keras.regularizers.L2(0.5)}
+    model, x = keras.Sequential([layers.Dense(6, **penalties), layers.Dense(2)]), draw(32, 4) - 1
+    quantized = qat_mlir.trainable(model, x, 8, 8)
+
+    def penalize(network):
+        def function(x):
+            network(x, training=True)
+            return tf.stack(network.losses)
+
+        return differentiate(function, x / 2, model.layers[0].trainable_variables)
+
+    exact, actual = penalize(model), penalize(quantized)
+    np.testing.assert_allclose(actual[0], exact[0], rtol=0.02)
+    for want, got in zip(exact, actual, strict=True):
+        assert decibels(want, got) > 20
+    assert decibels(model(x / 2).numpy(), qat_mlir.compile(quantized.freeze())(x / 2)[0]) > 25
+
+
+def test_ranges_without_data_do_not_freeze():
+    model = keras.Sequential([keras.Input((4,)), layers.Dense(2)])
+    quantized = qat_mlir.trainable(model, tf.TensorSpec([None, 4]), 8, 8)
+    with pytest.raises(qat_mlir.ToolError, match="still at its initial value"):
+        quantized.freeze()
+    quantized.calibrate(draw(16, 4))
+    assert quantized.freeze().outputs
