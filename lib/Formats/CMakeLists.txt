@@ -18,6 +18,7 @@ qat_add_library(Formats
   Variables.cpp
   Zip.cpp
 
-  LINK QatAnalysis QatDialect ZLIB::ZLIB
+  LINK QatAnalysis QatDialect Snappy::snappy ZLIB::ZLIB
 )
 qat_add_protos(QatFormats graph.proto saved_model.proto)
+target_include_directories(QatFormats SYSTEM PRIVATE ${QAT_CRCUTIL})

@@ -5,7 +5,10 @@
 #include "llvm/Support/DataExtractor.h"
 #include "llvm/Support/Endian.h"
 
-#include <array>
+// The library's assembly is all that would need linking.
+#define CRCUTIL_USE_ASM 0
+#include <crcutil/generic_crc.h>
+#include <snappy.h>
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -19,66 +22,16 @@ static constexpr char kSnappy = 1;
 /// Keys share prefixes, so a small file could spell a great many bytes.
 static constexpr size_t kMaxKeyBytes = size_t(1) << 28;
 
-/// Row `n` gives the effect of a byte that `n` more bytes follow.
-static constexpr auto kCrcRows = [] {
-  constexpr uint32_t kCastagnoli = 0x82f63b78;
-  std::array<std::array<uint32_t, 256>, 8> rows = {};
-  for (uint32_t byte = 0; byte < 256; ++byte) {
-    uint32_t crc = byte;
-    for (auto &row : rows) {
-      for (int bit = 0; bit < 8; ++bit)
-        crc = (crc >> 1) ^ (crc & 1 ? kCastagnoli : 0);
-      row[byte] = crc;
-    }
-  }
-  return rows;
-}();
-
 uint32_t qat::getMaskedCrc(StringRef bytes) {
-  uint32_t crc = ~0U;
-  for (; bytes.size() >= 8; bytes = bytes.drop_front(8)) {
-    uint64_t word = endian::read64le(bytes.data()) ^ crc;
-    crc = 0;
-    for (int byte = 0; byte < 8; ++byte)
-      crc ^= kCrcRows[7 - byte][uint8_t(word >> 8 * byte)];
-  }
-  for (char byte : bytes)
-    crc = (crc >> 8) ^ kCrcRows[0][uint8_t(crc ^ byte)];
-  return llvm::rotr(~crc, 15) + 0xa282ead8;
+  using Word = crcutil::uint64;
+  static const crcutil::GenericCrc<Word, Word, Word, 4> castagnoli(
+      0x82f63b78, /*degree=*/32, /*canonical=*/true);
+  uint32_t crc = castagnoli.CrcDefault(bytes.data(), bytes.size(), 0);
+  return llvm::rotr(crc, 15) + 0xa282ead8;
 }
 
 static llvm::Error makeCorrupt(const Twine &cause) {
   return llvm::createStringError("the index is corrupt: " + cause);
-}
-
-/// Expands Snappy's format: runs of literal bytes, and copies of earlier
-/// output.
-static bool expandSnappy(StringRef packed, std::string &result) {
-  DataExtractor data(packed, /*IsLittleEndian=*/true, /*AddressSize=*/8);
-  DataExtractor::Cursor cursor(0);
-  auto readNumber = [&](unsigned bytes) {
-    uint64_t number = 0;
-    for (unsigned byte = 0; byte < bytes; ++byte)
-      number |= uint64_t(data.getU8(cursor)) << 8 * byte;
-    return number;
-  };
-  uint64_t size = data.getULEB128(cursor);
-  while (cursor && !data.eof(cursor)) {
-    unsigned tag = data.getU8(cursor), kind = tag % 4, code = tag / 4;
-    if (kind == 0) {
-      result +=
-          data.getBytes(cursor, 1 + (code < 60 ? code : readNumber(code - 59)));
-      continue;
-    }
-    uint64_t length = kind == 1 ? 4 + code % 8 : 1 + code;
-    uint64_t distance = kind == 1 ? (code / 8) << 8 | readNumber(1)
-                                  : readNumber(kind == 2 ? 2 : 4);
-    if (distance == 0 || distance > result.size())
-      break;
-    while (length-- > 0)
-      result += result[result.size() - distance];
-  }
-  return !llvm::errorToBool(cursor.takeError()) && result.size() == size;
 }
 
 namespace {
@@ -116,7 +69,10 @@ llvm::Expected<std::string> TableReader::getEntries(StringRef handle) {
   std::string block;
   if (rest[size] == 0)
     block = rest.take_front(size);
-  else if (rest[size] != kSnappy || !expandSnappy(rest.take_front(size), block))
+  // Validating first keeps a false length from being allocated.
+  else if (rest[size] != kSnappy ||
+           !snappy::IsValidCompressedBuffer(rest.data(), size) ||
+           !snappy::Uncompress(rest.data(), size, &block))
     return makeCorrupt("a block does not decompress");
   // The entries are followed by restart points and their count.
   uint64_t words =
