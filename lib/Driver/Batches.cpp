@@ -1,6 +1,6 @@
 #include "Batches.h"
 
-#include "Boundary.h"
+#include "qat/Pipelines/Boundary.h"
 
 using namespace mlir;
 using namespace mlir::qat;

@@ -1,7 +1,6 @@
 get_property(libraries GLOBAL PROPERTY QAT_LIBRARIES)
 qat_add_library(Driver
   Batches.cpp
-  Boundary.cpp
   Calibrating.cpp
   Compile.cpp
   Description.cpp
@@ -17,7 +16,6 @@ qat_add_library(Driver
   Rewrite.cpp
   Run.cpp
   Score.cpp
-  SignatureKeys.cpp
   Transform.cpp
 
   LINK ${libraries}

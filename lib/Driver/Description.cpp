@@ -1,7 +1,5 @@
 #include "Description.h"
 
-#include "Boundary.h"
-
 #include "qat/Analysis/GraphAnalysis.h"
 #include "qat/Analysis/GraphOrder.h"
 #include "qat/Analysis/OpTable.h"
@@ -11,6 +9,7 @@
 #include "qat/Formats/Checkpoint.h"
 #include "qat/Formats/FunctionLibrary.h"
 #include "qat/Numerics/Grid.h"
+#include "qat/Pipelines/Boundary.h"
 
 #include "llvm/Support/JSON.h"
 
@@ -202,6 +201,8 @@ static void tryConversion(OpenedModel &model, json::Object &report) {
         if (problem.empty() &&
             diagnostic.getSeverity() == DiagnosticSeverity::Error)
           problem = formatDiagnostic(diagnostic);
+        // What compiling would warn of is said here too.
+        return failure(diagnostic.getSeverity() == DiagnosticSeverity::Warning);
       });
   report["unsupported"] = json::Array();
   GraphOp graph = model.getGraph();

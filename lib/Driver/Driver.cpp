@@ -88,7 +88,9 @@ static Status runCommand(Command &command, ArrayRef<StringRef> words,
                          raw_ostream &err) {
   Flags flags;
   command.addFlags(flags);
-  if (llvm::any_of(words, asksForHelp)) {
+  if (llvm::any_of(
+          words.take_until([](StringRef word) { return word == "--"; }),
+          asksForHelp)) {
     printHelp(out, command.info, flags);
     return Done;
   }

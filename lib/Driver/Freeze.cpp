@@ -1,9 +1,9 @@
 // `qat freeze`.
 
 #include "ModelFlags.h"
-#include "SignatureKeys.h"
 
 #include "qat/Dialect/Graph.h"
+#include "qat/Formats/SignatureKeys.h"
 #include "qat/Transforms/Training.h"
 
 using namespace mlir;

@@ -1,14 +1,13 @@
 #include "ModelFlags.h"
 
-#include "Boundary.h"
-#include "SignatureKeys.h"
-
 #include "qat/Dialect/Constants.h"
 #include "qat/Dialect/Graph.h"
 #include "qat/Formats/Npy.h"
+#include "qat/Pipelines/Boundary.h"
 #include "qat/Support/Files.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Path.h"
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -17,6 +16,15 @@ ProtoFormat qat::getProtoFormat(StringRef outputPath) {
   bool isText =
       outputPath.ends_with(".pbtxt") || outputPath.ends_with(".prototxt");
   return isText ? ProtoFormat::Text : ProtoFormat::Binary;
+}
+
+std::pair<StringRef, StringRef> qat::splitNameAndFile(StringRef word) {
+  auto [name, file] = word.split('=');
+  StringRef folder = llvm::sys::path::parent_path(word);
+  bool isPath = !word.contains('=') || name.starts_with('/') ||
+                name.starts_with("./") || name.starts_with("../") ||
+                (folder.contains('=') && llvm::sys::fs::is_directory(folder));
+  return isPath ? std::pair(StringRef(), word) : std::pair(name, file);
 }
 
 void BitWidthFlags::add(Flags &flags, int least, int most) {
@@ -190,16 +198,21 @@ public:
   LogicalResult addConst(StringRef word);
   LogicalResult addInput(StringRef word);
   LogicalResult addOutput(StringRef word, ModelFlags::Outputs kind);
+  /// Call it last.
+  LogicalResult refuseLabels(ModelFlags::Outputs kind);
 
 private:
   FailureOr<std::string> claimInput(StringRef name);
   FailureOr<std::string> findOnlyInput(StringRef path);
   LogicalResult addFile(StringRef name, StringRef path);
-  LogicalResult addArray(StringRef name, Tensor data, StringRef path);
+  LogicalResult addArray(StringRef name, Tensor data, StringRef path,
+                         Intent intent = Intent::Stated);
 
   OpenedModel &model;
   const Console &console;
   llvm::StringSet<> claimed;
+  /// For each of the model's feeds.
+  SmallVector<std::pair<Intent, Location>> origins;
 };
 } // namespace
 
@@ -233,7 +246,7 @@ LogicalResult BoundaryReader::addConst(StringRef word) {
 }
 
 LogicalResult BoundaryReader::addArray(StringRef name, Tensor data,
-                                       StringRef path) {
+                                       StringRef path, Intent intent) {
   FailureOr<std::string> tensor =
       name.empty() ? findOnlyInput(path) : name.str();
   if (failed(tensor) || failed(tensor = claimInput(*tensor)))
@@ -247,6 +260,7 @@ LogicalResult BoundaryReader::addArray(StringRef name, Tensor data,
     return failure();
   model.options.inputs.push_back(getSpec(feed));
   model.feeds.push_back(std::move(feed));
+  origins.emplace_back(intent, file);
   return success();
 }
 
@@ -260,12 +274,20 @@ LogicalResult BoundaryReader::addFile(StringRef name, StringRef path) {
   if (arrays->size() == 1 && (!name.empty() || arrays->front().name == "arr_0"))
     return addArray(name, arrays->front().tensor, path);
 
+  ScopedDiagnosticHandler advice(console.context, [&](Diagnostic &error) {
+    if (name.empty() && error.getSeverity() == DiagnosticSeverity::Error)
+      error.attachNote(UnknownLoc::get(console.context))
+          << "each array of " << path << " feeds the input of its name; pick "
+          << "one with --input NAME=FILE.npz";
+    return failure();
+  });
   bool found = false;
   for (const NamedTensor &array : *arrays) {
     if (!name.empty() && parseTensorName(array.name) != parseTensorName(name))
       continue;
     found = true;
-    if (failed(addArray(array.name, array.tensor, path)))
+    if (failed(addArray(array.name, array.tensor, path,
+                        name.empty() ? Intent::Presumed : Intent::Stated)))
       return failure();
   }
   if (found)
@@ -273,15 +295,22 @@ LogicalResult BoundaryReader::addFile(StringRef name, StringRef path) {
   return console.emitError() << path << ": holds no array for '" << name << "'";
 }
 
+static bool isFile(StringRef path) {
+  return llvm::sys::fs::exists(path) && !llvm::sys::fs::is_directory(path);
+}
+
 static bool looksLikeFile(StringRef word) {
   return word == "-" || word.ends_with(".npy") || word.ends_with(".npz") ||
-         (llvm::sys::fs::exists(word) && !llvm::sys::fs::is_directory(word));
+         isFile(word);
 }
 
 LogicalResult BoundaryReader::addInput(StringRef word) {
-  auto [name, value] = word.split('=');
-  if (!word.contains('=') && looksLikeFile(word))
-    return addFile("", word);
+  auto [name, value] = splitNameAndFile(word);
+  if (name.empty() ? word.contains('=') || looksLikeFile(word)
+                   : isFile(word) && !isFile(value))
+    return addFile("", name.empty() ? value : word);
+  if (value.contains('=') && isFile(value))
+    return addFile(name, value);
   llvm::Expected<InputSpec> spec = InputSpec::parse(word);
   if (!spec &&
       (looksLikeFile(value) || value.find_first_of("./") != StringRef::npos)) {
@@ -301,11 +330,11 @@ LogicalResult BoundaryReader::addInput(StringRef word) {
 LogicalResult BoundaryReader::addOutput(StringRef word,
                                         ModelFlags::Outputs kind) {
   if (kind == ModelFlags::Outputs::Files) {
-    bool isNamed = word.contains('=');
-    model.outputFiles.emplace_back(isNamed ? word.split('=').second : word);
-    if (!isNamed)
+    auto [name, file] = splitNameAndFile(word);
+    model.outputFiles.emplace_back(file);
+    if (name.empty())
       return success();
-    word = word.split('=').first;
+    word = name;
   }
   FailureOr<std::string> tensor = resolveName(model, word, Side::Output);
   if (succeeded(tensor))
@@ -313,12 +342,23 @@ LogicalResult BoundaryReader::addOutput(StringRef word,
   return tensor;
 }
 
+LogicalResult BoundaryReader::refuseLabels(ModelFlags::Outputs kind) {
+  for (auto [feed, origin] : llvm::zip_equal(model.feeds, origins)) {
+    auto [intent, file] = origin;
+    // As in a session, a run may feed and fetch whatever it names.
+    if ((intent == Intent::Presumed || kind != ModelFlags::Outputs::Files) &&
+        failed(
+            verifyIsNoLabel(model, model.options, feed.tensor, intent, file)))
+      return failure();
+  }
+  return success();
+}
+
 FailureOr<OpenedModel> ModelFlags::open(const Console &console) const {
   FailureOr<Model> loaded = loadModel(path, console.context, load);
   if (failed(loaded))
     return failure();
   OpenedModel model{std::move(*loaded)};
-  restoreSignatureKeys(model);
   model.options.arithmetic =
       arithmetic == "float" ? Arithmetic::Float : Arithmetic::Integer;
   model.options.fusedMultiplyAdd = fusedMultiplyAdd;
@@ -334,5 +374,7 @@ FailureOr<OpenedModel> ModelFlags::open(const Console &console) const {
   for (StringRef word : outputs)
     if (failed(reader.addOutput(word, outputKind)))
       return failure();
+  if (failed(reader.refuseLabels(outputKind)))
+    return failure();
   return model;
 }

@@ -63,6 +63,10 @@ private:
   Outputs outputKind = Outputs::Names;
 };
 
+/// Splits `NAME=FILE`. The name is empty for a file alone, whose path may hold
+/// a `=` if it starts with `/`, `./` or `../`, or if a folder has that name.
+std::pair<StringRef, StringRef> splitNameAndFile(StringRef word);
+
 /// Text for the extensions `.pbtxt` and `.prototxt`.
 ProtoFormat getProtoFormat(StringRef outputPath);
 

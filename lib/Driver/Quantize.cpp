@@ -2,9 +2,9 @@
 
 #include "Calibrating.h"
 #include "QuantizeSummary.h"
-#include "SignatureKeys.h"
 
 #include "qat/Calibration/Prepare.h"
+#include "qat/Formats/SignatureKeys.h"
 #include "qat/Support/Files.h"
 #include "qat/Transforms/Training.h"
 

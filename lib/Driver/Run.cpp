@@ -1,11 +1,11 @@
 // `qat run`.
 
 #include "Batches.h"
-#include "Boundary.h"
 
 #include "qat/Codegen/Passes.h"
 #include "qat/Formats/Npy.h"
 #include "qat/Interpreter/Interpreter.h"
+#include "qat/Pipelines/Boundary.h"
 #include "qat/Support/Files.h"
 #include "qat/Target/NativeModel.h"
 
@@ -34,10 +34,10 @@ public:
 
   llvm::Error checkUsage(const Flags &flags) override {
     for (StringRef output : modelFlags.outputs)
-      if (output.contains('=')
-              ? output.ends_with('=')
-              : modelFlags.outputs.size() > 1 ||
-                    !(output.ends_with(".npy") || output == "-"))
+      if (auto [name, file] = splitNameAndFile(output);
+          name.empty() ? modelFlags.outputs.size() > 1 ||
+                             !(file.ends_with(".npy") || file == "-")
+                       : file.empty())
         return llvm::createStringError(
             "--output must be TENSOR=FILE.npy, not '" + output + "'");
     return modelFlags.checkUsage();

@@ -12,6 +12,7 @@ qat_add_library(Formats
   OpOutputs.cpp
   Proto.cpp
   RestoreGraph.cpp
+  SignatureKeys.cpp
   Sniff.cpp
   Table.cpp
   Tensors.cpp
@@ -20,5 +21,5 @@ qat_add_library(Formats
 
   LINK QatAnalysis QatDialect Snappy::snappy ZLIB::ZLIB
 )
-qat_add_protos(QatFormats graph.proto saved_model.proto)
+qat_add_protos(QatFormats graph.proto object_graph.proto saved_model.proto)
 target_include_directories(QatFormats SYSTEM PRIVATE ${QAT_CRCUTIL})

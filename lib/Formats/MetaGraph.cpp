@@ -85,6 +85,10 @@ LogicalResult qat::exportMetaGraph(const Model &model, raw_ostream &os) {
   FailureOr<GraphOp> graph = getOnlyGraph(*model.module);
   if (failed(graph))
     return failure();
+  if (!model.skippedType.empty())
+    return emitError(graph->getLoc(), "the text holds a ")
+           << model.skippedType
+           << ", whose fields qat cannot write; give the MetaGraph in binary";
   proto::MetaGraph meta;
   if (!parseBinary(model.metaGraph, meta))
     return emitError(graph->getLoc(), "the model holds no valid MetaGraph");

@@ -22,6 +22,7 @@ using namespace mlir::qat;
 static constexpr StringLiteral kSectionStart =
     "\n{-#\n  dialect_resources: {\n    builtin: {\n";
 static constexpr StringLiteral kSectionEnd = "\n    }\n  }\n#-}";
+static constexpr unsigned kMaxNesting = 256;
 static constexpr StringLiteral kIndent = "      ";
 
 static bool isPlainKey(StringRef key) {
@@ -93,7 +94,6 @@ static FailureOr<Blobs> decodeSection(StringRef text,
 }
 
 llvm::Error qat::checkMlirNesting(llvm::MemoryBufferRef source) {
-  constexpr unsigned kMaxNesting = 256;
   if (isBytecode(source))
     return llvm::Error::success();
   if (llvm::Error error = checkNesting(source.getBuffer(), kMaxNesting))
@@ -101,6 +101,46 @@ llvm::Error qat::checkMlirNesting(llvm::MemoryBufferRef source) {
                          toString(std::move(error)));
   return llvm::Error::success();
 }
+
+namespace {
+/// Measures parsed IR, and recurses no deeper than the limit to do so.
+class NestingCheck {
+public:
+  bool fits(Operation *op, unsigned depth = 0) {
+    auto isShallow = [&](auto part) { return measure(part, 0) <= kMaxNesting; };
+    if (depth > kMaxNesting || !isShallow(op->getAttrDictionary()) ||
+        !isShallow(Attribute(op->getLoc())) ||
+        !llvm::all_of(op->getResultTypes(), isShallow))
+      return false;
+    for (Region &region : op->getRegions())
+      for (Block &block : region)
+        if (!llvm::all_of(block.getArgumentTypes(), isShallow) ||
+            !llvm::all_of(block, [&](Operation &inner) {
+              return fits(&inner, depth + 1);
+            }))
+          return false;
+    return true;
+  }
+
+private:
+  /// The levels below an attribute or a type, as far as they matter.
+  template <typename T>
+  unsigned measure(T part, unsigned depth) {
+    auto known = heights.find(part.getAsOpaquePointer());
+    if (known != heights.end() || depth > kMaxNesting)
+      return known != heights.end() ? known->second : depth;
+    unsigned height = 0;
+    auto visit = [&](auto inner) {
+      height = std::max(height, 1 + measure(inner, depth + 1));
+    };
+    part.walkImmediateSubElements([&](Attribute inner) { visit(inner); },
+                                  [&](Type inner) { visit(inner); });
+    return heights[part.getAsOpaquePointer()] = height;
+  }
+
+  DenseMap<const void *, unsigned> heights;
+};
+} // namespace
 
 static OwningOpRef<ModuleOp> parse(std::unique_ptr<llvm::MemoryBuffer> source,
                                    const ParserConfig &config) {
@@ -111,10 +151,27 @@ static OwningOpRef<ModuleOp> parse(std::unique_ptr<llvm::MemoryBuffer> source,
   return parseSourceFile<ModuleOp>(sources, config);
 }
 
+/// The reader of bytecode takes any depth, but nothing after it does.
+static OwningOpRef<ModuleOp>
+parseBytecode(std::unique_ptr<llvm::MemoryBuffer> source,
+              MLIRContext *context) {
+  Location loc =
+      FileLineColLoc::get(context, source->getBufferIdentifier(), 0, 0);
+  OwningOpRef<ModuleOp> module =
+      parse(std::move(source), {context, /*verifyAfterParse=*/false});
+  if (!module || NestingCheck().fits(*module))
+    return module && succeeded(verify(*module)) ? std::move(module) : nullptr;
+  // Even its destructor would recurse.
+  module.release();
+  emitError(loc, "the IR nests deeper than the limit of ")
+      << kMaxNesting << " levels";
+  return nullptr;
+}
+
 OwningOpRef<ModuleOp> qat::parseMlir(std::unique_ptr<llvm::MemoryBuffer> source,
                                      MLIRContext *context) {
   if (isBytecode(*source))
-    return parse(std::move(source), context);
+    return parseBytecode(std::move(source), context);
   auto [ops, section] = source->getBuffer().split(kSectionStart);
   FailureOr<Blobs> blobs = decodeSection(section, *source);
   DialectResourceBlobManager &manager =

@@ -9,7 +9,10 @@
 #include "qat/Dialect/Graph.h"
 #include "qat/Formats/Checkpoint.h"
 #include "qat/Formats/MlirText.h"
+#include "qat/Formats/SignatureKeys.h"
+#include "qat/Support/Diagnostics.h"
 #include "qat/Support/Files.h"
+#include "qat/Support/Text.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "llvm/ADT/StringExtras.h"
@@ -43,34 +46,38 @@ static Message &getRoot(proto::SavedModel &file, ProtoKind kind) {
   return *meta.mutable_graph_def();
 }
 
-/// Parses any of the three messages into the SavedModel that would hold it.
-static FailureOr<ModelKind> parseProto(StringRef bytes, StringRef path,
-                                       Location loc, proto::SavedModel &file) {
-  if (std::optional<std::string> what = describeWrongFile(bytes, path))
-    return emitError(loc, *what);
-  std::string storage;
-  std::optional<StringRef> text = decodeText(bytes, storage);
-  ProtoKind kind = text ? guessTextKind(*text) : guessBinaryKind(bytes);
-  if (!text && countNodes(bytes, kind) > kMaxNodes)
-    return emitError(loc, "the graph has too many nodes; the limit is ")
-           << kMaxNodes;
+/// Parses any of the three messages into the SavedModel that would hold it, and
+/// sets the kind of `model`.
+static LogicalResult parseProto(StringRef bytes, StringRef path, Location loc,
+                                proto::SavedModel &file, Model &model) {
+  auto refuse = [&](const Twine &cause) {
+    return emitError(loc, describeWrongFile(bytes, path).value_or(cause.str()));
+  };
+  bool inText = isText(bytes);
+  ProtoKind kind = inText ? guessTextKind(bytes) : guessBinaryKind(bytes);
+  if (!inText && countNodes(bytes, kind) > kMaxNodes)
+    return refuse("the graph has too many nodes; the limit is " +
+                  Twine(kMaxNodes));
   Message &root = getRoot(file, kind);
-  if (!text && !parseBinary(bytes, root))
-    return emitError(loc, describeUnparsedFile(bytes));
-  if (text)
-    if (llvm::Error error = parseText(*text, root, kind != ProtoKind::Graph))
-      return emitError(loc, "not a valid text ")
-             << (kind == ProtoKind::Graph ? "GraphDef" : "MetaGraph") << ": "
-             << toString(std::move(error));
+  if (!inText && (isOnnx(bytes) || !parseBinary(bytes, root)))
+    return refuse(describeUnparsedFile(bytes));
+  if (inText)
+    if (llvm::Error error = parseText(bytes, root, model.skippedType))
+      return refuse(Twine("not a valid text ") +
+                    (kind == ProtoKind::Graph ? "GraphDef: " : "MetaGraph: ") +
+                    toString(std::move(error)));
 
-  if (kind != ProtoKind::Graph)
-    return kind == ProtoKind::MetaGraph ? ModelKind::MetaGraph
-                                        : ModelKind::SavedModel;
+  if (kind != ProtoKind::Graph) {
+    model.kind = kind == ProtoKind::MetaGraph ? ModelKind::MetaGraph
+                                              : ModelKind::SavedModel;
+    return success();
+  }
   const proto::Graph &graph = file.meta_graphs(0).graph_def();
   if (graph.node_size() == 0 && !graph.has_versions() && !graph.has_library())
-    return emitError(loc, text ? "the file is empty but for comments and spaces"
-                               : describeUnparsedFile(bytes));
-  return text ? ModelKind::TextGraphDef : ModelKind::GraphDef;
+    return refuse(inText ? "the file is empty but for comments and spaces"
+                         : describeUnparsedFile(bytes));
+  model.kind = inText ? ModelKind::TextGraphDef : ModelKind::GraphDef;
+  return success();
 }
 
 static bool isMlirText(StringRef text) {
@@ -84,19 +91,9 @@ static bool isMlirText(StringRef text) {
                             getFirstWord(text));
 }
 
-/// Takes the file, as the MLIR parser wants it, if it is MLIR.
-static std::unique_ptr<llvm::MemoryBuffer>
-takeMlirSource(std::unique_ptr<llvm::MemoryBuffer> &file) {
-  if (isBytecode(file->getMemBufferRef()))
-    return std::move(file);
-  std::string storage;
-  std::optional<StringRef> text = decodeText(file->getBuffer(), storage);
-  if (!text || !isMlirText(*text))
-    return nullptr;
-  if (text->data() == file->getBufferStart())
-    return std::move(file);
-  return llvm::MemoryBuffer::getMemBufferCopy(*text,
-                                              file->getBufferIdentifier());
+static bool isMlir(llvm::MemoryBufferRef file) {
+  return isBytecode(file) ||
+         (isText(file.getBuffer()) && isMlirText(file.getBuffer()));
 }
 
 //===----------------------------------------------------------------------===//
@@ -150,16 +147,19 @@ static std::vector<Signature> readSignatures(const proto::MetaGraph &meta) {
 /// Names the signature's tensors in the graph. A sparse or composite tensor has
 /// no single name, and leaves its side of the graph to the default.
 static void applySignature(const Signature &signature, GraphOp graph) {
-  auto getNames = [&](ArrayRef<Signature::Entry> entries) -> ArrayAttr {
-    SetVector<StringRef> names;
+  auto getNames = [&](ArrayRef<Signature::Entry> entries,
+                      bool repeats) -> ArrayAttr {
+    SmallVector<StringRef> names;
     for (const Signature::Entry &entry : entries)
-      names.insert(entry.tensor);
-    if (names.empty() || names.contains(""))
+      if (repeats || !llvm::is_contained(names, entry.tensor))
+        names.push_back(entry.tensor);
+    if (names.empty() || llvm::is_contained(names, ""))
       return nullptr;
-    return Builder(graph).getStrArrayAttr(names.getArrayRef());
+    return Builder(graph).getStrArrayAttr(names);
   };
-  graph.setInputsAttr(getNames(signature.inputs));
-  graph.setOutputsAttr(getNames(signature.outputs));
+  // A tensor is fed once, but fetched for each of its keys.
+  graph.setInputsAttr(getNames(signature.inputs, /*repeats=*/false));
+  graph.setOutputsAttr(getNames(signature.outputs, /*repeats=*/true));
 }
 
 static LogicalResult chooseSignature(Model &model, StringRef name,
@@ -244,23 +244,20 @@ static LogicalResult readModel(Model &model, StringRef path,
     return emitError(loc,
                      "the file is over protobuf's limit of 2 GiB; keep the "
                      "weights in a checkpoint");
-  auto buffer = readFile(path, /*terminate=*/true);
+  auto buffer = readText(path);
   if (!buffer)
     return emitError(UnknownLoc::get(loc.getContext()),
                      toString(buffer.takeError()));
-  if (auto source = takeMlirSource(*buffer)) {
+  if (isMlir(**buffer)) {
     loc.getContext()->loadDialect<QatDialect>();
     model.kind = ModelKind::Mlir;
-    model.module = parseMlir(std::move(source), loc.getContext());
+    model.module = parseMlir(std::move(*buffer), loc.getContext());
     return success(bool(model.module));
   }
   proto::SavedModel file;
-  FailureOr<ModelKind> kind =
-      parseProto((*buffer)->getBuffer(), path, loc, file);
-  if (failed(kind))
+  if (failed(parseProto((*buffer)->getBuffer(), path, loc, file, model)))
     return failure();
   buffer->reset();
-  model.kind = *kind;
   return importMetaGraph(model, file, options, loc);
 }
 
@@ -272,6 +269,7 @@ FailureOr<Model> qat::loadModel(StringRef path, MLIRContext *context,
   if (failed(file) || failed(readModel(model, *file, options, loc)) ||
       failed(chooseSignature(model, options.signature, loc)))
     return failure();
+  restoreSignatureKeys(model);
 
   // Nothing that qat writes can stand in for the file of a SavedModel.
   if (model.kind != ModelKind::SavedModel)
@@ -290,12 +288,16 @@ OwningOpRef<ModuleOp> qat::importGraphDef(StringRef bytes, MLIRContext *context,
                                           StringRef fileName) {
   Location loc = getFileLoc(context, fileName);
   proto::SavedModel file;
-  FailureOr<ModelKind> kind = parseProto(bytes, fileName, loc, file);
-  if (failed(kind))
+  auto decoded = decodeText(llvm::MemoryBuffer::getMemBuffer(
+      bytes, fileName, /*RequiresNullTerminator=*/false));
+  Model model;
+  if (failed(reportError(context, decoded.takeError())) ||
+      failed(parseProto((*decoded)->getBuffer(), fileName, loc, file, model)))
     return nullptr;
-  if (*kind == ModelKind::MetaGraph || *kind == ModelKind::SavedModel) {
+  if (model.kind == ModelKind::MetaGraph ||
+      model.kind == ModelKind::SavedModel) {
     emitError(loc, "this is a ")
-        << getName(*kind) << ", not a GraphDef; use --import-model";
+        << getName(model.kind) << ", not a GraphDef; use --import-model";
     return nullptr;
   }
   return importGraph(*file.mutable_meta_graphs(0)->mutable_graph_def(), loc);

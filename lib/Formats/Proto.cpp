@@ -17,8 +17,27 @@ public:
       text = llvm::formatv("line {0}, column {1}: {2}", line + 1, column + 1,
                            StringRef(message).take_front(200));
   }
+  /// An unknown field is a warning.
+  void AddWarning(int line, int column, const std::string &message) override {
+    if (!StringRef(message).contains(proto::Opaque::descriptor()->full_name()))
+      AddError(line, column, message);
+  }
 
   std::string text;
+};
+
+class AnySkipper : public pb::TextFormat::Finder {
+public:
+  explicit AnySkipper(std::string &skippedType) : skippedType(skippedType) {}
+
+  const pb::Descriptor *FindAnyType(const Message &, const std::string &,
+                                    const std::string &name) const override {
+    skippedType = name;
+    return proto::Opaque::descriptor();
+  }
+
+private:
+  std::string &skippedType;
 };
 
 class StreamSink : public pb::io::CopyingOutputStream {
@@ -45,14 +64,16 @@ bool qat::parseBinary(StringRef bytes, Message &message) {
 }
 
 llvm::Error qat::parseText(StringRef text, Message &message,
-                           bool skipUnknownFields) {
+                           std::string &skippedType) {
   if (text.size() > kMaxProtoBytes)
     return llvm::createStringError("the text is over protobuf's 2 GiB limit");
   FirstError errors;
+  AnySkipper skipper(skippedType);
   pb::TextFormat::Parser parser;
+  parser.SetFinder(&skipper);
   parser.RecordErrorsTo(&errors);
   parser.SetRecursionLimit(kMaxNesting);
-  parser.AllowUnknownField(skipUnknownFields);
+  parser.AllowUnknownField(true);
   pb::io::ArrayInputStream input(text.data(), int(text.size()));
   if (parser.Parse(&input, &message) && errors.text.empty())
     return llvm::Error::success();

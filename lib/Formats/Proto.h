@@ -25,9 +25,11 @@ constexpr int kMaxRank = 254;
 Location getFileLoc(MLIRContext *context, StringRef fileName);
 
 bool parseBinary(StringRef bytes, Message &message);
-/// The error starts with the line and column.
+/// The error starts with the line and column. Text may spell out the content of
+/// an `Any`, in a type that qat does not know. That content is skipped, and
+/// `skippedType` gets the name of the type.
 llvm::Error parseText(StringRef text, Message &message,
-                      bool skipUnknownFields = false);
+                      std::string &skippedType);
 LogicalResult checkProtoSize(size_t size, Location loc);
 LogicalResult writeProto(const Message &message, ProtoFormat format,
                          raw_ostream &os, Location loc);

@@ -3,7 +3,6 @@
 #include "Proto.h"
 
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/DataExtractor.h"
 #include "llvm/Support/Path.h"
 
@@ -21,40 +20,6 @@ static bool isControl(char byte) {
   return uint8_t(byte) < ' ' && !llvm::isSpace(byte);
 }
 
-/// UTF-16 with a byte-order mark, or empty. Without one, ASCII text shows as a
-/// zero in every second byte.
-static std::string getMarkedUtf16(StringRef bytes) {
-  if (llvm::hasUTF16ByteOrderMark({bytes.data(), bytes.size()}))
-    return bytes.str();
-  constexpr size_t kUnits = 8;
-  auto hasZerosAt = [&](size_t offset) {
-    return bytes.size() >= 2 * kUnits &&
-           llvm::all_of(llvm::seq(kUnits), [&](size_t unit) {
-             return bytes[2 * unit + offset] == 0 &&
-                    !isControl(bytes[2 * unit + 1 - offset]);
-           });
-  };
-  if (hasZerosAt(1))
-    return "\xff\xfe" + bytes.str();
-  return hasZerosAt(0) ? "\xfe\xff" + bytes.str() : "";
-}
-
-std::optional<StringRef> qat::decodeText(StringRef bytes,
-                                         std::string &storage) {
-  std::string wide = getMarkedUtf16(bytes);
-  if (!wide.empty()) {
-    if (!llvm::convertUTF16ToUTF8String(ArrayRef(wide.data(), wide.size()),
-                                        storage))
-      return std::nullopt;
-    bytes = storage;
-  }
-  bytes.consume_front("\xef\xbb\xbf");
-  // In a binary graph a control character, the tag of `op`, follows each name.
-  if (llvm::any_of(bytes.take_front(kSampleBytes), isControl))
-    return std::nullopt;
-  return bytes;
-}
-
 StringRef qat::getFirstWord(StringRef text) {
   for (text = text.ltrim(); text.starts_with('#'); text = text.ltrim())
     text = text.drop_until([](char byte) { return byte == '\n'; });
@@ -68,7 +33,7 @@ ProtoKind qat::guessTextKind(StringRef text) {
       .Cases({"saved_model_schema_version", "meta_graphs"},
              ProtoKind::SavedModel)
       .Cases({"meta_info_def", "graph_def", "saver_def", "collection_def",
-              "signature_def"},
+              "signature_def", "asset_file_def", "object_graph_def"},
              ProtoKind::MetaGraph)
       .Default(ProtoKind::Graph);
 }
@@ -161,6 +126,12 @@ static bool isMetaGraph(StringRef bytes) {
   });
 }
 
+bool qat::isText(StringRef bytes) {
+  // In a binary graph a control character, the tag of `op`, follows each name.
+  return llvm::none_of(bytes.take_front(kSampleBytes), isControl) &&
+         !isGraph(bytes);
+}
+
 ProtoKind qat::guessBinaryKind(StringRef bytes) {
   if (isMetaGraph(bytes))
     return ProtoKind::MetaGraph;
@@ -173,7 +144,7 @@ ProtoKind qat::guessBinaryKind(StringRef bytes) {
 }
 
 /// An ONNX model starts with its IR version, and its graph is field 7.
-static bool isOnnx(StringRef bytes) {
+bool qat::isOnnx(StringRef bytes) {
   SmallVector<Field> fields = scanFields(bytes, 8);
   return !fields.empty() && fields[0].number == 1 && !fields[0].isDelimited &&
          llvm::any_of(fields, [](const Field &field) {
@@ -194,7 +165,6 @@ bool qat::hasTableMagic(StringRef bytes) {
 }
 
 static bool isHtml(StringRef bytes) {
-  bytes.consume_front("\xef\xbb\xbf");
   StringRef start = bytes.take_front(kSampleBytes).ltrim();
   return llvm::any_of(
       ArrayRef<StringRef>{"<!doctype", "<html", "<head", "<?xml", "<!--"},
@@ -263,7 +233,7 @@ std::string qat::describeUnparsedFile(StringRef bytes) {
       (fields.size() == 1 && fields[0].number == 1 && fields[0].isDelimited);
   if (!startsAsModel)
     return "not a TensorFlow model: expected a GraphDef, a MetaGraph or a "
-           "SavedModel";
+           "SavedModel, in binary, in UTF-8 or with a byte-order mark";
   if (uint64_t missing = fields.back().missingBytes)
     return llvm::formatv("the file is truncated: at least {0} bytes are "
                          "missing; copy or download it again",

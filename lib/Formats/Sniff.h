@@ -10,9 +10,8 @@
 
 namespace mlir::qat {
 
-/// The file as UTF-8 without a byte-order mark, if it is text. `storage` backs
-/// the result when the file is UTF-16.
-std::optional<StringRef> decodeText(StringRef bytes, std::string &storage);
+/// Whether a file that has been through `decodeText` is text.
+bool isText(StringRef bytes);
 
 /// The first word of a text that is no comment.
 StringRef getFirstWord(StringRef text);
@@ -27,7 +26,11 @@ ProtoKind guessTextKind(StringRef text);
 /// counted without parsing them, and only until they pass the limit.
 size_t countNodes(StringRef bytes, ProtoKind kind);
 
+/// ONNX is the one other format that may parse as one of TensorFlow's.
+bool isOnnx(StringRef bytes);
+
 /// What a file is and what to do about it, if it is a known kind of non-model.
+/// A model may hold the same bytes by chance, so try to parse it first.
 std::optional<std::string> describeWrongFile(StringRef bytes, StringRef path);
 
 /// Why a binary file that `describeWrongFile` does not know fails to parse.

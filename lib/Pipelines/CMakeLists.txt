@@ -1,4 +1,5 @@
 qat_add_library(Pipelines
+  Boundary.cpp
   Compile.cpp
   Inference.cpp
 

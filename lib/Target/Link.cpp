@@ -3,11 +3,15 @@
 #include "qat/Support/Files.h"
 
 #include "lld/Common/Driver.h"
+#include "llvm/ADT/ScopeExit.h"
 #include "llvm/InterfaceStub/ELFObjHandler.h"
 #include "llvm/InterfaceStub/IFSStub.h"
 #include "llvm/Support/Path.h"
 
 #include <mutex>
+
+#include <fcntl.h>
+#include <unistd.h>
 
 LLD_HAS_DRIVER(elf)
 
@@ -22,6 +26,7 @@ ScratchDirectory::~ScratchDirectory() {
 llvm::Error ScratchDirectory::create() {
   // LLVM's own function would replace each % in the name of the parent too.
   llvm::sys::path::system_temp_directory(/*erasedOnReboot=*/true, path);
+  std::ignore = llvm::sys::fs::make_absolute(path);
   llvm::sys::path::append(path, "qat-XXXXXX");
   if (!mkdtemp(const_cast<char *>(path.c_str()))) {
     std::error_code error = llvm::errnoAsErrorCode();
@@ -57,17 +62,22 @@ llvm::Expected<std::string> qat::linkSharedLibrary(StringRef object,
   ScratchDirectory scratch;
   if (llvm::Error error = scratch.create())
     return error;
-  std::string library = scratch.getPath("model.so");
+  // LLVM's writers replace each % of a path, so such a one needs another name.
+  std::string folder = scratch.getPath("");
+  int descriptor = open(folder.c_str(), O_RDONLY | O_CLOEXEC);
+  llvm::scope_exit closeFolder([&] { close(descriptor); });
+  if (StringRef(folder).contains('%'))
+    folder = "/proc/self/fd/" + std::to_string(descriptor) + "/";
+  std::string library = folder + "model.so";
   SmallVector<std::string> arguments = {
-      "ld.lld", "-shared", "--threads=1",
-      "-o",     library,   scratch.getPath("model.o")};
+      "ld.lld", "-shared", "--threads=1", "-o", library, folder + "model.o"};
   if (llvm::Error error = writeFile(arguments.back(), object))
     return error;
   Linking linking = target.architecture->getLinking(target.triple);
   for (StringRef flag : linking.libraryFlags)
     arguments.push_back(flag.str());
   for (StringRef soname : linking.libraries) {
-    arguments.push_back(scratch.getPath(soname));
+    arguments.push_back(folder + soname.str());
     if (llvm::Error error = writeStub(arguments.back(), soname, target.triple,
                                       linking.elfMachine))
       return error;

@@ -14,7 +14,7 @@ from qat_mlir._tools import ToolError as ToolError
 # Public names, and the submodules that define them. List each for type checkers too.
 _EXPORTS: dict[str, str] = {
     "CompiledModel": "_compile",
-    "QuantizationWarning": "_rewriting",
+    "QuantizationWarning": "_warnings",
     "QuantizedModel": "_quantize",
     "RunError": "_native",
     "TensorInfo": "_native",
@@ -38,11 +38,11 @@ if TYPE_CHECKING:
     from qat_mlir._native import TensorInfo as TensorInfo
     from qat_mlir._quantize import QuantizedModel as QuantizedModel
     from qat_mlir._quantize import quantize as quantize
-    from qat_mlir._rewriting import QuantizationWarning as QuantizationWarning
     from qat_mlir._rewriting import (
         do_quantize_training_on_graphdef as do_quantize_training_on_graphdef,
     )
     from qat_mlir._trainable import trainable as trainable
+    from qat_mlir._warnings import QuantizationWarning as QuantizationWarning
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,7 @@
 """Compiles models to shared libraries, and keeps those on disk.
 
-An entry is a library followed by its checksum. It appears by an atomic rename and never changes,
-so processes need no lock.
+An entry is a library, then a zero, what the compiler said, and a checksum. It appears by an atomic
+rename and never changes, so processes need no lock.
 """
 
 import contextlib
@@ -11,18 +11,22 @@ import hashlib
 import json
 import os
 import platform
+import shutil
 import tempfile
+import time
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from qat_mlir._tools import find_tool, run_tool
+from qat_mlir._warnings import pass_on_warnings
 
 # Every library exports its C API under this prefix.
 PREFIX = "model"
-_LAYOUT_VERSION = 1
+_LAYOUT_VERSION = 2
 _CHECKSUM_BYTES = 4
 _DEFAULT_MEGABYTES = 1024
+_LONGEST_BUILD_SECONDS = 24 * 3600
 
 
 def cache_folder() -> Path:
@@ -81,17 +85,23 @@ def _checksum(content: bytes | memoryview) -> bytes:
     return zlib.crc32(content).to_bytes(_CHECKSUM_BYTES, "little")
 
 
-def _is_intact(entry: Path) -> bool:
-    """Loading a damaged library would kill the process."""
-    content = memoryview(entry.read_bytes())
-    return len(content) > _CHECKSUM_BYTES and content[-_CHECKSUM_BYTES:] == _checksum(
-        content[:-_CHECKSUM_BYTES]
-    )
+def _read_messages(entry: Path) -> bytes | None:
+    """None if the entry is damaged, since loading it would kill the process."""
+    content = entry.read_bytes()
+    end = len(content) - _CHECKSUM_BYTES
+    if end <= 0 or content[end:] != _checksum(memoryview(content)[:end]):
+        return None
+    return content[content.rfind(0, 0, end) + 1 : end]
 
 
 def _evict(folder: Path) -> None:
     """Deletes the libraries used longest ago; a process that has one loaded keeps it."""
     room = float(os.environ.get("QAT_CACHE_MEGABYTES", _DEFAULT_MEGABYTES)) * 2**20
+    for path in folder.glob("qat-building-*"):
+        # Only a process that was killed leaves these.
+        with contextlib.suppress(OSError):
+            if time.time() - path.stat().st_mtime > _LONGEST_BUILD_SECONDS:
+                shutil.rmtree(path)
     entries = []
     for path in folder.glob("qat-" + "[0-9a-f]" * 64 + ".so"):
         with contextlib.suppress(OSError):
@@ -107,9 +117,38 @@ def _make_scratch(folder: Path) -> tempfile.TemporaryDirectory[str]:
     """A folder from which a rename reaches the cache, unless the cache is read-only."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return tempfile.TemporaryDirectory(prefix="building-", dir=folder)
+        return tempfile.TemporaryDirectory(prefix="qat-building-", dir=folder)
     except OSError:
         return tempfile.TemporaryDirectory(prefix="qat-")
+
+
+def _load_entry(entry: Path) -> tuple[ctypes.CDLL, bytes] | None:
+    with contextlib.suppress(OSError):
+        if (messages := _read_messages(entry)) is not None:
+            library = ctypes.CDLL(str(entry))
+            with contextlib.suppress(OSError):
+                os.utime(entry)
+            return library, messages
+    return None
+
+
+def _build_entry(
+    entry: Path, model: Path, flags: Sequence[str], checkpoint: Path | None
+) -> tuple[ctypes.CDLL, bytes]:
+    if checkpoint is not None:
+        flags = [*flags, f"--checkpoint={checkpoint}"]
+    with _make_scratch(entry.parent) as scratch:
+        built = Path(scratch, entry.name)
+        done = run_tool("qat", "compile", model, "-o", built, f"--prefix={PREFIX}", *flags)
+        library = ctypes.CDLL(str(built))
+        with contextlib.suppress(OSError):
+            with built.open("ab") as file:
+                file.write(b"\0" + done.stderr)
+            with built.open("r+b") as file:
+                file.write(_checksum(file.read()))
+            built.replace(entry)
+    _evict(entry.parent)
+    return library, done.stderr
 
 
 def load_library(model: Path, flags: Sequence[str], checkpoint: Path | None = None) -> ctypes.CDLL:
@@ -117,22 +156,6 @@ def load_library(model: Path, flags: Sequence[str], checkpoint: Path | None = No
     folder = cache_folder()
     settings = [model.name, checkpoint and checkpoint.name, *flags]
     entry = folder / f"qat-{_make_key(settings, _find_sources(model, checkpoint))}.so"
-    with contextlib.suppress(OSError):
-        if _is_intact(entry):
-            library = ctypes.CDLL(str(entry))
-            with contextlib.suppress(OSError):
-                os.utime(entry)
-            return library
-
-    if checkpoint is not None:
-        flags = [*flags, f"--checkpoint={checkpoint}"]
-    with _make_scratch(folder) as scratch:
-        built = Path(scratch, entry.name)
-        run_tool("qat", "compile", model, "-o", built, f"--prefix={PREFIX}", *flags)
-        library = ctypes.CDLL(str(built))
-        with contextlib.suppress(OSError):
-            with built.open("r+b") as file:
-                file.write(_checksum(file.read()))
-            built.replace(entry)
-    _evict(folder)
+    library, messages = _load_entry(entry) or _build_entry(entry, model, flags, checkpoint)
+    pass_on_warnings(messages)
     return library

@@ -158,7 +158,7 @@ def compile(
         # The tools know the keys of a signature, but not these.
         known = path_or_graph.keys
         shapes = {known.inputs.get(name, name): shape for name, shape in shapes.items()}
-        wanted = [known.outputs.get(name, name) for name in wanted]
+        wanted = [known.outputs.get(name, name) for name in wanted] or path_or_graph.outputs
     selection = spell_flags(signature=signature or None, tags=",".join(_as_list(tags)) or None)
     boundary = spell_flags(output=wanted, const=consts) + selection
     flags = [*boundary, f"--arithmetic={arithmetic}"]

@@ -19,9 +19,9 @@ from qat_mlir._cpu_kernels import respell_for_cpu
 from qat_mlir._custom_gradients import rebind_custom_gradients
 from qat_mlir._function_library import register_functions
 from qat_mlir._keys import Keys, name_nodes, rename_edge
-from qat_mlir._quantize import QuantizedModel, pass_on_warnings, spell_flags
-from qat_mlir._rewriting import QuantizationWarning
+from qat_mlir._quantize import QuantizedModel, spell_flags
 from qat_mlir._tools import run_tool
+from qat_mlir._warnings import QuantizationWarning, pass_on_warnings
 
 
 class _Trace(NamedTuple):
@@ -352,7 +352,7 @@ class TrainableModel(tf.Module):  # type: ignore[misc]
                 tensors=[np.asarray(variable.numpy()) for variable in variables.values()],
             )
             flags = spell_flags(checkpoint=prefix, input=inputs, output=outputs)
-            pass_on_warnings(run_tool("qat", "freeze", source, "-o", frozen, *flags).stderr, 2)
+            pass_on_warnings(run_tool("qat", "freeze", source, "-o", frozen, *flags).stderr)
             summary = {"inputs": inputs, "outputs": outputs}
             return QuantizedModel(frozen.read_bytes(), summary, keys)
 

@@ -4,7 +4,6 @@ import json
 import os
 import sys
 import tempfile
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qat_mlir._files import write_file
 from qat_mlir._keys import Keys, read_keys
-from qat_mlir._rewriting import QuantizationWarning
 from qat_mlir._tools import model_file, run_tool
+from qat_mlir._warnings import pass_on_warnings
 
 
 class QuantizedModel:
@@ -48,11 +48,7 @@ class QuantizedModel:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the binary GraphDef, whole or not at all."""
-        target = Path(path)
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            draft = Path(folder, target.name)
-            draft.write_bytes(self.serialized)
-            draft.replace(target)
+        write_file(path, self.serialized)
 
     def __repr__(self) -> str:
         return f"<QuantizedModel {self.inputs} -> {self.outputs}, {len(self.serialized)} bytes>"
@@ -82,13 +78,6 @@ def spell_samples(named: Iterable[tuple[str, ArrayLike]], folder: str) -> list[s
 
 def print_score(summary: Mapping[str, Any]) -> None:
     print("score", summary["score"]["text"], file=sys.stderr)
-
-
-def pass_on_warnings(stderr: bytes, stacklevel: int) -> None:
-    for line in stderr.decode(errors="replace").splitlines():
-        if line.startswith("warning: "):
-            message = line.removeprefix("warning: ")
-            warnings.warn(message, QuantizationWarning, stacklevel=stacklevel + 1)
 
 
 def quantize(
@@ -136,7 +125,7 @@ def quantize(
         flags += spell_samples(named, folder)
         result = Path(folder, "quantized.pb")
         done = run_tool("qat", "quantize", path, "-o", result, "--json", *flags)
-        pass_on_warnings(done.stderr, stacklevel=2)
+        pass_on_warnings(done.stderr)
         summary = json.loads(done.stdout)
         print_score(summary)
         loading = spell_flags(checkpoint=checkpoint, signature=signature)

@@ -4,10 +4,7 @@ import warnings
 from typing import Any
 
 from qat_mlir._tools import ToolError, run_tool
-
-
-class QuantizationWarning(UserWarning):
-    """Something was left in float, or may not behave as expected."""
+from qat_mlir._warnings import QuantizationWarning
 
 
 def run_on_graph(graph_def: Any, *arguments: str, stacklevel: int = 3) -> Any:

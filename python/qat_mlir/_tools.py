@@ -41,7 +41,16 @@ def run_tool(
 ) -> subprocess.CompletedProcess[bytes]:
     """Runs a tool to its end and returns what it wrote; raises ToolError if it fails."""
     command = [str(find_tool(name)), *(os.fspath(word) for word in arguments)]
-    done = subprocess.run(command, input=stdin, capture_output=True)
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as process:
+        try:
+            stdout, stderr = process.communicate(stdin)
+        except BaseException:
+            # Killing the tool, as subprocess.run does, would leave its unfinished files.
+            process.terminate()
+            process.wait()
+            raise
+    done = subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
     if done.returncode:
         message = done.stderr.decode(errors="replace").strip()
         raise ToolError(

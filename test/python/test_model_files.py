@@ -27,12 +27,11 @@ node { name: "y" op: "Neg" input: "x" attr { key: "T" value { type: DT_FLOAT } }
     [
         TEXT.encode("utf-8-sig"),
         TEXT.encode("utf-16"),
-        TEXT.encode("utf-16-le"),
         b"\xfe\xff" + TEXT.encode("utf-16-be"),
         TEXT.replace("\n", "\r\n").encode(),
         text_format.Parse(TEXT, v1.GraphDef()).SerializeToString(),
     ],
-    ids=["mark", "utf-16", "unmarked", "big-endian", "crlf", "binary"],
+    ids=["mark", "utf-16", "big-endian", "crlf", "binary"],
 )
 def test_encodings_and_paths(tmp_path, data):
     folder = tmp_path / "mes modèles 100%"

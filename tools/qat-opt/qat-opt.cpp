@@ -44,8 +44,7 @@ static LogicalResult optimize(StringRef input, StringRef output,
   return report(files.commit());
 }
 
-int main(int argc, char **argv) {
-  InitTool init(argc, argv);
+static int run(int argc, char **argv) {
   DialectRegistry registry;
   mlir::registerAllDialects(registry);
   mlir::registerAllExtensions(registry);
@@ -59,3 +58,5 @@ int main(int argc, char **argv) {
     return failed(MlirOptMain(llvm::outs(), nullptr, registry, config));
   return failed(optimize(input, output, registry, config));
 }
+
+int main(int argc, char **argv) { return qat::runTool(argc, argv, run); }

@@ -82,8 +82,7 @@ static LogicalResult translate(Flags &flags, MLIRContext &context) {
                    [&](raw_ostream &os) { return write(flags, *module, os); });
 }
 
-int main(int argc, char **argv) {
-  InitTool init(argc, argv);
+static int run(int argc, char **argv) {
   Flags flags;
   registerAsmPrinterCLOptions();
   cl::SetVersionPrinter(
@@ -99,3 +98,5 @@ int main(int argc, char **argv) {
   LineDiagnosticHandler handler(&context, llvm::errs());
   return failed(translate(flags, context));
 }
+
+int main(int argc, char **argv) { return qat::runTool(argc, argv, run); }

@@ -45,6 +45,8 @@ struct Model {
   std::optional<Signature> signature;
   /// The serialized MetaGraph without its graph, or empty.
   std::string metaGraph;
+  /// The type of an `Any` that the text spelled out, and `metaGraph` so lacks.
+  std::string skippedType;
 
   /// Null for an MLIR file that holds a function instead.
   GraphOp getGraph() const;

@@ -1,9 +1,10 @@
-// The tensors of a model as a command line names them.
+// The tensors of a model as a user names them.
 
-#ifndef QAT_LIB_DRIVER_BOUNDARY_H
-#define QAT_LIB_DRIVER_BOUNDARY_H
+#ifndef QAT_PIPELINES_BOUNDARY_H
+#define QAT_PIPELINES_BOUNDARY_H
 
 #include "qat/Formats/Model.h"
+#include "qat/Pipelines/Inference.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -27,6 +28,20 @@ FailureOr<SmallVector<std::string>> getRequiredInputs(Model &model);
 /// What the model says of a tensor that `resolveName` has given.
 TensorType getStatedType(Model &model, StringRef tensor);
 
+/// How sure it is that an array is meant for the tensor of its name.
+enum class Intent {
+  /// The user has put the two together.
+  Stated,
+  /// The array came with its name, among others.
+  Presumed
+};
+
+/// Fails if the array for `tensor`, one of `options.inputs`, looks like labels:
+/// it would replace an output, or cut off another input. Where the intent is
+/// only presumed, it may not cut any path from another input.
+LogicalResult verifyIsNoLabel(Model &model, const InferenceOptions &options,
+                              StringRef tensor, Intent intent, Location loc);
+
 } // namespace mlir::qat
 
-#endif // QAT_LIB_DRIVER_BOUNDARY_H
+#endif // QAT_PIPELINES_BOUNDARY_H

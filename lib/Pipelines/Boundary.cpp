@@ -1,9 +1,8 @@
-#include "Boundary.h"
+#include "qat/Pipelines/Boundary.h"
 
 #include "qat/Analysis/GraphAnalysis.h"
 #include "qat/Analysis/GraphOrder.h"
 #include "qat/Dialect/Constants.h"
-#include "qat/Pipelines/Inference.h"
 #include "qat/Support/Diagnostics.h"
 #include "qat/Transforms/Freeze.h"
 
@@ -137,4 +136,59 @@ TensorType qat::getStatedType(Model &model, StringRef tensor) {
     if (TensorType declared = getDeclaredType(node))
       return declared;
   return GraphAnalysis(graph).getType(value);
+}
+
+/// `roots` and what they are computed from, as far back as `stops`.
+static SetVector<Value> findSources(ArrayRef<Value> roots,
+                                    ArrayRef<Value> stops = {}) {
+  SetVector<Value> sources(llvm::from_range, roots);
+  for (size_t index = 0; index < sources.size(); ++index)
+    if (!llvm::is_contained(stops, sources[index]))
+      sources.insert_range(sources[index].getDefiningOp()->getOperands());
+  return sources;
+}
+
+LogicalResult qat::verifyIsNoLabel(Model &model,
+                                   const InferenceOptions &options,
+                                   StringRef tensor, Intent intent,
+                                   Location loc) {
+  GraphOp graph = model.getGraph();
+  if (!graph)
+    return success();
+  NodeIndex index(graph);
+  Value cut = index.lookupTensor(tensor);
+  auto isCut = [&](const Signature::Entry &entry) {
+    return index.lookupTensor(entry.tensor) == cut;
+  };
+  if (!cut || cut.getDefiningOp()->getNumOperands() == 0 ||
+      matchNode(cut, "PlaceholderWithDefault") ||
+      llvm::any_of(getEntries(model, Side::Input), isCut))
+    return success();
+  FailureOr<SmallVector<Value>> outputs =
+      options.outputs.empty()
+          ? getGraphOutputs(graph)
+          : findTensors(graph, index, options.outputs, "output");
+  if (failed(outputs))
+    return failure();
+
+  auto refuse = [&](const Twine &effect) {
+    return emitError(loc, "the array for '")
+           << tensor << "' would " << effect << "; if it holds labels, "
+           << (intent == Intent::Stated
+                   ? "leave it out"
+                   : "pick the others with --input NAME=FILE.npz");
+  };
+  if (llvm::is_contained(*outputs, cut))
+    return refuse("replace that output, and all that computes it");
+  auto inputs = llvm::map_to_vector(options.inputs, [&](const InputSpec &spec) {
+    return index.lookupTensor(spec.name);
+  });
+  SetVector<Value> before = findSources(cut);
+  SetVector<Value> used = findSources(*outputs, inputs);
+  for (Value input : inputs)
+    if (input != cut && before.contains(input) && used.contains(cut) &&
+        (intent == Intent::Presumed || !used.contains(input)))
+      return refuse("replace what the model computes from '" +
+                    getTensorName(input) + "'");
+  return success();
 }
