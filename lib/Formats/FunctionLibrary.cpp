@@ -9,15 +9,16 @@ using namespace mlir::qat;
 struct FunctionLibrary::State {
   proto::Graph rest;
   FunctionMap functions;
+  DictionaryAttr customOutputs;
 };
 
 namespace {
 /// Makes the nodes of one call. Everything is checked before the first is made.
 class Instantiator {
 public:
-  Instantiator(const proto::Function &function, const FunctionMap &functions,
-               Location loc)
-      : function(function), functions(functions), loc(loc) {}
+  Instantiator(const proto::Function &function,
+               const FunctionLibrary::State &library, Location loc)
+      : function(function), library(library), loc(loc) {}
 
   LogicalResult plan(DictionaryAttr callAttrs, ValueRange arguments,
                      StringRef prefix);
@@ -51,7 +52,7 @@ private:
 
   /// A copy, since reading takes the tensor data.
   proto::Function function;
-  const FunctionMap &functions;
+  const FunctionLibrary::State &library;
   Location loc;
   llvm::StringMap<ValueRange> argumentsByName;
   llvm::StringMap<unsigned> positions;
@@ -86,7 +87,7 @@ LogicalResult Instantiator::readNodes(DictionaryAttr attrs, StringRef prefix) {
       return fail() << "two nodes are named '" << node.name() << "'";
     FailureOr<PendingNode> pending = PendingNode::read(
         node, getNodeLoc(loc.getContext(), prefix + "/" + node.name()),
-        functions, attrs);
+        library.functions, attrs);
     if (failed(pending))
       return failure();
     nodes.push_back(std::move(*pending));
@@ -110,7 +111,8 @@ static bool selectPorts(StringRef index, unsigned &first, unsigned &count) {
 /// op's definition orders them, so the name `output` alone says nothing.
 LogicalResult Instantiator::findOutputs(PendingNode &node, StringRef output) {
   const std::string &opName = node.source->op();
-  FailureOr<SmallVector<OpOutput>> outputs = lookupOutputs(opName, node.attrs);
+  FailureOr<SmallVector<OpOutput>> outputs =
+      lookupOutputs(opName, node.attrs, library.customOutputs);
   if (failed(outputs) && hasOnePort(opName, node.attrs))
     outputs = SmallVector<OpOutput>{{output, node.dtypes}};
   if (failed(outputs))
@@ -264,6 +266,8 @@ FailureOr<FunctionLibrary> FunctionLibrary::read(GraphOp graph) {
   if (failed(readRest(graph, state->rest)))
     return failure();
   state->functions = indexFunctions(state->rest.library());
+  state->customOutputs =
+      graph->getAttrOfType<DictionaryAttr>(kCustomOutputsAttr);
   return FunctionLibrary(std::move(state));
 }
 
@@ -311,7 +315,7 @@ FunctionLibrary::instantiate(OpBuilder &builder, Location loc, NodeIndex &index,
   if (!definition)
     return emitError(loc, "the graph's library has no function '")
            << function << "'";
-  Instantiator instantiator(*definition, state->functions, loc);
+  Instantiator instantiator(*definition, *state, loc);
   if (failed(instantiator.plan(attrs, arguments, prefix)))
     return failure();
   return instantiator.create(builder, index, prefix);
@@ -383,6 +387,8 @@ LogicalResult qat::pruneFunctionLibrary(GraphOp graph) {
   rest.clear_library();
   if (kept.function_size() != 0)
     rest.mutable_library()->Swap(&kept);
+  else
+    graph->removeDiscardableAttr(kCustomOutputsAttr);
   std::string bytes = rest.SerializeAsString();
   graph.setRestAttr(bytes.empty() ? nullptr
                                   : StringAttr::get(graph.getContext(), bytes));

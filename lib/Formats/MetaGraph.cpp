@@ -2,6 +2,7 @@
 
 #include "MetaGraph.h"
 
+#include "OpOutputs.h"
 #include "Proto.h"
 
 #include "qat/Dialect/Constants.h"
@@ -26,7 +27,7 @@ static StringRef findInitOp(const proto::MetaGraph &meta) {
   return "";
 }
 
-void qat::recordLoadingOps(const proto::MetaGraph &meta, const Model &model) {
+void qat::annotateGraph(const proto::MetaGraph &meta, const Model &model) {
   GraphOp graph = model.getGraph();
   auto record = [&](StringRef key, StringRef node) {
     if (!node.empty())
@@ -35,6 +36,7 @@ void qat::recordLoadingOps(const proto::MetaGraph &meta, const Model &model) {
   record(kRestoreOpAttr, meta.saver_def().restore_op_name());
   if (model.kind == ModelKind::SavedModel)
     record(kInitOpAttr, findInitOp(meta));
+  recordCustomOutputs(graph, meta.meta_info_def().stripped_op_list().op());
 }
 
 /// The variables of every collection, local and trainable ones included.

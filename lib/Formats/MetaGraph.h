@@ -9,8 +9,9 @@
 
 namespace mlir::qat {
 
-/// Names in the model's graph the ops that TensorFlow runs to load it.
-void recordLoadingOps(const proto::MetaGraph &meta, const Model &model);
+/// Records on the model's graph the ops that TensorFlow runs to load it, and
+/// the outputs of its custom ops.
+void annotateGraph(const proto::MetaGraph &meta, const Model &model);
 
 } // namespace mlir::qat
 

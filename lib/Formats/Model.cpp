@@ -229,7 +229,7 @@ static LogicalResult importMetaGraph(Model &model, proto::SavedModel &file,
     return failure();
   model.module = importGraph(*(*meta)->mutable_graph_def(), loc);
   if (model.module)
-    recordLoadingOps(**meta, model);
+    annotateGraph(**meta, model);
   (*meta)->clear_graph_def();
   model.metaGraph = (*meta)->SerializeAsString();
   model.signatures = readSignatures(**meta);

@@ -161,3 +161,11 @@ def test_ranges_without_data_do_not_freeze():
         quantized.freeze()
     quantized.calibrate(draw(16, 4))
     assert quantized.freeze().outputs
+
+
+def test_an_input_that_was_always_zero_does_not_freeze():
+    weights = tf.Variable(draw(4, 2))
+    example = [draw(16, 4), np.zeros((16, 4), np.float32)]
+    quantized = qat_mlir.trainable(lambda x, state: x @ weights + state @ weights, example, 8, 8)
+    with pytest.raises(qat_mlir.ToolError, match="the range saw only zeros"):
+        quantized.freeze()

@@ -355,6 +355,21 @@ def test_scheme_full_runs_in_integers_what_it_simulated(tmp_path):
     assert {"conv2d_transpose", "concat", "Relu", "a/LeakyRelu", "c/Conv2D_Fold"} <= set(found)
 
 
+@pytest.mark.parametrize("mode", ["train", "eval"])
+def test_ranges_of_scheme_inputs_need_data(mode, tmp_path):
+    with new_graph():
+        tf.identity(dense(tf.placeholder(tf.float32, [None, 4], "x"), "a"), "y")
+        tf.train.Saver().export_meta_graph(str(tmp_path / "float.meta"))
+    for name in {"train", mode}:
+        options = ["-o", tmp_path / f"{name}.meta", "--scheme=inputs", f"--mode={name}"]
+        qat("rewrite", tmp_path / "float.meta", *options)
+    with new_graph():
+        saver = tf.train.import_meta_graph(str(tmp_path / "train.meta"))
+        prefix = saver.save(started_session(), str(tmp_path / "values"))
+    with pytest.raises(ToolError, match="the range is still at its initial value"):
+        freeze(tmp_path / mode, "--output", "y", "--checkpoint", prefix)
+
+
 def test_an_eval_graph_freezes_without_naming_its_output(tmp_path):
     with new_graph():
         model(tf.placeholder(tf.float32, [None, 4, 4, 3], "x"), False)

@@ -374,6 +374,16 @@ def test_the_port_of_a_custom_op_is_not_guessed(tmp_path):
     (tmp_path / "graph.pb").write_bytes(graph.SerializeToString())
     assert "no telling which port of 'custom'" in refuse_to_freeze(tmp_path, tmp_path / "graph.pb")
 
+    # A MetaGraph carries the definitions of its ops.
+    meta = tf.MetaGraphDef(graph_def=graph)
+    definition = meta.meta_info_def.stripped_op_list.op.add(name="Custom")
+    for name in "first", "output":
+        definition.output_arg.add(name=name, type=tf.float32.as_datatype_enum)
+    (tmp_path / "graph.meta").write_bytes(meta.SerializeToString())
+    done = qat("freeze", tmp_path / "graph.meta", "-o", tmp_path / "frozen.pb")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert read_graph(tmp_path / "frozen.pb").node[-1].input == ["y/custom:1"]
+
 
 def test_the_outputs_of_ops_are_those_of_tensorflow():
     script = [sys.executable, ROOT / "scripts/update-op-outputs"]

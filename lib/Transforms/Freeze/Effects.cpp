@@ -70,10 +70,11 @@ static bool countsSteps(NodeOp variable, bool learns) {
   StringRef name = getStorageName(variable);
   auto dtype = variable.lookup<TypeAttr>("dtype");
   auto shape = variable.lookup<ShapeAttr>("shape");
-  return llvm::is_contained({"global_step", "fake_quantization_step"},
-                            name.substr(name.rfind('/') + 1)) ||
-         (learns && dtype && isa<IntegerType>(dtype.getValue()) && shape &&
-          !shape.getUnranked() && shape.getSizes().empty());
+  bool isCounter = dtype && isa<IntegerType>(dtype.getValue()) && shape &&
+                   !shape.getUnranked() && shape.getSizes().empty();
+  bool isNamed = llvm::is_contained({"global_step", "fake_quantization_step"},
+                                    name.substr(name.rfind('/') + 1));
+  return learns ? isNamed || isCounter : isNamed && isCounter;
 }
 
 /// The storage names of the variables that training keeps up to date.

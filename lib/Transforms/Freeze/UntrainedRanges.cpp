@@ -2,9 +2,12 @@
 
 #include "Steps.h"
 
+#include "qat/Analysis/GraphOrder.h"
 #include "qat/Analysis/OpTable.h"
 #include "qat/Analysis/TrainingNodes.h"
 #include "qat/Dialect/Constants.h"
+
+#include <cmath>
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -13,6 +16,13 @@ using namespace mlir::qat;
 static Tensor readValue(Operation *variable) {
   ElementsAttr stored = variable ? getVariableValue(variable) : nullptr;
   return stored ? Tensor::fromAttr(stored).value_or(Tensor()) : Tensor();
+}
+
+static bool isFilledWith(Operation *variable, double number) {
+  Tensor value = readValue(variable);
+  return value && llvm::all_of(llvm::seq(value.size()), [&](int64_t position) {
+           return value.getFloat(position) == number;
+         });
 }
 
 /// Whether the variable's stored value is the constant that initializes it.
@@ -81,6 +91,10 @@ static bool isUntrained(Operation *quantizer, const NodeIndex &index,
                         const Effects &effects) {
   NodeOp min = effects.findVariable(quantizer->getOperand(1));
   NodeOp max = effects.findVariable(quantizer->getOperand(2));
+  // Scheme `inputs` starts from an empty range, which an eval graph may be
+  // given.
+  if (isFilledWith(min, INFINITY) && isFilledWith(max, -INFINITY))
+    return true;
   if (!min || !max || !holdsInitialValue(min, index) ||
       !holdsInitialValue(max, index) || !isMeantToMove(max))
     return false;
@@ -95,12 +109,29 @@ static bool isUntrained(Operation *quantizer, const NodeIndex &index,
          !isLimitedTo(quantizer->getOperand(0), bound.getFloat(0));
 }
 
+/// A layer may well be zero whatever it is given, but an input is there to
+/// vary.
+static bool ignoresInput(Operation *quantizer, const Effects &effects) {
+  NodeOp max = effects.findVariable(quantizer->getOperand(2));
+  return isPlaceholder(quantizer->getOperand(0).getDefiningOp()) &&
+         isFilledWith(max, 0) && isMeantToMove(max) &&
+         isFilledWith(effects.findVariable(quantizer->getOperand(1)), 0);
+}
+
 LogicalResult qat::checkRanges(ArrayRef<Operation *> nodes,
                                const NodeIndex &index, const Effects &effects) {
-  auto untrained = llvm::filter_to_vector(nodes, [&](Operation *node) {
-    return isFakeQuantizer(node) && node->getNumOperands() >= 3 &&
-           isUntrained(node, index, effects);
-  });
+  SmallVector<Operation *> untrained;
+  for (Operation *node : nodes) {
+    if (!isFakeQuantizer(node) || node->getNumOperands() < 3)
+      continue;
+    if (ignoresInput(node, effects))
+      return emitError(node->getLoc(),
+                       "the range saw only zeros, so the input '")
+             << getNodeName(node->getOperand(0).getDefiningOp())
+             << "' would be ignored; run the training graph on typical data";
+    if (isUntrained(node, index, effects))
+      untrained.push_back(node);
+  }
   if (untrained.empty())
     return success();
   InFlightDiagnostic error = emitError(
