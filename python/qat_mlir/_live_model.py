@@ -127,7 +127,7 @@ def _trace(model: Any, training: bool, specs: Any) -> _Trace:
 
 
 def _rewrite(trace: _Trace, options: str) -> tuple[_Trace, list[str]]:
-    """The trace with quantizers, and the reasons why anything stays in float."""
+    """The trace with quantizers, and the rewrite's warnings and reasons for leaving floats."""
     if trace.losses:
         # They would be taken for outputs of the model, and be quantized.
         options += f" outputs={','.join(trace.outputs)}"
@@ -140,7 +140,8 @@ def _rewrite(trace: _Trace, options: str) -> tuple[_Trace, list[str]]:
         stdin=imported.stdout,
     )
     exported = run_tool("qat-translate", "--export-graphdef", stdin=rewritten.stdout)
-    remarks = re.findall(r"remark: (stays in float: .*)", rewritten.stderr.decode(errors="replace"))
+    report = rewritten.stderr.decode(errors="replace")
+    remarks = re.findall(r"(?:warning: |remark: (?=stays in float: ))(.*)", report)
     return trace._replace(graph_def=tf.compat.v1.GraphDef.FromString(exported.stdout)), remarks
 
 
