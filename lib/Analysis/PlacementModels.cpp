@@ -32,7 +32,12 @@ static PlacementRole getLayerRole(NodeOp node) {
   // Products with batch axes spell the flag otherwise than plain ones.
   bool isBatched = lookupOp(node.getOpName())->attributes.contains("adj_x");
   auto transposed = node.lookup<BoolAttr>(isBatched ? "adj_x" : "transpose_a");
-  role.channels[0] = {transposed && transposed.getValue() ? -1 : -2};
+  bool takesColumns = transposed && transposed.getValue();
+  role.channels[0] = {takesColumns ? -1 : -2};
+  for (auto [summed, channels] : llvm::zip_equal(role.summed, role.channels))
+    summed = {channels->axis == -1 ? -2 : -1};
+  if (!takesColumns)
+    role.rows = {.transposed = weights.channelAxis == -2};
   role.weightRank = isBatched ? 0 : 2;
   return role;
 }
@@ -51,6 +56,29 @@ static std::optional<ChannelAxes> getFreeAxes(StringRef term, StringRef other,
   return ChannelAxes{axes.front(), int64_t(axes.size())};
 }
 
+/// The axes of a factor of an einsum that are summed together with the other's.
+static SmallVector<int64_t, 2> getSummedAxes(StringRef term, StringRef other,
+                                             StringRef result) {
+  SmallVector<int64_t, 2> axes;
+  for (auto [position, label] : llvm::enumerate(term)) {
+    bool fromFront = term.drop_front(position).contains('.');
+    if (label != '.' && other.contains(label) && !result.contains(label))
+      axes.push_back(int64_t(position) -
+                     (fromFront ? 0 : int64_t(term.size())));
+  }
+  return axes;
+}
+
+static std::optional<RowProduct> getRowProduct(StringRef lhs, StringRef rhs,
+                                               StringRef result, size_t depth) {
+  StringRef row = lhs.take_back(depth), channels = rhs;
+  bool transposed = !channels.consume_front(row);
+  if (rhs.contains('.') || (transposed && !channels.consume_back(row)) ||
+      lhs.drop_back(depth).str() + channels.str() != result)
+    return std::nullopt;
+  return RowProduct{int64_t(depth), transposed};
+}
+
 /// An einsum is a layer if it sums products of two factors.
 static std::optional<PlacementRole> getEinsumRole(NodeOp node) {
   auto equation = node.lookup<StringAttr>("equation");
@@ -63,10 +91,15 @@ static std::optional<PlacementRole> getEinsumRole(NodeOp node) {
         return result.contains(label) || !rhs.contains(label);
       }))
     return std::nullopt;
-  return PlacementRole{
+  PlacementRole role{
       Kind::Layer,
       {0, 1},
       {getFreeAxes(lhs, rhs, result), getFreeAxes(rhs, lhs, result)}};
+  role.summed = {getSummedAxes(lhs, rhs, result),
+                 getSummedAxes(rhs, lhs, result)};
+  if (role.channels[1] && role.isMatrixProduct())
+    role.rows = getRowProduct(lhs, rhs, result, role.summed[0].size());
+  return role;
 }
 
 /// Whether `node` puts zeros around the elements of its data operand.
@@ -162,6 +195,15 @@ static bool namesFunction(NodeOp node) {
          });
 }
 
+static bool looksUpRows(NodeOp node) {
+  if (!hasTrait(node, NodeTrait::LooksUp) || node.getNumOperands() < 2)
+    return false;
+  if (node.getNumOperands() == 2)
+    return true;
+  FailureOr<Tensor> axis = readConst(node.getOperand(2));
+  return succeeded(axis) && axis->size() == 1 && axis->getInt(0) == 0;
+}
+
 static RoleHints getHints(NodeOp node) {
   using enum NodeTrait;
   auto has = [&](NodeTrait traits) { return hasTrait(node, traits); };
@@ -177,6 +219,8 @@ static RoleHints getHints(NodeOp node) {
           .scales = has(Multiplies | Divides),
           .substitutes = has(Selects | Fills),
           .picksExtreme = has(PicksExtreme),
+          .looksUp = looksUpRows(node),
+          .neverNegative = has(NeverNegative),
           .hasBody = namesFunction(node),
           .constant = has(Constant) ? node.lookup<ElementsAttr>("value")
                                     : ElementsAttr(),
@@ -224,6 +268,13 @@ static FailureOr<GraphOutline> outlineGraph(GraphOp graph) {
   return outline;
 }
 
+static StringRef getOpName(Primitive kind) {
+  constexpr std::array<StringLiteral, 8> kNames = {
+      "Reshape", "Transpose", "Slice", "Max",
+      "Abs",     "Maximum",   "Mul",   "RealDiv"};
+  return kNames[size_t(kind)];
+}
+
 namespace {
 struct GraphModel : GraphInterface::ExternalModel<GraphModel, GraphOp> {
   FailureOr<GraphOutline> getOutline(Operation *op) const {
@@ -235,13 +286,17 @@ struct GraphModel : GraphInterface::ExternalModel<GraphModel, GraphOp> {
     return [analysis](Value tensor) { return analysis->getType(tensor); };
   }
 
-  Operation *createMove(Operation *, OpBuilder &builder, NodeIndex &index,
-                        StringRef name, MoveKind kind, Value tensor,
-                        Value argument) const {
+  Operation *createPrimitive(Operation *, OpBuilder &builder, NodeIndex &index,
+                             StringRef name, Primitive kind,
+                             ValueRange operands) const {
     Type dtype = builder.getF32Type();
-    return index.createNode(
-        builder, name, kind == MoveKind::ToShape ? "Reshape" : "Transpose",
-        {tensor, argument}, dtype, {{"T", TypeAttr::get(dtype)}});
+    NodeOp node = index.createNode(builder, name, getOpName(kind), operands,
+                                   dtype, {{"T", TypeAttr::get(dtype)}});
+    if (kind == Primitive::Window)
+      node.assign("Index", TypeAttr::get(builder.getI32Type()));
+    if (kind == Primitive::Greatest)
+      node.assign("keep_dims", builder.getBoolAttr(true));
+    return node;
   }
 };
 } // namespace

@@ -40,7 +40,7 @@ placeChoices(const CalibrationModel &exact, Widths widths,
              SmallVector<FakeQuantOp> &others) {
   auto place = [&](unsigned bits) {
     widths.weightBits = bits;
-    return Candidate::place(exact, widths, samples.getBatch(0), {});
+    return Candidate::place(exact, {widths}, samples.getBatch(0), {});
   };
   auto listLayers = [](const Candidate &candidate) {
     return findLayers(*candidate.model,

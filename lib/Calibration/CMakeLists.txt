@@ -2,13 +2,17 @@ qat_add_library(Calibration
   Budget.cpp
   CalibrationModel.cpp
   Candidate.cpp
+  Choice.cpp
   Correction.cpp
   Estimate.cpp
+  Feedback.cpp
   Floor.cpp
   FunctionModel.cpp
   GraphModel.cpp
   GraphSlice.cpp
+  InputCovariance.cpp
   LayerFit.cpp
+  LayerInputs.cpp
   Layers.cpp
   Observations.cpp
   Prepare.cpp
@@ -21,6 +25,9 @@ qat_add_library(Calibration
   Score.cpp
   ScoredTensors.cpp
   Sensitivity.cpp
+  SmoothingFactors.cpp
+  Trials.cpp
+  WeightPlan.cpp
   Yardstick.cpp
 
   LINK
@@ -32,4 +39,6 @@ qat_add_library(Calibration
   QatTransforms
 )
 target_link_libraries(QatCalibration PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)
-qat_always_optimize(LayerFit.cpp Yardstick.cpp)
+qat_always_optimize(
+  Feedback.cpp InputCovariance.cpp LayerFit.cpp LayerInputs.cpp
+  SmoothingFactors.cpp WeightPlan.cpp Yardstick.cpp)

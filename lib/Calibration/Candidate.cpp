@@ -1,9 +1,11 @@
 #include "Candidate.h"
 
+#include "WeightPlan.h"
 #include "qat/Calibration/Layers.h"
 #include "qat/Calibration/Probe.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/Placement/FullScheme.h"
+#include "qat/Placement/Tables.h"
 #include "qat/Transforms/Folding.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -81,30 +83,91 @@ static LogicalResult verifyQuantizes(const CalibrationModel &model,
   return error;
 }
 
+/// Returns the inputs and outputs that lose their quantizers.
+static SmallVector<Value> relax(PlacementPlan &plan, const Dataflow &flow,
+                                const Recipe &recipe, QuantizeResult &result) {
+  Relaxation relaxation = recipe.relaxation;
+  DenseSet<Value> dropped;
+  for (const PlannedQuantizer &planned : plan.quantizers)
+    if (flow.isActivation(planned.tensor) &&
+        (recipe.isDynamic || relaxation.unrounded.contains(planned.tensor)))
+      dropped.insert(planned.tensor);
+  relaxation.unrounded.insert_range(dropped);
+  relaxPlan(plan, flow, relaxation);
+  result.unroundedTensors = dropped.size();
+
+  SmallVector<Value> edges;
+  for (Value tensor :
+       llvm::concat<const Value>(flow.getInputs(), flow.getOutputs()))
+    if (dropped.contains(flow.skipMovement(tensor)))
+      edges.push_back(tensor);
+  return edges;
+}
+
+static void remap(PlacementPlan &plan, const IRMapping &mapping) {
+  for (PlannedQuantizer &planned : plan.quantizers) {
+    planned.tensor = mapping.lookup(planned.tensor);
+    for (OpOperand *&edge :
+         llvm::concat<OpOperand *>(planned.edges, planned.tableEdges))
+      edge = &mapping.lookup(edge->getOwner())
+                  ->getOpOperand(edge->getOperandNumber());
+  }
+}
+
 FailureOr<Candidate> Candidate::place(const CalibrationModel &exact,
-                                      const Widths &widths,
+                                      const Recipe &recipe,
                                       ArrayRef<Tensor> batch,
-                                      const Statistics &known) {
-  IRMapping mapping;
-  Candidate candidate;
-  candidate.model = exact.clone(mapping);
-  CalibrationModel &model = *candidate.model;
+                                      const Statistics &known,
+                                      LayerInputs *inputs) {
   FailureOr<PlacementPlan> plan =
-      planFullScheme(model.getBody(), {widths, RangeMode::Calibrate});
+      planFullScheme(exact.getBody(), {.widths = recipe.widths,
+                                       .mode = RangeMode::Calibrate,
+                                       .quantizesTables = true});
   if (failed(plan))
     return failure();
-  Dataflow flow = *Dataflow::analyze(model.getBody());
-  Obstacles obstacles = model.findObstacles(batch);
-  if (Operation *op = avoidObstacles(*plan, obstacles, model, flow, known))
+  Candidate candidate;
+  Dataflow flow = *Dataflow::analyze(exact.getBody());
+  Obstacles obstacles = exact.findObstacles(batch);
+  if (Operation *op = avoidObstacles(*plan, obstacles, exact, flow, known))
     candidate.obstacle = op->getLoc();
-  if (failed(verifyQuantizes(model, *plan, obstacles, flow, batch)))
+  if (failed(verifyQuantizes(exact, *plan, obstacles, flow, batch)))
     return failure();
-  candidate.widths = widths;
-  candidate.result.rules = widths.rules;
+
+  std::unique_ptr<TensorFacts> facts = exact.analyze(batch);
+  tieTables(*plan, flow,
+            [&](Value tensor) { return facts->getConstant(tensor); });
+  SmallVector<Value> unroundedEdges =
+      relax(*plan, flow, recipe, candidate.result);
+  int64_t blockSize = recipe.widths.blockSize;
+  if (inputs && failed(smoothInputs(*plan, flow, *facts, *inputs, blockSize)))
+    return failure();
+  splitIntoBlocks(*plan, flow, *facts, blockSize);
+
+  candidate.recipe = recipe;
+  candidate.result.room = recipe.room;
+  candidate.result.rules = recipe.widths.rules;
   for (const FloatOp &entry : plan->floatOps)
     candidate.result.floatOps.emplace_back(getDisplayName(entry.op),
                                            entry.reason);
-  candidate.quantizers = applyPlan(model.getBody(), *plan);
+  SmallVector<Origin> origins;
+  for (const PlannedQuantizer &planned : plan->quantizers) {
+    origins.push_back({planned.tensor,
+                       planned.edges.empty() ? nullptr : planned.edges.front(),
+                       !planned.scaleAxes.empty()});
+    candidate.result.smoothedInputs += bool(planned.factors);
+  }
+
+  IRMapping mapping;
+  candidate.model = exact.clone(mapping);
+  remap(*plan, mapping);
+  for (Value tensor : unroundedEdges) {
+    candidate.model->markUnrounded(mapping.lookup(tensor));
+    candidate.result.unroundedEdges.push_back(exact.getName(tensor));
+  }
+  candidate.quantizers = applyPlan(candidate.model->getBody(), *plan);
+  for (auto [quantizer, origin] :
+       llvm::zip_equal(candidate.quantizers, origins))
+    candidate.origins[quantizer] = origin;
   return candidate;
 }
 
@@ -152,29 +215,55 @@ LogicalResult Candidate::dropBlindQuantizers(const Statistics &statistics,
   return success();
 }
 
+static MinMax toTensors(Interval range) {
+  return {Tensor::fromFloats({}, range.min), Tensor::fromFloats({}, range.max)};
+}
+
 LogicalResult Candidate::setRanges(const Statistics &statistics,
                                    const Statistics *fitted,
                                    const RangeOptions &options) {
+  struct Known {
+    Origin origin;
+    const TensorStatistics *own = nullptr, *all = nullptr, *early = nullptr;
+    bool takesRoom = false;
+  };
   // Folding drops the observers, by which statistics are found.
-  SmallVector<const TensorStatistics *> own, early;
+  SmallVector<Known, 0> entries;
+  DenseSet<Value> afterLayers =
+      findTensorsAfterLayers(*Dataflow::analyze(model->getBody()));
   for (FakeQuantOp quantizer : quantizers) {
-    bool hasOneRange = !quantizer.getAxis();
-    own.push_back(hasOneRange ? statistics.lookup(getObservedName(quantizer))
-                              : nullptr);
-    early.push_back(hasOneRange && fitted ? findStatistics(*fitted, quantizer)
-                                          : nullptr);
+    Known &known = entries.emplace_back(Known{origins.at(quantizer)});
+    if (quantizer.getAxis() || known.origin.hasRuntimeScale)
+      continue;
+    known.own = statistics.lookup(getObservedName(quantizer));
+    known.all = findStatistics(statistics, quantizer);
+    known.early = fitted ? findStatistics(*fitted, quantizer) : nullptr;
+    known.takesRoom = recipe.room > 1 && known.all &&
+                      quantizer.getNumBits() >= 8 &&
+                      afterLayers.contains(quantizer.getInput());
   }
   if (failed(foldMinMax(model->getBody(), {&statistics, options})) ||
       failed(model->foldConstants(quantizers)))
     return failure();
-  for (auto [quantizer, all, some] : llvm::zip_equal(quantizers, own, early)) {
-    if (quantizer && all)
-      observed[quantizer] = all;
-    if (!quantizer || !some || !some->showsScale())
+
+  origins.clear();
+  for (auto [quantizer, known] : llvm::zip_equal(quantizers, entries)) {
+    if (!quantizer)
       continue;
-    Interval range = chooseRange(*some, quantizer.getSpec(), options);
-    trial.ranges[quantizer] = {Tensor::fromFloats({}, range.min),
-                               Tensor::fromFloats({}, range.max)};
+    origins[quantizer] = known.origin;
+    if (known.own)
+      observed[quantizer] = known.own;
+    auto choose = [&, spec = quantizer.getSpec(),
+                   takesRoom = known.takesRoom](const TensorStatistics &entry) {
+      return toTensors(takesRoom ? chooseRoomyRange(entry, spec, recipe.room)
+                                 : chooseRange(entry, spec, options));
+    };
+    if (known.takesRoom) {
+      MinMax range = choose(*known.all);
+      quantizer.setRange(range.min, range.max);
+    }
+    if (known.early && known.early->showsScale())
+      trial.ranges[quantizer] = choose(*known.early);
   }
   llvm::erase(quantizers, nullptr);
   return success();
@@ -190,7 +279,10 @@ Candidate Candidate::clone() const {
     copy.trial.ranges[mapping.lookup(quantizer)] = range;
   for (auto [quantizer, entry] : observed)
     copy.observed[mapping.lookup(quantizer)] = entry;
-  copy.widths = widths;
+  copy.recipe = recipe;
+  for (FakeQuantOp quantizer : quantizers)
+    copy.origins[mapping.lookup(quantizer.getOperation())] =
+        origins.at(quantizer);
   copy.obstacle = obstacle;
   copy.result = result;
   return copy;

@@ -3,7 +3,9 @@
 
 #include "qat/Calibration/Correction.h"
 
+#include "Feedback.h"
 #include "LayerFit.h"
+#include "Positions.h"
 #include "qat/Calibration/Layers.h"
 #include "qat/Calibration/Probe.h"
 
@@ -16,8 +18,8 @@ constexpr int64_t kMostKeptBytes = int64_t(1) << 26;
 /// With fewer positions, a correction would fit their noise.
 constexpr int64_t kFewestPositions = 32;
 constexpr int64_t kMostPositions = 1 << 14;
-/// Least squares takes time cubic in the inputs of a channel.
-constexpr int64_t kMostFitDepth = 1200;
+constexpr int64_t kMostPatchLength = 1200;
+constexpr int64_t kMostFitWeights = 1 << 24;
 constexpr int64_t kMostFitProducts = int64_t(1) << 32;
 
 namespace {
@@ -26,44 +28,19 @@ namespace {
 struct Stage {
   QuantizedLayer layer;
   SmallVector<Value> inputs;
-  /// Results of quantizers, to be kept for later stages.
+  /// The tensors that later stages may need.
   SmallVector<Value> kept;
   /// The inputs that no later stage reads.
   SmallVector<Value> dropped;
   /// Only for a layer that is fitted by least squares.
   std::optional<LayerGeometry> geometry;
   SmallVector<int64_t, 4> weightShape;
+  /// Only for a product of rows.
+  SmallVector<int64_t, 2> channelShape;
 };
 
 /// One model's kept tensors, batch by batch.
 using Kept = std::vector<DenseMap<Value, Tensor>>;
-
-/// The positions of a layer's result, each with a value per channel.
-class Positions {
-public:
-  Positions(const Tensor &tensor, int64_t channelAxis)
-      : values(tensor.getValues<float>().data()),
-        row(tensor.getShape()[tensor.getRank() + channelAxis]),
-        inner(ShapedType::getNumElements(
-            tensor.getShape().take_back(-channelAxis - 1))),
-        count(tensor.size() / std::ssize(row)) {}
-
-  int64_t size() const { return count; }
-  ArrayRef<float> operator[](int64_t position) {
-    const float *first =
-        values + position / inner * inner * row.size() + position % inner;
-    if (inner == 1)
-      return {first, row.size()};
-    for (auto [channel, value] : llvm::enumerate(row))
-      value = first[channel * inner];
-    return row;
-  }
-
-private:
-  const float *values;
-  std::vector<float> row;
-  int64_t inner, count;
-};
 
 class Corrector {
 public:
@@ -91,7 +68,7 @@ private:
   using PairFn = function_ref<void(ArrayRef<float>, ArrayRef<float>)>;
   FailureOr<int64_t> compare(Stage &stage, const SliceEdits &edits,
                              int64_t mostPositions, PairFn visit);
-  void apply(QuantizedLayer &layer, const LayerUpdate &update);
+  void apply(Stage &stage, const LayerUpdate &update);
   void setConstant(Value constant, const Tensor &value);
 
   CalibrationModel &model;
@@ -105,7 +82,7 @@ private:
 
 static bool isCorrectable(QuantizedLayer layer, const CalibrationModel &model,
                           const Dataflow &flow) {
-  if (!model.takesBias(layer.op) ||
+  if (layer.isLookup || !model.takesBias(layer.op) ||
       layer.weightOperand != flow.getRole(layer.op).data[1])
     return false;
   // The path from the constant to the layer must serve nothing else.
@@ -140,9 +117,15 @@ std::vector<Stage> Corrector::planStages(const Dataflow &flow,
       else
         needed.insert_range(tensor.getDefiningOp()->getOperands());
     }
-    for (Value tensor : needed)
+    auto readsLater = [&](Operation *user) {
+      return user == layer.op ||
+             !llvm::all_of(user->getResults(), [&](Value v) {
+               return needed.contains(v) && flow.isActivation(v);
+             });
+    };
+    for (Value tensor : needed.getArrayRef().drop_front())
       if (!lastReaders.contains(tensor) && flow.isActivation(tensor) &&
-          added.contains(tensor.getDefiningOp()))
+          llvm::any_of(tensor.getUsers(), readsLater))
         stage.kept.push_back(tensor);
     for (Value tensor : llvm::concat<Value>(stage.inputs, stage.kept))
       lastReaders[tensor] = stages.size() - 1;
@@ -168,14 +151,22 @@ static FailureOr<Tensor> advance(Probe &probe, const Stage &stage,
 }
 
 /// Advances both models, and visits the layer's results in each at the same
-/// positions. Returns the number of these.
+/// positions. Returns the number of these. A product that is fitted gives its
+/// input rows in place of the rounded results.
 FailureOr<int64_t> Corrector::compare(Stage &stage, const SliceEdits &edits,
                                       int64_t mostPositions, PairFn visit) {
   SmallVector<Value> outputs = stage.kept;
   outputs.push_back(stage.layer.op->getResult(0));
   Probe floatProbe(model, stage.inputs, outputs, floatEdits);
+  PlacementRole role = getPlacementRole(stage.layer.op);
+  int64_t axis = role.resultAxis;
+  int64_t targetAxes = std::max<int64_t>(std::ssize(stage.channelShape), 1);
+  int64_t resultAxes = targetAxes;
+  if (stage.geometry && !stage.channelShape.empty()) {
+    outputs.back() = stage.layer.op->getOperand(role.data[0]);
+    resultAxes = role.rows->depthAxes;
+  }
   Probe probe(model, stage.inputs, outputs, edits);
-  int64_t axis = getPlacementRole(stage.layer.op).resultAxis;
   int64_t visited = 0, keptBytes = 0;
   std::minstd_rand random;
   for (size_t batch = 0; batch < exact.size(); ++batch) {
@@ -194,7 +185,8 @@ FailureOr<int64_t> Corrector::compare(Stage &stage, const SliceEdits &edits,
     }
 
     // One position at random from each of equal runs.
-    Positions results(*result, axis), targets(*target, axis);
+    Positions results(*result, axis, resultAxes),
+        targets(*target, axis, targetAxes);
     int64_t run = targets.size() * std::ssize(exact) / mostPositions + 1;
     for (int64_t at = 0; at + run <= targets.size(); at += run, ++visited) {
       int64_t position = at + int64_t(random() % run);
@@ -204,13 +196,10 @@ FailureOr<int64_t> Corrector::compare(Stage &stage, const SliceEdits &edits,
   return visited;
 }
 
-/// Weights that make a layer give its inputs, as the columns of a matrix
-/// product see them.
+/// Filters that make a convolution give the patches of its input.
 static Tensor makeIdentity(ArrayRef<int64_t> weightShape,
                            LayerGeometry geometry) {
   auto shape = llvm::to_vector(weightShape);
-  if (shape.size() == 2)
-    shape.front() = geometry.depth;
   shape.back() = geometry.depth;
   Tensor identity(ScalarType::F32, shape);
   for (int64_t k = 0; k < geometry.depth; ++k)
@@ -227,17 +216,19 @@ FailureOr<bool> Corrector::correct(Stage &stage, Correction correction,
   FailureOr<int64_t> count = failure();
   if (std::optional<LayerGeometry> geometry = stage.geometry) {
     SliceEdits edits;
-    edits.constants[layer.op->getOperand(layer.weightOperand)] =
-        makeIdentity(stage.weightShape, *geometry);
+    if (stage.channelShape.empty())
+      edits.constants[layer.op->getOperand(layer.weightOperand)] =
+          makeIdentity(stage.weightShape, *geometry);
     LeastSquaresFit fit(*geometry);
-    int64_t products = geometry->depth * (geometry->depth + geometry->width);
+    int64_t products = fit.countProducts();
     count = compare(
         stage, edits, std::min(kMostPositions, kMostFitProducts / products),
         [&](auto inputs, auto targets) { fit.add(inputs, targets); });
     if (count.value_or(0) >= kFewestPositions)
-      update = fit.solve(weights, layer.weights.getSpec(), method);
+      update =
+          fit.solve(weights, layer.blocks, layer.weights.getSpec(), method);
   } else {
-    MomentFit fit(weights.getShape().back());
+    MomentFit fit(layer.numChannels);
     count =
         compare(stage, SliceEdits(), kMostPositions,
                 [&](auto results, auto targets) { fit.add(results, targets); });
@@ -248,7 +239,7 @@ FailureOr<bool> Corrector::correct(Stage &stage, Correction correction,
   if (failed(count))
     return failure();
   if (update)
-    apply(layer, *update);
+    apply(stage, *update);
   return update.has_value();
 }
 
@@ -257,11 +248,14 @@ void Corrector::setConstant(Value constant, const Tensor &value) {
   model.setStored(constant, value);
 }
 
-void Corrector::apply(QuantizedLayer &layer, const LayerUpdate &update) {
+void Corrector::apply(Stage &stage, const LayerUpdate &update) {
+  QuantizedLayer &layer = stage.layer;
   setConstant(layer.weights.getInput(), update.weights);
   layer.weights.setRange(update.range.min, update.range.max);
   int64_t channels = std::ssize(update.shift);
-  Value constant = model.getOwnBias(layer.op, channels);
+  Value constant = model.getOwnBias(layer.op, stage.channelShape.empty()
+                                                  ? ArrayRef(channels)
+                                                  : stage.channelShape);
   Tensor old = model.getStored(constant);
   Tensor bias(ScalarType::F32, old.getShape());
   for (int64_t channel = 0; channel < channels; ++channel)
@@ -270,20 +264,20 @@ void Corrector::apply(QuantizedLayer &layer, const LayerUpdate &update) {
 }
 
 /// Nothing for a layer that is no plain matrix product of its inputs' patches,
-/// or is too deep a one.
+/// or is too large a one.
 static std::optional<LayerGeometry> getGeometry(QuantizedLayer layer,
                                                 const PlacementRole &role,
                                                 TensorFacts &facts) {
   TensorType type = facts.getType(layer.op->getOperand(layer.weightOperand));
-  int64_t channels = layer.weights.getStaticMinAttr().getNumElements();
-  LayerGeometry geometry{1, layer.numWeights / channels, channels};
-  if (!type.hasStaticShape() || !role.channels[1] ||
-      geometry.depth > kMostFitDepth)
+  if (!type.hasStaticShape() || !role.channels[1] || layer.numChannels == 0 ||
+      layer.numWeights > kMostFitWeights)
     return std::nullopt;
-  if (type.getRank() == 2)
+  LayerGeometry geometry{1, type.getNumElements() / layer.numChannels,
+                         layer.numChannels};
+  if (!getChannelShape(role, type).empty())
     return geometry;
-  // Only a matrix product could have its weights on either side.
-  if (type.getRank() != 4 || role.channels[0])
+  if (type.getRank() != 4 || role.isMatrixProduct() ||
+      geometry.depth > kMostPatchLength)
     return std::nullopt;
   if (role.channels[1]->count == 2)
     return LayerGeometry{type.getDimSize(2), geometry.depth,
@@ -302,24 +296,26 @@ FailureOr<int64_t> qat::correctLayers(CalibrationModel &model,
                                       const ProgressFn &progress) {
   if (correction == Correction::None)
     return 0;
+  if (correction == Correction::Feedback)
+    return roundWithFeedback(model, quantizers, samples, progress);
   FailureOr<Dataflow> flow = Dataflow::analyze(model.getBody());
   if (failed(flow) || failed(samples.findInputs(model)))
     return failure();
   Corrector corrector(model, quantizers, samples);
   std::vector<Stage> stages =
       corrector.planStages(*flow, model.findObstacles(samples.getBatch(0)));
-  if (correction == Correction::Fit) {
-    std::unique_ptr<TensorFacts> facts = model.analyze(samples.getBatch(0));
-    for (Stage &stage : stages) {
-      Operation *op = stage.layer.op;
-      stage.geometry = getGeometry(stage.layer, flow->getRole(op), *facts);
-      if (stage.geometry)
-        llvm::append_range(
-            stage.weightShape,
-            facts->getType(op->getOperand(stage.layer.weightOperand))
-                .getShape());
-    }
+  std::unique_ptr<TensorFacts> facts = model.analyze(samples.getBatch(0));
+  for (Stage &stage : stages) {
+    const PlacementRole &role = flow->getRole(stage.layer.op);
+    TensorType type =
+        facts->getType(stage.layer.op->getOperand(stage.layer.weightOperand));
+    stage.channelShape = getChannelShape(role, type);
+    if (correction == Correction::Fit)
+      stage.geometry = getGeometry(stage.layer, role, *facts);
+    if (stage.geometry)
+      llvm::append_range(stage.weightShape, type.getShape());
   }
+  facts.reset();
 
   int64_t corrected = 0;
   for (auto [done, stage] : llvm::enumerate(stages)) {

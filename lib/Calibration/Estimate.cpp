@@ -99,7 +99,9 @@ TensorNoise Estimator::visitLayer(QuantizedLayer layer, TensorNoise noise) {
     return {{}, settle(noise)};
   Noise rounding;
   rounding.add(weights, fakeQuantize(layer.weights.getSpec(), weights, *range));
-  auto channels = double(range->min.size());
+  if (layer.isLookup)
+    return {{}, rounding.signal > 0 ? rounding.error / rounding.signal : 0};
+  auto channels = double(layer.numChannels);
   double gain = rounding.signal / channels;
   noise.scaleFresh(gain);
   noise.fresh.push_back(
@@ -140,6 +142,9 @@ TensorNoise Estimator::mix(ArrayRef<Value> operands, double weight) {
 TensorNoise Estimator::visit(Operation *op) {
   SmallVector<Value, 2> operands = flow.getActivationOperands(op);
   Kind kind = flow.getKind(op);
+  if (auto layer = layers.find(op);
+      layer != layers.end() && layer->second.isLookup)
+    return visitLayer(layer->second, {});
   if (operands.size() == 1) {
     TensorNoise noise = tensors.lookup(operands.front());
     if (auto quantizer = dyn_cast<FakeQuantOp>(op))

@@ -58,20 +58,30 @@ LogicalResult qat::reportLowScore(const CalibrationModel &model,
   });
   DenseMap<Operation *, Operation *> layerOfWeights;
   Dataflow flow = *Dataflow::analyze(model.getBody());
-  for (const QuantizedLayer &layer : findLayers(model, flow))
+  SmallVector<QuantizedLayer> layers = findLayers(model, flow);
+  for (const QuantizedLayer &layer : layers)
     layerOfWeights.try_emplace(layer.weights, layer.op);
 
   SmallVector<std::string> named, rules;
+  bool hasNarrowWeights = false, hasFixedRanges = false;
   for (Harm harm : ArrayRef(harms).take_front(kMostNamed)) {
     if (harm.decibels > harms.front().decibels + kLesserHarm)
       break;
     Operation *layer = layerOfWeights.lookup(harm.quantizer);
+    unsigned bits = harm.quantizer.getNumBits();
+    bool isScaled = flow.hasRuntimeScale(harm.quantizer);
+    if (isScaled)
+      layer = findReader(harm.quantizer, flow);
     std::string name = getRuleName(
         model, layer ? layer->getResult(0) : Value(harm.quantizer.getInput()));
     named.push_back(llvm::formatv("{0}'{1}' ({2:F1} dB alone)",
-                                  layer ? "the weights of " : "", name,
-                                  harm.decibels));
-    rules.push_back(suggestRule(name, layer, harm.quantizer.getNumBits()));
+                                  isScaled ? "the input of "
+                                  : layer  ? "the weights of "
+                                           : "",
+                                  name, harm.decibels));
+    rules.push_back(suggestRule(name, layer, isScaled ? kMostBits : bits));
+    hasNarrowWeights |= layer && !isScaled && bits < 8;
+    hasFixedRanges |= !layer;
   }
 
   InFlightDiagnostic error = emitError(UnknownLoc::get(model.getContext()));
@@ -81,6 +91,13 @@ LogicalResult qat::reportLowScore(const CalibrationModel &model,
   if (!named.empty())
     error << "; what hurts most is " << llvm::join(named, ", ")
           << "; give those more bits, with " << llvm::join(rules, " ");
+  if (hasFixedRanges)
+    error << "; --activations=dynamic needs no fixed ranges";
+  if (hasNarrowWeights && llvm::none_of(layers, [](auto &layer) {
+        return layer.blocks.has_value();
+      }))
+    error << "; --block-size=32 gives the weights of matrix products finer "
+             "scales";
   if (score.basis == Score::Basis::Estimated)
     error << "; with samples the score is measured, and can be corrected";
   else if (score.samples < kEnoughSamples)

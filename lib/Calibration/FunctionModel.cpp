@@ -77,7 +77,10 @@ public:
                       binary.getKind() == BinaryKind::Sub);
   }
   bool takesBias(Operation *) const override { return true; }
-  Value getOwnBias(Operation *layer, int64_t channels) override;
+  Value getOwnBias(Operation *layer, ArrayRef<int64_t> channels) override;
+
+  /// The types of a function show which tensors are floats.
+  void markUnrounded(Value) override {}
 
   void removeQuantizer(FakeQuantOp quantizer) override;
   LogicalResult foldConstants(MutableArrayRef<FakeQuantOp> quantizers) override;
@@ -181,15 +184,15 @@ Slice FunctionModel::slice(ArrayRef<Value> inputs, ArrayRef<Value> outputs,
   };
 }
 
-Value FunctionModel::getOwnBias(Operation *layer, int64_t channels) {
+Value FunctionModel::getOwnBias(Operation *layer, ArrayRef<int64_t> channels) {
   Value result = layer->getResult(0);
   auto sum = result.hasOneUse() ? dyn_cast<BinaryOp>(*result.user_begin())
                                 : BinaryOp();
   if (sum && sum.getKind() == BinaryKind::Add) {
     Value bias = sum.getOperand(sum.getLhs() == result);
     Tensor stored = bias.hasOneUse() ? getStored(bias) : Tensor();
-    if (stored && stored.getRank() > 0 && stored.size() == channels &&
-        stored.getShape().back() == channels)
+    if (stored && stored.size() == llvm::product_of(channels) &&
+        stored.getShape().take_back(channels.size()) == channels)
       return bias;
   }
   OpBuilder builder(getContext());

@@ -8,6 +8,7 @@
 #include "qat/Conversion/ConvertToFunc.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/Placement/Plan.h"
+#include "qat/Placement/Roles.h"
 #include "qat/Transforms/Freeze.h"
 #include "qat/Transforms/HalfPrecision.h"
 
@@ -53,9 +54,14 @@ public:
   }
   bool isSum(Operation *op) const override;
   bool takesBias(Operation *layer) const override {
-    return getLayerWeights(cast<NodeOp>(layer)).has_value();
+    return getLayerWeights(cast<NodeOp>(layer)) || getPlacementRole(layer).rows;
   }
-  Value getOwnBias(Operation *layer, int64_t channels) override;
+  Value getOwnBias(Operation *layer, ArrayRef<int64_t> channels) override;
+
+  void markUnrounded(Value tensor) override {
+    if (auto node = tensor.getDefiningOp<NodeOp>())
+      node.assign(kUnroundedAttr, BoolAttr::get(getContext(), true));
+  }
 
   void removeQuantizer(FakeQuantOp quantizer) override;
   LogicalResult foldConstants(MutableArrayRef<FakeQuantOp> quantizers) override;
@@ -132,7 +138,7 @@ bool GraphModel::isSum(Operation *op) const {
          (getRole(node) == OpRole::Bias || getRole(node) == OpRole::Sum);
 }
 
-static NodeOp findOwnBias(NodeOp layer, int64_t channels) {
+static NodeOp findOwnBias(NodeOp layer, ArrayRef<int64_t> channels) {
   Value result = layer->getResult(0);
   auto user =
       result.hasOneUse() ? dyn_cast<NodeOp>(*result.user_begin()) : NodeOp();
@@ -145,13 +151,13 @@ static NodeOp findOwnBias(NodeOp layer, int64_t channels) {
   if (!bias || !bias->hasOneUse())
     return nullptr;
   RankedTensorType type = getTensorType(bias.lookup("value"));
-  return type && type.getRank() > 0 && type.getNumElements() == channels &&
-                 type.getShape().back() == channels
+  return type && type.getNumElements() == llvm::product_of(channels) &&
+                 type.getShape().take_back(channels.size()) == channels
              ? bias
              : nullptr;
 }
 
-Value GraphModel::getOwnBias(Operation *op, int64_t channels) {
+Value GraphModel::getOwnBias(Operation *op, ArrayRef<int64_t> channels) {
   auto layer = cast<NodeOp>(op);
   if (NodeOp bias = findOwnBias(layer, channels))
     return bias.getResult(0);
@@ -162,7 +168,8 @@ Value GraphModel::getOwnBias(Operation *op, int64_t channels) {
   NodeOp bias = index.createConst(builder, name + "/bias",
                                   Tensor(ScalarType::F32, channels));
   Type dtype = builder.getF32Type();
-  NodeOp sum = index.createNode(builder, name, "BiasAdd",
+  NodeOp sum = index.createNode(builder, name,
+                                channels.size() == 1 ? "BiasAdd" : "AddV2",
                                 {layer->getResult(0), bias->getResult(0)},
                                 dtype, {{"T", TypeAttr::get(dtype)}});
   if (isChannelsFirst(layer))

@@ -1,50 +1,47 @@
 #include "LayerFit.h"
 
-#define EIGEN_NO_DEBUG
-#include <Eigen/Cholesky>
-#include <Eigen/Core>
+#include "InputCovariance.h"
 
 using namespace mlir;
 using namespace mlir::qat;
 
-using Matrix =
-    Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-using Row = Eigen::RowVectorXd;
-
-/// The sums of one group's positions, and then its normal equations.
+/// The sums of the positions of one group, or of a part of its inputs.
 struct LeastSquaresFit::Group {
-  Group(int64_t depth, int64_t width)
-      : inputSums(Row::Zero(depth)), targetSums(Row::Zero(width)),
-        covariance(Matrix::Zero(depth, depth)),
-        weights(Matrix::Zero(depth, width)) {}
+  Group(int64_t firstInput, int64_t firstRow, int64_t depth,
+        int64_t firstChannel)
+      : firstInput(firstInput), firstRow(firstRow), depth(depth),
+        firstChannel(firstChannel), inputs(depth) {}
 
-  bool solve(const Matrix &original, double count);
-  Matrix round(const Row &steps, double most);
-  /// The variance of each channel, under the weights `matrix`.
-  Row getVariances(const Matrix &matrix) const {
-    return (covariance.triangularView<Eigen::Upper>() * matrix)
-        .colwise()
-        .squaredNorm();
-  }
+  bool solve(const Matrix &original, const Row &targetSums, double count);
 
-  Row inputSums, targetSums;
-  /// The products of the inputs with each other, in the lower triangle. Once
-  /// solved, the upper one is the `R` of `covariance = transpose(R) * R`.
-  Matrix covariance;
-  /// Their products with the targets, and then the solution.
+  /// Where it lies in a position's inputs, and in the matrix of weights.
+  int64_t firstInput, firstRow, depth, firstChannel;
+  InputCovariance inputs;
+  /// The products of the inputs with the targets, and then the solution. A part
+  /// has no targets of its own, and so starts with none.
   Matrix weights;
-  /// Once solved, the input of each row, in ascending order of variance.
-  std::vector<int64_t> order;
 };
 
 LeastSquaresFit::LeastSquaresFit(LayerGeometry geometry)
-    : geometry(geometry),
-      groups(geometry.groups, Group(geometry.depth, geometry.width)) {
-  // Eigen's order of sums follows these, and results must not follow the CPU.
-  Eigen::setCpuCacheSizes(32 << 10, 512 << 10, 4 << 20);
+    : geometry(geometry), targetSums(geometry.groups * geometry.width) {
+  auto [numGroups, depth, width] = geometry;
+  int64_t parts = llvm::divideCeilSigned(depth, InputCovariance::kMostDepth);
+  for (int64_t index = 0; index < numGroups; ++index)
+    for (int64_t part = 0; part < parts; ++part) {
+      int64_t first = depth * part / parts, end = depth * (part + 1) / parts;
+      groups.emplace_back(index * depth + first, first, end - first,
+                          index * width);
+      if (parts == 1)
+        groups.back().weights.setZero(depth, width);
+    }
 }
 
 LeastSquaresFit::~LeastSquaresFit() = default;
+
+int64_t LeastSquaresFit::countProducts() const {
+  const Group &group = groups.front();
+  return geometry.depth * group.depth + group.weights.size();
+}
 
 void LeastSquaresFit::add(ArrayRef<float> inputs, ArrayRef<float> targets) {
   constexpr int64_t kPositionsAtOnce = 256;
@@ -68,74 +65,35 @@ void LeastSquaresFit::addPending() {
                             std::ssize(inputOrigin));
   Eigen::Map<Matrix> targets(pendingTargets.data(), positions,
                              std::ssize(targetOrigin));
-  int64_t index = 0;
+  Eigen::Map<Row>(targetSums.data(), targets.cols()) += targets.colwise().sum();
   for (Group &group : groups) {
-    auto x = inputs.middleCols(index * geometry.depth, geometry.depth);
-    auto y = targets.middleCols(index++ * geometry.width, geometry.width);
-    group.inputSums += x.colwise().sum();
-    group.targetSums += y.colwise().sum();
-    group.covariance.selfadjointView<Eigen::Lower>().rankUpdate(x.transpose());
-    group.weights.noalias() += x.transpose() * y;
+    auto x = inputs.middleCols(group.firstInput, group.depth);
+    group.inputs.add(x);
+    if (group.weights.size() > 0)
+      group.weights.noalias() +=
+          x.transpose() *
+          targets.middleCols(group.firstChannel, geometry.width);
   }
   pendingInputs.clear();
   pendingTargets.clear();
 }
 
 /// Whether there is a finite solution.
-bool LeastSquaresFit::Group::solve(const Matrix &original, double count) {
-  Matrix centered = covariance.selfadjointView<Eigen::Lower>();
-  centered -= inputSums.transpose() * inputSums / count;
-  if (!centered.allFinite())
-    return false;
-  auto depth = int64_t(centered.rows());
-  llvm::append_range(order, llvm::seq(depth));
-  llvm::sort(order, [&](int64_t i, int64_t j) {
-    return std::pair(centered(i, i), i) < std::pair(centered(j, j), j);
-  });
-
+bool LeastSquaresFit::Group::solve(const Matrix &original,
+                                   const Row &targetSums, double count) {
   // A pull towards the float weights, the stronger the fewer the positions.
-  double damping =
-      centered.diagonal().mean() * (0.01 + 0.5 * double(depth) / count);
-  if (damping <= 0)
-    damping = 1;
-  centered.diagonal().array() += damping;
-  weights += damping * original - inputSums.transpose() * targetSums / count;
-
-  Eigen::LLT<Eigen::MatrixXd> factors(centered(order, order));
-  covariance = factors.matrixU();
-  weights = factors.solve(Eigen::MatrixXd(weights(order, Eigen::all)));
-  return factors.info() == Eigen::Success && weights.allFinite();
-}
-
-/// Rounds to multiples of each column's step, keeping `R * (weights - result)`
-/// small. Row `i` of that holds only rows from `i` on, so the last goes first.
-/// `weights` become values whose nearest multiples are the result.
-Matrix LeastSquaresFit::Group::round(const Row &steps, double most) {
-  constexpr int64_t kRowsAtOnce = 32;
-  Matrix errors = weights, rounded = weights;
-  Matrix shares = covariance.diagonal().asDiagonal().inverse() * covariance;
-  int64_t depth = weights.rows();
-  for (int64_t end = depth; end > 0; end -= kRowsAtOnce) {
-    int64_t first = std::max<int64_t>(end - kRowsAtOnce, 0);
-    weights.middleRows(first, end - first).noalias() +=
-        shares.block(first, end, end - first, depth - end) *
-        errors.bottomRows(depth - end);
-    for (int64_t i = end - 1; i >= first; --i) {
-      for (int64_t j = i + 1; j < end; ++j)
-        weights.row(i) += shares(i, j) * errors.row(j);
-      for (int64_t m = 0; m < steps.size(); ++m) {
-        double wanted = weights(i, m) / steps[m];
-        double level = std::clamp(std::round(wanted), -most, most);
-        rounded(i, m) = level * steps[m];
-        // Off the ties, where the quantizer's formula might choose otherwise.
-        if (wanted * level < most * most)
-          weights(i, m) =
-              (level + std::clamp(wanted - level, -0.49, 0.49)) * steps[m];
-      }
-      errors.row(i) -= rounded.row(i);
-    }
+  std::optional<double> damping = inputs.factorize(
+      /*aroundMeans=*/true, 0.01 + 0.5 * double(depth) / count);
+  if (!damping)
+    return false;
+  if (weights.size() == 0) {
+    weights = original(inputs.getOrder(), Eigen::all);
+    return true;
   }
-  return rounded;
+  weights +=
+      *damping * original - inputs.getSums().transpose() * targetSums / count;
+  weights = inputs.solve(weights(inputs.getOrder(), Eigen::all));
+  return weights.allFinite();
 }
 
 /// The factor that gives a channel the variance `target`, within reason.
@@ -145,58 +103,90 @@ static double getGain(double variance, double target) {
              : 1;
 }
 
+/// Multiplies each column of `tensor` by its factor.
+static Tensor scaleColumns(const Tensor &tensor, ArrayRef<double> factors) {
+  Tensor scaled(ScalarType::F32, tensor.getShape());
+  MutableArrayRef<float> values = scaled.getMutableValues<float>();
+  for (auto [i, value] : llvm::enumerate(tensor.getValues<float>()))
+    values[i] = float(value * factors[i % factors.size()]);
+  return scaled;
+}
+
+/// Scaling the range along with the weights keeps their levels.
+static LayerUpdate makeUpdate(const Tensor &weights, const MinMax &range,
+                              ArrayRef<double> gains,
+                              std::vector<double> shift) {
+  return {scaleColumns(weights, gains),
+          {scaleColumns(range.min, gains), scaleColumns(range.max, gains)},
+          std::move(shift)};
+}
+
 std::optional<LayerUpdate> LeastSquaresFit::solve(const Tensor &weights,
+                                                  std::optional<Blocks> blocks,
                                                   const FakeQuantSpec &spec,
                                                   RangeMethod method) {
   addPending();
   int64_t depth = geometry.depth, width = geometry.width;
-  LayerUpdate update{Tensor(ScalarType::F32, weights.getShape())};
-  using Floats =
-      Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-  Eigen::Map<const Floats> original(weights.getValues<float>().data(), depth,
-                                    geometry.groups * width);
-  Eigen::Map<Floats> values(update.weights.getMutableValues<float>().data(),
-                            depth, geometry.groups * width);
-  auto store = [&](const Group &group, int64_t first) {
-    for (auto [row, input] : llvm::enumerate(group.order))
-      values.row(input).segment(first, width) =
+  int64_t channels = geometry.groups * width;
+  using Floats = MatrixOf<float>;
+  Tensor given = blocks ? blocks->toMatrix(weights) : weights;
+  Tensor fitted(ScalarType::F32, given.getShape());
+  Eigen::Map<const Floats> original(given.getValues<float>().data(), depth,
+                                    channels);
+  Eigen::Map<Floats> values(fitted.getMutableValues<float>().data(), depth,
+                            channels);
+  auto store = [&](const Group &group) {
+    for (auto [row, input] : llvm::enumerate(group.inputs.getOrder()))
+      values.row(group.firstRow + input).segment(group.firstChannel, width) =
           group.weights.row(int64_t(row)).cast<float>();
   };
-  for (auto [index, group] : llvm::enumerate(groups)) {
-    auto first = int64_t(index) * width;
-    if (!group.solve(original.middleCols(first, width).cast<double>(),
-                     double(count)))
+  auto getStored = [&] { return blocks ? blocks->arrange(fitted) : fitted; };
+  Eigen::Map<Row> sums(targetSums.data(), channels);
+  for (Group &group : groups) {
+    auto part =
+        original.block(group.firstRow, group.firstChannel, group.depth, width);
+    if (!group.solve(part.cast<double>(),
+                     sums.segment(group.firstChannel, width), double(count)))
       return std::nullopt;
-    store(group, first);
+    store(group);
   }
 
-  update.range = chooseWeightRanges(update.weights, spec, method);
+  MinMax range = chooseWeightRanges(getStored(), spec, method);
   auto most = double((spec.getHighestLevel() - spec.getLowestLevel()) >> 1);
-  for (auto [index, group] : llvm::enumerate(groups)) {
-    auto first = int64_t(index) * width;
-    Row steps(width), gains(width), means(depth);
-    for (int64_t m = 0; m < width; ++m)
-      steps[m] = update.range.max.getFloat(first + m) / most;
-    for (auto [row, input] : llvm::enumerate(group.order))
-      means[int64_t(row)] = inputOrigin[index * depth + input] +
-                            group.inputSums[input] / double(count);
-    Row before = group.getVariances(group.weights);
-    Matrix rounded = group.round(steps, most);
-    Row after = group.getVariances(rounded), results = means * rounded;
-
-    for (int64_t m = 0, channel = first; m < width; ++m, ++channel) {
-      // Few levels lose some of the signal, which would fade layer by layer.
-      gains[m] = getGain(after[m], before[m]);
-      update.range.max.setFloat(channel, gains[m] * steps[m] * most);
-      update.range.min.setFloat(channel, -gains[m] * steps[m] * most);
-      update.shift.push_back(targetOrigin[channel] +
-                             group.targetSums[m] / double(count) -
-                             gains[m] * results[m]);
-    }
-    group.weights *= gains.asDiagonal();
-    store(group, first);
+  Eigen::Map<const Floats> reaches(range.max.getValues<float>().data(),
+                                   range.max.size() / channels, channels);
+  Row before = Row::Zero(channels), after = before, results = before;
+  for (Group &group : groups) {
+    auto ofGroup = [&](auto &&row) {
+      return row.segment(group.firstChannel, width);
+    };
+    Row means(group.depth);
+    for (auto [row, input] : llvm::enumerate(group.inputs.getOrder()))
+      means[int64_t(row)] = inputOrigin[group.firstInput + input] +
+                            group.inputs.getSums()[input] / double(count);
+    ofGroup(before) += group.inputs.getVariances(group.weights);
+    Matrix rounded = group.inputs.round(
+        group.weights,
+        [&](int64_t input) -> Row {
+          int64_t block = blocks ? (group.firstRow + input) / blocks->size : 0;
+          return reaches.block(block, group.firstChannel, 1, width)
+                     .cast<double>() /
+                 most;
+        },
+        most);
+    ofGroup(after) += group.inputs.getVariances(rounded);
+    ofGroup(results) += means * rounded;
+    store(group);
   }
-  return update;
+
+  std::vector<double> gains, shift;
+  for (int64_t channel = 0; channel < channels; ++channel) {
+    // Few levels lose some of the signal, which would fade layer by layer.
+    gains.push_back(getGain(after[channel], before[channel]));
+    shift.push_back(targetOrigin[channel] + sums[channel] / double(count) -
+                    gains.back() * results[channel]);
+  }
+  return makeUpdate(getStored(), range, gains, std::move(shift));
 }
 
 void MomentFit::add(ArrayRef<float> results, ArrayRef<float> targets) {
@@ -226,14 +216,5 @@ std::optional<LayerUpdate> MomentFit::solve(const Tensor &weights,
   }
   if (!llvm::all_of(shift, [](double value) { return std::isfinite(value); }))
     return std::nullopt;
-  // Scaling the range along with the weights keeps their levels.
-  auto scale = [&](const Tensor &tensor) {
-    Tensor scaled(ScalarType::F32, tensor.getShape());
-    MutableArrayRef<float> values = scaled.getMutableValues<float>();
-    for (auto [i, value] : llvm::enumerate(tensor.getValues<float>()))
-      values[i] = float(value * factors[i % factors.size()]);
-    return scaled;
-  };
-  return LayerUpdate{
-      scale(weights), {scale(range.min), scale(range.max)}, shift};
+  return makeUpdate(weights, range, factors, std::move(shift));
 }

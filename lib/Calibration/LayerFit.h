@@ -4,11 +4,11 @@
 #ifndef QAT_LIB_CALIBRATION_LAYERFIT_H
 #define QAT_LIB_CALIBRATION_LAYERFIT_H
 
+#include "qat/Placement/Blocks.h"
 #include "qat/Statistics/Ranges.h"
 
 namespace mlir::qat {
 
-/// The weights are a matrix with a column per output channel.
 struct LayerUpdate {
   Tensor weights;
   MinMax range;
@@ -24,8 +24,8 @@ struct LayerGeometry {
   int64_t width = 1;
 };
 
-/// Least squares, followed by rounding one input's weights at a time, with the
-/// inputs still to come making up for the error (Frantar et al., "GPTQ").
+/// Least squares, followed by rounding with feedback of the errors. A very deep
+/// layer is only rounded so.
 class LeastSquaresFit {
 public:
   explicit LeastSquaresFit(LayerGeometry geometry);
@@ -34,10 +34,16 @@ public:
   /// One position: the inputs of each group in turn, and the float results.
   void add(ArrayRef<float> inputs, ArrayRef<float> targets);
 
+  /// The multiplications that each position costs.
+  int64_t countProducts() const;
+
+  /// `weights` have a column per channel, or are stored in `blocks`.
   /// Nothing if the sums are not finite. The new weights are floats that `spec`
   /// rounds to the chosen levels.
-  std::optional<LayerUpdate>
-  solve(const Tensor &weights, const FakeQuantSpec &spec, RangeMethod method);
+  std::optional<LayerUpdate> solve(const Tensor &weights,
+                                   std::optional<Blocks> blocks,
+                                   const FakeQuantSpec &spec,
+                                   RangeMethod method);
 
 private:
   struct Group;
@@ -49,6 +55,7 @@ private:
   std::vector<float> inputOrigin, targetOrigin;
   /// Positions wait here, since many at once make a matrix product.
   std::vector<double> pendingInputs, pendingTargets;
+  std::vector<double> targetSums;
   std::vector<Group> groups;
 };
 

@@ -1,5 +1,7 @@
 #include "qat/Calibration/Layers.h"
 
+#include "qat/Placement/Tables.h"
+
 using namespace mlir;
 using namespace mlir::qat;
 
@@ -22,11 +24,62 @@ static void findEpilogue(QuantizedLayer &layer, const CalibrationModel &model,
       dyn_cast_or_null<FakeQuantOp>(flow.getOnlyUser(last->getResult(0)));
 }
 
+SmallVector<int64_t, 2> qat::getChannelShape(const PlacementRole &role,
+                                             TensorType weights) {
+  if (!role.rows || !weights.hasStaticShape())
+    return {};
+  ArrayRef<int64_t> shape = weights.getShape();
+  int64_t rank = role.rows->depthAxes + role.channels[1]->count;
+  while (std::ssize(shape) > rank && shape.front() == 1)
+    shape = shape.drop_front();
+  if (std::ssize(shape) != rank)
+    return {};
+  return llvm::to_vector<2>(role.rows->transposed
+                                ? shape.drop_back(role.rows->depthAxes)
+                                : shape.drop_front(role.rows->depthAxes));
+}
+
+static void findWeights(QuantizedLayer &layer, const Dataflow &flow,
+                        TensorFacts &facts) {
+  Value operand = layer.op->getOperand(layer.weightOperand);
+  layer.weights = flow.skipMovement(operand).getDefiningOp<FakeQuantOp>();
+  TensorType used = facts.getType(operand);
+  TensorType stored =
+      layer.weights ? facts.getType(layer.weights.getInput()) : used;
+  if (!stored.hasStaticShape() || stored.getNumElements() == 0)
+    return;
+  layer.numWeights = stored.getNumElements();
+  std::optional<int64_t> axis =
+      layer.weights ? resolveAxis(layer.weights.getAxis(), stored.getRank())
+                    : std::nullopt;
+  int64_t ranges = axis ? stored.getDimSize(*axis) : 1;
+
+  const PlacementRole &role = flow.getRole(layer.op);
+  SmallVector<int64_t, 2> channels;
+  if (layer.isLookup)
+    channels = {used.getDimSize(0)};
+  else if (layer.weightOperand == role.data[1])
+    channels = getChannelShape(role, used);
+  layer.numChannels = channels.empty() ? ranges : llvm::product_of(channels);
+  if (ranges <= layer.numChannels || layer.numChannels == 0 ||
+      stored.getRank() != 2)
+    return;
+  Blocks blocks{stored.getDimSize(0), used.getNumElements() / layer.numChannels,
+                layer.numChannels};
+  if (blocks.getCount() * blocks.width == ranges)
+    layer.blocks = blocks;
+}
+
 SmallVector<QuantizedLayer> qat::findLayers(const CalibrationModel &model,
                                             const Dataflow &flow) {
   std::unique_ptr<TensorFacts> facts = model.analyze();
   SmallVector<QuantizedLayer> layers;
   for (Operation *op : flow.getOps()) {
+    if (flow.isLookup(op) && isTableType(facts->getType(op->getOperand(0)))) {
+      QuantizedLayer &table = layers.emplace_back(QuantizedLayer{op, 0});
+      table.isLookup = true;
+      findWeights(table, flow, *facts);
+    }
     const PlacementRole &role = flow.getRole(op);
     if (role.kind != PlacementRole::Kind::Layer ||
         !flow.isActivation(op->getResult(0)))
@@ -35,13 +88,8 @@ SmallVector<QuantizedLayer> qat::findLayers(const CalibrationModel &model,
     QuantizedLayer layer{op, role.data[side]};
     layer.input = flow.skipMovement(op->getOperand(role.data[1 - side]))
                       .getDefiningOp<FakeQuantOp>();
-    if (Value weights = op->getOperand(layer.weightOperand);
-        !flow.isActivation(weights)) {
-      layer.weights = flow.skipMovement(weights).getDefiningOp<FakeQuantOp>();
-      TensorType type =
-          facts->getType(layer.weights ? layer.weights.getInput() : weights);
-      layer.numWeights = type.hasStaticShape() ? type.getNumElements() : 0;
-    }
+    if (!flow.isActivation(op->getOperand(layer.weightOperand)))
+      findWeights(layer, flow, *facts);
     findEpilogue(layer, model, flow);
     layers.push_back(layer);
   }
@@ -54,10 +102,25 @@ int64_t qat::getWeightBytes(ArrayRef<QuantizedLayer> layers) {
   for (QuantizedLayer layer : layers) {
     Value weights = layer.weights ? layer.weights.getResult()
                                   : layer.op->getOperand(layer.weightOperand);
-    if (seen.insert(weights).second)
-      bytes += getPackedBytes(layer.numWeights, layer.getWeightBits());
+    if (!seen.insert(weights).second)
+      continue;
+    bytes += getPackedBytes(layer.numWeights, layer.getWeightBits());
+    if (layer.blocks)
+      bytes +=
+          layer.blocks->getCount() * layer.numChannels * int64_t(sizeof(float));
   }
   return bytes;
+}
+
+Operation *qat::findReader(FakeQuantOp quantizer, const Dataflow &flow) {
+  Operation *op = quantizer;
+  while (op == quantizer || flow.getKind(op) == PlacementRole::Kind::Movement) {
+    SmallVector<OpOperand *, 2> uses = flow.getFlowingUses(op->getResult(0));
+    if (uses.empty())
+      break;
+    op = uses.front()->getOwner();
+  }
+  return op;
 }
 
 std::string qat::getRuleName(const CalibrationModel &model, Value result) {

@@ -70,8 +70,10 @@ FailureOr<Observations> Observations::make(const CalibrationModel &exact,
   FailureOr<Samples> samples = Samples::bind(exact, arrays);
   if (failed(samples))
     return failure();
+  Widths widths = options.widths;
+  widths.blockSize = 0;
   FailureOr<Candidate> placed =
-      Candidate::place(exact, options.widths, samples->getBatch(0), {});
+      Candidate::place(exact, {widths}, samples->getBatch(0), {});
   if (failed(placed))
     return failure();
   Observer observer(*placed, *samples, options.progress);

@@ -1,7 +1,93 @@
 #include "qat/Calibration/Probe.h"
 
+#include "qat/Dialect/QuantizerOps.h"
+#include "qat/Dialect/TensorOps.h"
+#include "qat/Interpreter/Interpreter.h"
+
 using namespace mlir;
 using namespace mlir::qat;
+
+/// Linking weights into code takes several copies of them, and as long as
+/// packing them anew for this many runs.
+constexpr int64_t kRunsToLinkWeights = 64;
+constexpr int64_t kMostLinkedBytes = 1 << 24, kLargeElements = 1 << 16;
+
+static bool isLarge(Value tensor) {
+  auto type = dyn_cast<RankedTensorType>(tensor.getType());
+  return type && type.hasStaticShape() &&
+         type.getNumElements() >= kLargeElements;
+}
+
+/// Makes arguments of the large constants, as rounded and moved, and returns
+/// their values.
+static SmallVector<Tensor> passWeightsIn(func::FuncOp function) {
+  DenseMap<Value, Tensor> known;
+  int64_t bytes = 0;
+  for (ConstantOp constant : function.getOps<ConstantOp>()) {
+    if (isLarge(constant) && isa<SplatElementsAttr>(constant.getValue()))
+      continue;
+    FailureOr<Tensor> value = Tensor::fromAttr(constant.getValue());
+    if (succeeded(value) &&
+        constant.getType() == value->getTensorType(function.getContext()))
+      bytes += std::ssize((known[constant] = *value).getBytes());
+  }
+  if (bytes <= kMostLinkedBytes)
+    return {};
+
+  SmallVector<Operation *> folded;
+  for (Operation &op : function.front()) {
+    if (isa<ConstantOp>(op))
+      folded.push_back(&op);
+    if (!(isa<FakeQuantOp>(op) || op.hasTrait<Movement>()) ||
+        !isLarge(op.getOperand(0)) ||
+        !llvm::all_of(op.getOperands(),
+                      [&](Value v) { return known.contains(v); }))
+      continue;
+    auto operands = llvm::map_to_vector(op.getOperands(),
+                                        [&](Value v) { return known[v]; });
+    Value input = op.getOperand(0), result = op.getResult(0);
+    FailureOr<SmallVector<Tensor>> values = evaluate(&op, operands);
+    if (failed(values))
+      continue;
+    known[result] = values->front();
+    folded.push_back(&op);
+    if (input.hasOneUse())
+      known.erase(input);
+  }
+
+  SmallVector<Tensor> weights;
+  for (Operation *op : llvm::reverse(folded)) {
+    Value result = op->getResult(0);
+    if (!result.use_empty() && isLarge(result) && known.contains(result)) {
+      weights.push_back(known[result]);
+      result.replaceAllUsesWith(
+          function.front().addArgument(result.getType(), op->getLoc()));
+    }
+    if (op->use_empty())
+      op->erase();
+  }
+  function.setType(FunctionType::get(function.getContext(),
+                                     function.front().getArgumentTypes(),
+                                     function.getResultTypes()));
+  function.removeArgAttrsAttr();
+  return weights;
+}
+
+LogicalResult Probe::compile(Compiled &entry, ArrayRef<Tensor> inputs) {
+  entry.model.reset();
+  entry.weights.clear();
+  PrivateResources resources;
+  OwningOpRef<ModuleOp> module = slice(inputs);
+  if (!module)
+    return failure();
+  if (entry.runs < kRunsToLinkWeights)
+    entry.weights = passWeightsIn(*module->getOps<func::FuncOp>().begin());
+  FailureOr<NativeModel> model = NativeModel::compile(*module);
+  resources.releaseAllBut({});
+  if (succeeded(model))
+    entry.model = std::move(*model);
+  return model;
+}
 
 FailureOr<SmallVector<Tensor>> Probe::run(ArrayRef<Tensor> inputs) {
   if (!slice)
@@ -9,15 +95,13 @@ FailureOr<SmallVector<Tensor>> Probe::run(ArrayRef<Tensor> inputs) {
   std::vector<int64_t> shapes;
   for (const Tensor &input : inputs)
     llvm::append_range(shapes, input.getShape());
-  auto found = compiled.find(shapes);
-  if (found == compiled.end()) {
-    OwningOpRef<ModuleOp> module = slice(inputs);
-    if (!module)
-      return failure();
-    FailureOr<NativeModel> model = NativeModel::compile(*module);
-    if (failed(model))
-      return failure();
-    found = compiled.emplace(shapes, std::move(*model)).first;
-  }
-  return found->second.run(inputs);
+  Compiled &entry = compiled[shapes];
+  if ((!entry.model ||
+       (entry.runs == kRunsToLinkWeights && !entry.weights.empty())) &&
+      failed(compile(entry, inputs)))
+    return failure();
+  ++entry.runs;
+  SmallVector<Tensor> arguments(inputs);
+  llvm::append_range(arguments, entry.weights);
+  return entry.model->run(arguments);
 }

@@ -1,8 +1,9 @@
 #include "qat/Calibration/Quantize.h"
 
 #include "Budget.h"
+#include "Choice.h"
 #include "Estimate.h"
-#include "Observations.h"
+#include "qat/Calibration/Layers.h"
 #include "qat/Calibration/ScoredTensors.h"
 
 using namespace mlir;
@@ -11,55 +12,51 @@ using namespace mlir::qat;
 constexpr int64_t kEnoughSamples = 32;
 constexpr int64_t kMostScoredSamples = 256;
 /// Outputs this clean gain too little from a correction to wait for it.
-constexpr double kCleanDecibels = 25;
+constexpr double kCleanDecibels = 25, kSpotlessDecibels = 36;
 
 namespace {
 
-/// Quantizes copies of one float model, and judges them.
-class Calibrator {
+class Calibrator : public Trials {
 public:
-  Calibrator(const CalibrationModel &exact, const Statistics &statistics,
-             const Observations *seen, const QuantizeOptions &options)
-      : exact(exact), statistics(statistics), seen(seen), options(options) {}
+  using Trials::Trials;
 
   FailureOr<Candidate> quantize();
   /// Fails for a score below the floor.
   LogicalResult judge(Candidate &candidate);
   void warn(const Candidate &candidate) const;
-  SmallVector<Tensor> getFirstBatch() const {
-    return seen ? seen->samples.getBatch(0) : SmallVector<Tensor>();
-  }
 
 private:
-  FailureOr<Candidate> round(const Widths &widths);
-  FailureOr<Candidate> quantize(const Widths &widths);
-  LogicalResult measure(Candidate &candidate);
+  FailureOr<Candidate> quantize(const Recipe &recipe);
+  FailureOr<Candidate> fitWidths(Recipe recipe);
+  FailureOr<Candidate> finish(const Trial &chosen);
   Correction chooseCorrection(const Candidate &candidate) const;
   FailureOr<Candidate> correct(Candidate plain);
-
-  const CalibrationModel &exact;
-  const Statistics &statistics;
-  /// Null without samples.
-  const Observations *seen;
-  const QuantizeOptions &options;
 };
 
 } // namespace
 
-LogicalResult Calibrator::measure(Candidate &candidate) {
-  FailureOr<Score> score =
-      seen->reference.score(*candidate.model, candidate.trial);
-  if (succeeded(score))
-    candidate.result.score = std::move(*score);
-  return score;
+static bool isMostlyProducts(const CalibrationModel &model) {
+  Dataflow flow = *Dataflow::analyze(model.getBody());
+  int64_t lead = 0;
+  for (const QuantizedLayer &layer : findLayers(model, flow))
+    if (!layer.isLookup)
+      lead +=
+          flow.getRole(layer.op).rows ? layer.numWeights : -layer.numWeights;
+  return lead > 0;
 }
 
 Correction Calibrator::chooseCorrection(const Candidate &candidate) const {
   if (options.correction)
     return *options.correction;
   auto isNarrow = [](FakeQuantOp op) { return op.getNumBits() < 8; };
-  if (llvm::none_of(candidate.quantizers, isNarrow) &&
-      candidate.result.score->getDecibels() >= kCleanDecibels)
+  bool isWide = llvm::none_of(candidate.quantizers, isNarrow);
+  double decibels = candidate.result.score->getDecibels();
+  // With run-time scales most noise is the weights', and this is quick.
+  if (candidate.result.unroundedTensors > 0 &&
+      isMostlyProducts(*candidate.model))
+    return isWide && decibels >= kSpotlessDecibels ? Correction::None
+                                                   : Correction::Feedback;
+  if (isWide && decibels >= kCleanDecibels)
     return Correction::None;
   // Nothing would show that a fit had only learnt the samples by heart.
   return seen->fitted ? Correction::Fit : Correction::Spread;
@@ -69,11 +66,11 @@ FailureOr<Candidate> Calibrator::correct(Candidate plain) {
   Correction correction = chooseCorrection(plain);
   if (correction == Correction::None)
     return plain;
-  Candidate corrected = plain.clone();
+  Candidate corrected = clone(plain);
   FailureOr<int64_t> layers =
       correctLayers(*corrected.model, corrected.quantizers, seen->samples,
                     correction, options.ranges.method, options.progress);
-  if (failed(layers) || (*layers > 0 && failed(measure(corrected))))
+  if (failed(layers) || (*layers > 0 && failed(score(corrected))))
     return failure();
   if (corrected.result.score->getDecibels() <
       plain.result.score->getDecibels()) {
@@ -85,30 +82,23 @@ FailureOr<Candidate> Calibrator::correct(Candidate plain) {
   return corrected;
 }
 
-FailureOr<Candidate> Calibrator::round(const Widths &widths) {
-  const Statistics *fitted = seen && seen->fitted ? &*seen->fitted : nullptr;
-  FailureOr<Candidate> candidate =
-      Candidate::place(exact, widths, getFirstBatch(), statistics);
-  if (failed(candidate) ||
-      failed(
-          candidate->dropBlindQuantizers(statistics, !options.onlyObserves)) ||
-      failed(candidate->setRanges(statistics, fitted, options.ranges)))
-    return failure();
-  return candidate;
-}
-
-FailureOr<Candidate> Calibrator::quantize(const Widths &widths) {
-  FailureOr<Candidate> candidate = round(widths);
+FailureOr<Candidate> Calibrator::quantize(const Recipe &recipe) {
+  FailureOr<Candidate> candidate = round(recipe);
   if (failed(candidate) || !seen || options.onlyObserves)
     return candidate;
-  if (failed(measure(*candidate)))
+  if (failed(score(*candidate)))
     return failure();
   return correct(std::move(*candidate));
 }
 
-FailureOr<Candidate> Calibrator::quantize() {
+/// Follows `recipe` at the widths that the options ask for.
+FailureOr<Candidate> Calibrator::fitWidths(Recipe recipe) {
+  auto quantizeAt = [&](const Widths &widths) {
+    recipe.widths = widths;
+    return quantize(recipe);
+  };
   if (!options.targetSize)
-    return quantize(options.widths);
+    return quantizeAt(options.widths);
   if (!seen)
     return emitError(exact.getLoc(), "a target size needs samples");
 
@@ -117,14 +107,51 @@ FailureOr<Candidate> Calibrator::quantize() {
   FailureOr<Allocation> widths = allocateWidths(exact, seen->samples, options);
   if (failed(widths))
     return failure();
-  FailureOr<Candidate> uniform = quantize(widths->uniform);
+  FailureOr<Candidate> uniform = quantizeAt(widths->uniform);
   if (failed(uniform) || !uniform->result.score)
     return uniform;
-  FailureOr<Candidate> mixed = quantize(widths->mixed);
+  FailureOr<Candidate> mixed = quantizeAt(widths->mixed);
   if (succeeded(mixed) && mixed->result.score->getDecibels() <=
                               uniform->result.score->getDecibels())
     return uniform;
   return mixed;
+}
+
+FailureOr<Candidate> Calibrator::finish(const Trial &chosen) {
+  if (options.targetSize || !ActivationChoice::isWideEnough(options.widths))
+    return fitWidths(chosen.recipe);
+  FailureOr<Candidate> candidate = round(chosen.recipe);
+  if (failed(candidate))
+    return failure();
+  candidate->result.score = chosen.score;
+  return correct(std::move(*candidate));
+}
+
+FailureOr<Candidate> Calibrator::quantize() {
+  if (options.activations != Activations::Auto || !seen || options.onlyObserves)
+    return fitWidths(
+        {.isDynamic = options.activations == Activations::Dynamic});
+  ActivationChoice choice(*this);
+  FailureOr<Trial> chosen = choice.choose();
+  if (failed(chosen))
+    return failure();
+  FailureOr<Candidate> best = finish(*chosen);
+  if (failed(best))
+    return failure();
+  double floor = getFloor(*best->model, options.leastDecibels);
+  if (best->result.score->getDecibels() >= floor)
+    return best;
+
+  FailureOr<std::optional<Trial>> freer = choice.chooseFreely(floor);
+  if (failed(freer))
+    return failure();
+  if (!*freer)
+    return best;
+  FailureOr<Candidate> other = finish(**freer);
+  if (succeeded(other) &&
+      other->result.score->getDecibels() <= best->result.score->getDecibels())
+    return best;
+  return other;
 }
 
 LogicalResult Calibrator::judge(Candidate &candidate) {
@@ -141,7 +168,7 @@ LogicalResult Calibrator::judge(Candidate &candidate) {
   if (!seen)
     return reportLowScore(model, *candidate.result.score, floor, *harms);
   // Corrected layers make up for each other, so that none can be judged alone.
-  FailureOr<Candidate> plain = round(candidate.widths);
+  FailureOr<Candidate> plain = round(candidate.recipe);
   if (failed(plain) ||
       failed(harms =
                  measureHarms(*plain->model, plain->quantizers, plain->trial,
@@ -157,7 +184,8 @@ void Calibrator::warn(const Candidate &candidate) const {
                 "cannot be compiled, so the layers after it stay in float");
   if (candidate.quantizers.empty())
     emitWarning(nowhere, "found nothing to quantize");
-  else if (statistics.samples > 0 && statistics.samples < kEnoughSamples)
+  else if (!candidate.observed.empty() && statistics.samples > 0 &&
+           statistics.samples < kEnoughSamples)
     emitWarning(nowhere, "only ")
         << statistics.samples << " calibration sample"
         << (statistics.samples == 1 ? "" : "s")
@@ -179,6 +207,7 @@ FailureOr<QuantizeResult> qat::quantizeModel(CalibrationModel &model,
       (!options.onlyObserves && failed(calibrator.judge(*candidate))))
     return failure();
   calibrator.warn(*candidate);
+  calibrator.sweep();
   SmallVector<Tensor> batch = calibrator.getFirstBatch();
   for (Value tensor : getScoredTensors(model, batch))
     candidate->result.floatScored.push_back(model.getName(tensor));

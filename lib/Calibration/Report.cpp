@@ -170,6 +170,7 @@ void Reporter::addMeters() {
   for (QuantizedLayer layer : llvm::reverse(layers))
     layerNames[layer.weights] = layerNames[layer.result] =
         getRuleName(model, layer.op->getResult(0));
+
   Dataflow floatFlow = *Dataflow::analyze(floatModel.getBody());
   llvm::StringMap<Value> floatTensors;
   for (Operation *op : floatFlow.getOps())
@@ -188,6 +189,11 @@ void Reporter::addMeters() {
         floatTensors.lookup(model.getName(quantizer.getInput()));
     if (auto name = layerNames.find(op); name != layerNames.end())
       meter.row.name = name->second;
+    if (flow.hasRuntimeScale(op))
+      meter.row.name =
+          "the input of " +
+          getRuleName(model, findReader(quantizer, flow)->getResult(0)) +
+          ", scaled at run time";
     Tensor constant = facts->getConstant(quantizer.getInput());
     std::optional<MinMax> range = getConstantRange(quantizer);
     if (!constant || !range) {
@@ -297,7 +303,7 @@ LogicalResult Reporter::findFloatOps() {
   for (QuantizedLayer layer : layers) {
     if (!layer.weights && layer.numWeights > 0)
       reasons.try_emplace(layer.op, "its weights have no quantizer");
-    if (!layer.input)
+    if (!layer.input && !layer.isLookup)
       reasons.try_emplace(layer.op, "its input has no quantizer");
   }
   for (const auto &[op, reason] : reasons)

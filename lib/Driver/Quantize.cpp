@@ -29,6 +29,10 @@ public:
 
 private:
   void addWidthFlags(Flags &flags);
+  bool needsSamples() const {
+    return statsPaths.empty() && (options.activations != Activations::Dynamic ||
+                                  !savedStatsPath.empty());
+  }
   llvm::Error readFiles(Statistics &statistics);
   llvm::Error openSideFiles(OutputFiles &files);
 
@@ -37,7 +41,7 @@ private:
   QuantizeOptions options;
   std::string path, widthsPath, savedWidthsPath, savedStatsPath;
   std::vector<std::string> statsPaths;
-  std::string method = "mse", correction = "auto";
+  std::string method = "mse", correction = "auto", activations = "auto";
   bool printsJson = false, namesWidths = false;
   raw_ostream *savedStats = nullptr, *savedWidths = nullptr;
 };
@@ -64,6 +68,11 @@ void QuantizeCommand::addWidthFlags(Flags &flags) {
                    "The least width of the inputs, the outputs and the first "
                    "and last weights; 8 by default",
                    options.widths.edgeBits, kFewestBits, kMostBits);
+  flags.addInteger(
+      "block-size",
+      "Gives weights of under 8 bits a scale for each so many, in matrix "
+      "products and tables, and not one for each channel",
+      options.widths.blockSize, 8, 4096);
   flags
       .add("layer", "PATTERN=WIDTH",
            "Sets the layers that a name, scope or pattern with * matches to a "
@@ -95,6 +104,12 @@ void QuantizeCommand::addFlags(Flags &flags) {
             path);
   modelFlags.addBoundary(flags);
   addWidthFlags(flags);
+  flags.addChoice(
+      "activations",
+      "Gives every tensor a fixed range (static), or rounds only the inputs of "
+      "layers, by scales found at run time (dynamic); by default chosen for "
+      "each tensor by measuring",
+      activations, {"auto", "static", "dynamic"});
   flags.addChoice("method",
                   "How ranges are chosen; by default for the least squared "
                   "error",
@@ -105,9 +120,11 @@ void QuantizeCommand::addFlags(Flags &flags) {
                 options.ranges.percentile, 51, 100);
   flags.addChoice("correction",
                   "Restores each channel's mean (bias), also its deviation "
-                  "(spread), or refits the weights (fit); by default fit, "
-                  "except at 8 bits where the outputs are clean",
-                  correction, {"auto", "none", "bias", "spread", "fit"});
+                  "(spread), rounds weights so that their errors cancel "
+                  "(feedback), or also "
+                  "refits them (fit); by default chosen by the model's score",
+                  correction,
+                  {"auto", "none", "bias", "spread", "fit", "feedback"});
   addFloorFlag(flags, options.leastDecibels);
   flags.add("stats", "FILE",
             "Saved statistics, merged with each other and with those of the "
@@ -124,9 +141,18 @@ llvm::Error QuantizeCommand::checkUsage(const Flags &flags) {
   options.onlyObserves = path.empty();
   if (options.onlyObserves)
     correction = "none";
-  if (modelFlags.inputs.empty() && statsPaths.empty())
+  options.activations = activations == "auto"     ? Activations::Auto
+                        : activations == "static" ? Activations::Static
+                                                  : Activations::Dynamic;
+  if (modelFlags.inputs.empty() && needsSamples())
     return llvm::createStringError(
-        "calibration needs --input NAME=SAMPLES.npy, or --stats FILE");
+        "calibration needs --input NAME=SAMPLES.npy, or --stats FILE; only "
+        "--activations=dynamic needs neither");
+  if (options.widths.blockSize > 0 && !options.targetSize &&
+      widthsPath.empty() && options.widths.rules.empty() &&
+      bits.getWeightBits() >= 8)
+    return llvm::createStringError(
+        "--block-size needs weights of under 8 bits, as with --weight-bits=4");
   if (flags.isGiven("percentile") && !flags.isGiven("method"))
     method = "percentile";
   if (flags.isGiven("percentile") && method != "percentile")
@@ -201,7 +227,7 @@ LogicalResult QuantizeCommand::run(const Console &console) {
       prepareForCalibration(*model->module, model->options, samples);
   if (failed(prepared))
     return failure();
-  if (model->feeds.empty() && statsPaths.empty())
+  if (model->feeds.empty() && needsSamples())
     return console.emitError() << "calibration needs samples, not shapes: "
                                   "write --input NAME=SAMPLES.npy";
   if (model->feeds.empty() &&

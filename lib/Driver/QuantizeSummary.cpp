@@ -17,27 +17,71 @@ static std::string formatSpan(ArrayRef<unsigned> widths) {
                        : llvm::formatv("{0} to {1}", least, most).str();
 }
 
+/// A long list has one line for each reason.
+static void printFloatOps(ArrayRef<std::pair<std::string, std::string>> ops,
+                          raw_ostream &os) {
+  constexpr size_t kMostLines = 12;
+  llvm::StringMap<int64_t> counts;
+  for (const auto &[name, reason] : ops)
+    counts[reason] += ops.size() > kMostLines;
+  for (const auto &[name, reason] : ops) {
+    int64_t count = counts[reason];
+    if (count < 0)
+      continue;
+    os << "in float     " << escapeForDisplay(name);
+    if (count > 1) {
+      os << " and " << count - 1 << " more";
+      counts[reason] = -1;
+    }
+    os << ": " << escapeForDisplay(reason) << '\n';
+  }
+}
+
 void Summary::print(raw_ostream &os) const {
-  SmallVector<unsigned> weightBits, activationBits;
+  SmallVector<unsigned> weightBits, fixedBits, scaledBits;
   for (Operation *op : flow.getOps())
     if (auto quantizer = dyn_cast<FakeQuantOp>(op))
-      (flow.isActivation(quantizer) ? activationBits : weightBits)
+      (flow.hasRuntimeScale(op)       ? scaledBits
+       : flow.isActivation(quantizer) ? fixedBits
+                                      : weightBits)
           .push_back(quantizer.getNumBits());
   if (!weightBits.empty())
     os << llvm::formatv("weights      {0} tensors at {1} bits, {2} bytes\n",
                         weightBits.size(), formatSpan(weightBits),
                         getWeightBytes(layers));
-  if (!activationBits.empty())
+  if (options.widths.blockSize > 0)
+    os << llvm::formatv(
+        "blocks       of {0} weights, in {1} of {2} layers\n",
+        options.widths.blockSize,
+        llvm::count_if(layers,
+                       [](auto &layer) { return layer.blocks.has_value(); }),
+        llvm::count_if(layers,
+                       [](auto &layer) { return layer.numWeights > 0; }));
+  if (!fixedBits.empty())
     os << llvm::formatv("activations  {0} tensors at {1} bits\n",
-                        activationBits.size(), formatSpan(activationBits));
+                        fixedBits.size(), formatSpan(fixedBits));
+  if (!scaledBits.empty())
+    os << llvm::formatv("dynamic      {0} inputs of layers at {1} bits, scaled "
+                        "at run time; {2} are smoothed\n",
+                        scaledBits.size(), formatSpan(scaledBits),
+                        result.smoothedInputs);
+  if (result.unroundedTensors > 0)
+    os << "unrounded    " << result.unroundedTensors
+       << " tensors that --activations=static would round"
+       << (result.unroundedEdges.empty() ? "" : ", among them ")
+       << escapeForDisplay(llvm::join(result.unroundedEdges, ", ")) << '\n';
   const Widths &widths = options.widths;
   if (options.targetSize ||
       widths.edgeBits > std::min(widths.weightBits, widths.activationBits))
     os << "edges        the inputs, the outputs and the first and last weights "
           "keep at least "
        << widths.edgeBits << " bits (--edge-bits)\n";
-  os << "ranges       by " << getName(options.ranges.method) << ", from "
-     << samples << (samples == 1 ? " sample\n" : " samples\n");
+  if (samples > 0)
+    os << "ranges       "
+       << (result.room > 1
+               ? llvm::formatv("{0:F1} times the extremes", result.room).str()
+               : ("by " + getName(options.ranges.method)).str())
+       << ", from " << samples << (samples == 1 ? " sample\n" : " samples\n");
   if (result.correction != Correction::None)
     os << llvm::formatv("correction   {0}, in {1} of {2} layers\n",
                         kCorrectionNames[size_t(result.correction)],
@@ -47,8 +91,7 @@ void Summary::print(raw_ostream &os) const {
        << kCorrectionNames[size_t(result.rejected)] << " scored lower\n";
   if (result.score)
     os << "score        " << escapeForDisplay(result.score->describe()) << '\n';
-  for (const auto &[name, reason] : result.floatOps)
-    os << "in float     " << escapeForDisplay(name + ": " + reason) << '\n';
+  printFloatOps(result.floatOps, os);
 }
 
 static json::Value getJsonName(Operation *node) {
@@ -62,6 +105,8 @@ json::Value Summary::toJson() const {
         {"name", getJsonName(layer.op)},
         {"weight_bits", layer.getWeightBits()},
         {"weights", layer.numWeights},
+        {"block_size",
+         layer.blocks ? json::Value(layer.blocks->size) : nullptr},
         {"weight_quantizer", getJsonName(layer.weights)},
         {"result_quantizer", getJsonName(layer.result)},
         {"biases", json::Array(llvm::map_range(layer.biases, [](Value bias) {
@@ -72,6 +117,7 @@ json::Value Summary::toJson() const {
       quantizers.push_back(json::Object{
           {"name", getJsonName(op)},
           {"bits", quantizer.getNumBits()},
+          {"dynamic", flow.hasRuntimeScale(op)},
           {"range_owner", getJsonName(findRangeOwner(quantizer))}});
   for (const auto &[name, reason] : result.floatOps)
     floatOps.push_back(json::Object{{"name", json::fixUTF8(name)},
@@ -88,6 +134,8 @@ json::Value Summary::toJson() const {
       {"scores", getNames(result.scored)},
       {"float_scores",
        json::Array(llvm::map_range(result.floatScored, json::fixUTF8))},
+      {"unrounded",
+       json::Array(llvm::map_range(result.unroundedEdges, json::fixUTF8))},
       {"samples", samples},
       {"method", getName(options.ranges.method)},
       {"correction", kCorrectionNames[size_t(result.correction)]},

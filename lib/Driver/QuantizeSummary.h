@@ -8,8 +8,8 @@
 
 namespace mlir::qat {
 
-inline constexpr std::array<StringLiteral, 4> kCorrectionNames = {
-    "none", "bias", "spread", "fit"};
+inline constexpr std::array<StringLiteral, 5> kCorrectionNames = {
+    "none", "bias", "spread", "fit", "feedback"};
 
 class Summary {
 public:

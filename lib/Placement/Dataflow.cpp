@@ -63,6 +63,7 @@ FailureOr<Dataflow> Dataflow::analyze(Block &body, bool training) {
   flow.outputSet.insert_range(flow.outputs);
   for (Operation *op : flow.ops)
     flow.visit(op, training);
+  flow.markIndices();
   return flow;
 }
 
@@ -80,6 +81,70 @@ bool Dataflow::markDropout(Operation *op) {
   if (getRole(scale).hints.scales && isActivation(scale->getOperand(0)))
     makeMovement(roles[scale], 0);
   return true;
+}
+
+void Dataflow::markRuntimeScale(Operation *op) {
+  const PlacementRole &role = getRole(op);
+  if (!role.hints.scales || role.divisor || op->getNumOperands() != 2)
+    return;
+  Operation *quantizer = op->getOperand(0).getDefiningOp();
+  Value scale = op->getOperand(1);
+  if (getKind(quantizer) != Kind::Quantizer || !isActivation(scale))
+    return;
+  Operation *division = quantizer->getOperand(0).getDefiningOp();
+  if (getRole(division).divisor != 1U || division->getOperand(1) != scale)
+    return;
+  scaled.insert(quantizer);
+  makeMovement(roles[op], 0);
+  makeMovement(roles[division], 0);
+  // The steps that find the scale only measure the tensor.
+  constexpr int kMostSteps = 4;
+  SmallVector<Operation *> steps;
+  for (Operation *step = scale.getDefiningOp();
+       contains(step) && step->getNumOperands() > 0 &&
+       steps.size() < kMostSteps;
+       step = step->getOperand(0).getDefiningOp()) {
+    steps.push_back(step);
+    if (step->getOperand(0) != division->getOperand(0))
+      continue;
+    for (Operation *found : steps) {
+      roles[found] = {Kind::Parameter};
+      activations.erase(found->getResult(0));
+    }
+    return;
+  }
+}
+
+void Dataflow::markIndices() {
+  DenseSet<Value> afterLayers;
+  for (Operation *op : ops)
+    if (getKind(op) == Kind::Layer ||
+        llvm::any_of(op->getOperands(),
+                     [&](Value v) { return afterLayers.contains(v); }))
+      afterLayers.insert_range(op->getResults());
+  DenseSet<Value> carriers;
+  for (Operation *op : llvm::reverse(ops)) {
+    auto carries = [&](Value result) {
+      auto integer = dyn_cast<IntegerType>(getElementTypeOrSelf(result));
+      return carriers.contains(result) || (getKind(op) == Kind::Pointwise &&
+                                           integer && integer.getWidth() > 1);
+    };
+    if (getKind(op) == Kind::Quantizer ||
+        llvm::none_of(op->getResults(), carries))
+      continue;
+    for (unsigned position : getRole(op).data) {
+      Value operand = op->getOperand(position);
+      if (isActivation(operand) && !afterLayers.contains(operand)) {
+        carriers.insert(operand);
+        indexEdges.insert(&op->getOpOperand(position));
+      }
+    }
+  }
+}
+
+bool Dataflow::isLookup(Operation *op) const {
+  return getRole(op).hints.looksUp && !isActivation(op->getOperand(0)) &&
+         isActivation(op->getOperand(1));
 }
 
 /// Masks add -10,000 or less, or subtract a million or more. A bias can be that
@@ -140,6 +205,7 @@ void Dataflow::visit(Operation *op, bool training) {
   markMasking(op, role);
   Kind kind = role.kind;
   roles[op] = std::move(role);
+  markRuntimeScale(op);
   if (kind == Kind::Parameter || kind == Kind::Shape)
     return;
 

@@ -8,6 +8,7 @@
 #include "qat/Dialect/Constants.h"
 #include "qat/Placement/Dataflow.h"
 #include "qat/Placement/GraphInterface.h"
+#include "qat/Placement/Tables.h"
 
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/BitVector.h"
@@ -83,6 +84,17 @@ private:
   std::string getScope(Value tensor) const;
   void planActivation(Value tensor);
   void planWeights(Operation *layer);
+  bool planTable(Operation *lookup);
+  void addWeights(OpOperand &edge, std::optional<Channels> channels,
+                  bool isEdge);
+  TensorType getType(Value tensor) const {
+    return isGraph() ? inferType(tensor) : cast<TensorType>(tensor.getType());
+  }
+  bool carriesIndices(Value tensor) const {
+    return llvm::any_of(tensor.getUses(), [&](OpOperand &use) {
+      return flow.carriesIndices(use);
+    });
+  }
   void planFloat(Operation *op);
 
   Block &body;
@@ -264,10 +276,14 @@ void FullPlanner::sweepBackward(Operation *op) {
 
   for (OpResult tensor : op->getResults()) {
     Need own = tensors[tensor].need;
-    if (state.kind != Kind::Movement || flow.isInput(tensor))
+    Value source =
+        state.kind == Kind::Movement ? flow.getMovedOperand(tensor) : Value();
+    // What is taken from beside indices is rounded alone.
+    if (state.kind != Kind::Movement || flow.isInput(tensor) ||
+        (source && carriesIndices(source)))
       satisfy(tensor, Need::Fusible);
-    else if (own != Need::None && flow.getMovedOperand(tensor))
-      demand(flow.getMovedOperand(tensor),
+    else if (own != Need::None && source)
+      demand(source,
              flow.getRole(op).portwise ? own : std::max(own, Need::Wanted),
              false);
   }
@@ -323,9 +339,13 @@ void FullPlanner::planActivation(Value tensor) {
       !isF32 || !isa<TensorType>(tensor.getType()))
     return;
 
+  // Only a layer is worth a rounded copy of a tensor that holds indices.
+  if (carriesIndices(tensor) && state.need != Need::Required)
+    return;
+
   PlannedQuantizer quantizer{tensor};
   for (OpOperand &use : tensor.getUses())
-    if (!flow.isBackward(use.getOwner()))
+    if (!flow.isBackward(use.getOwner()) && !flow.carriesIndices(use))
       quantizer.edges.push_back(&use);
   Operation *producer = tensor.getDefiningOp();
   quantizer.name = getScope(tensor) + "/act_quant";
@@ -346,9 +366,7 @@ void FullPlanner::planActivation(Value tensor) {
 std::optional<Channels> FullPlanner::getChannels(Operation *layer,
                                                  unsigned side) {
   const PlacementRole &role = flow.getRole(layer);
-  Value weights = layer->getOperand(role.data[side]);
-  TensorType type =
-      isGraph() ? inferType(weights) : cast<TensorType>(weights.getType());
+  TensorType type = getType(layer->getOperand(role.data[side]));
   std::optional<ChannelAxes> axes = role.channels[side];
   if (!axes)
     return std::nullopt;
@@ -388,16 +406,38 @@ void FullPlanner::planWeights(Operation *layer) {
           Kind::Quantizer)
     return;
 
+  bool isFirst = !tensors[layer->getOperand(role.data[1 - side])].followsLayer;
+  bool isLast = !tensors[layer->getResult(0)].precedesLayer;
+  addWeights(edge, getChannels(layer, side), isFirst || isLast);
+}
+
+/// Whether the op is a lookup whose table has a quantizer, or gets one.
+bool FullPlanner::planTable(Operation *lookup) {
+  if (!flow.isLookup(lookup))
+    return false;
+  OpOperand &edge = lookup->getOpOperand(0);
+  if (flow.getKind(flow.skipMovement(edge.get()).getDefiningOp()) ==
+      Kind::Quantizer)
+    return true;
+  if (!options.quantizesTables || ops[lookup].widths.keepFloat ||
+      flow.isInLoop(lookup) || !isTableType(getType(edge.get())))
+    return false;
+  addWeights(edge, Channels{llvm::to_vector<4>(getType(edge.get()).getShape())},
+             /*isEdge=*/true);
+  return true;
+}
+
+void FullPlanner::addWeights(OpOperand &edge, std::optional<Channels> channels,
+                             bool isEdge) {
+  Operation *layer = edge.getOwner();
   PlannedQuantizer quantizer{edge.get(), {&edge}};
   quantizer.name = getScope(layer->getResult(0)) + "/weights_quant";
   quantizer.narrowRange = true;
-  quantizer.channels = getChannels(layer, side);
+  quantizer.channels = std::move(channels);
   if (quantizer.channels)
     quantizer.formula = FakeQuantFormula::PerChannel;
-  bool isFirst = !tensors[layer->getOperand(role.data[1 - side])].followsLayer;
-  bool isLast = !tensors[layer->getResult(0)].precedesLayer;
-  quantizer.numBits = getBits(ops[layer].widths.weightBits,
-                              options.widths.weightBits, isFirst || isLast);
+  quantizer.numBits =
+      getBits(ops[layer].widths.weightBits, options.widths.weightBits, isEdge);
   ObservedRange range = getRange(UpdateRule::Last);
   if (options.measuresWeights)
     range = {UpdateRule::Current};
@@ -496,9 +536,10 @@ FailureOr<PlacementPlan> FullPlanner::plan() {
   for (Operation *op : active) {
     if (ops[op].kind == Kind::Layer)
       planWeights(op);
+    if (!planTable(op))
+      planFloat(op);
     for (Value tensor : op->getResults())
       planActivation(tensor);
-    planFloat(op);
   }
   return std::move(result);
 }

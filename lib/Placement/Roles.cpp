@@ -52,7 +52,16 @@ static PlacementRole describe(DepthwiseConv2DOp) {
 }
 
 static PlacementRole describe(MatMulOp) {
-  return makeLayerRole({-1}, ChannelAxes{-2});
+  PlacementRole role = makeLayerRole({-1}, ChannelAxes{-2});
+  role.summed = {{{-1}, {-2}}};
+  role.rows.emplace();
+  return role;
+}
+
+static PlacementRole describe(GatherOp op) {
+  return {.kind = Kind::Movement,
+          .data = {0},
+          .hints = {.looksUp = op.getAxis() == 0}};
 }
 
 static PlacementRole describe(UnaryOp op) {
@@ -66,8 +75,9 @@ static PlacementRole describe(BinaryOp op) {
   switch (op.getKind()) {
   case BinaryKind::Add:
   case BinaryKind::Sub:
-  case BinaryKind::Mul:
     return {Kind::Affine, {0, 1}};
+  case BinaryKind::Mul:
+    return {.kind = Kind::Affine, .data = {0, 1}, .hints = {.scales = true}};
   case BinaryKind::Div:
     return {.kind = Kind::Affine, .data = {0, 1}, .divisor = 1};
   case BinaryKind::Min:
@@ -103,8 +113,8 @@ static PlacementRole describe(FakeQuantOp) { return {Kind::Quantizer, {0}}; }
 
 void qat::registerQatRoles(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, QatDialect *) {
-    attachRoles<Conv2DOp, DepthwiseConv2DOp, MatMulOp, UnaryOp, BinaryOp,
-                ConcatOp, PadOp, ReduceOp, Pool2DOp, FakeQuantOp>(
+    attachRoles<Conv2DOp, DepthwiseConv2DOp, MatMulOp, GatherOp, UnaryOp,
+                BinaryOp, ConcatOp, PadOp, ReduceOp, Pool2DOp, FakeQuantOp>(
         context, [](auto op) { return describe(op); });
     attachKind<Kind::Parameter, ObserveOp, FoldNormOp, MinMaxOp>(context);
   });

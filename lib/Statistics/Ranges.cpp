@@ -195,6 +195,17 @@ Interval qat::chooseRange(const TensorStatistics &statistics,
   return widen(findLeastError(statistics, whole, getNumSteps(spec)));
 }
 
+Interval qat::chooseRoomyRange(const TensorStatistics &statistics,
+                               const FakeQuantSpec &spec, float room) {
+  auto extend = [&](float extreme, double usual) {
+    bool isBound = statistics.batches > 1 && usual / extreme > 0.99;
+    return isBound ? extreme : extreme * room;
+  };
+  return widenRange({extend(statistics.min, statistics.averageMin),
+                     extend(statistics.max, statistics.averageMax)},
+                    spec, /*symmetric=*/false);
+}
+
 static double countValues(const Histogram &histogram) {
   return double(llvm::sum_of(histogram.getCounts()) + histogram.getZeros());
 }

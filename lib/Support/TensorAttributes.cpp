@@ -116,6 +116,20 @@ static SetVector<DenseResourceElementsAttr> collectResources(Operation *root) {
   return resources;
 }
 
+void PrivateResources::releaseAllBut(ArrayRef<Operation *> roots) {
+  decltype(owned) kept;
+  for (Operation *root : roots)
+    for (DenseResourceElementsAttr resource : collectResources(root))
+      if (auto found = owned.find(resource.getRawHandle().getResource());
+          found != owned.end())
+        kept.insert(*found);
+  for (void *entry : llvm::make_first_range(owned))
+    if (!kept.contains(entry))
+      static_cast<DialectResourceBlobManager::BlobEntry *>(entry)->setBlob(
+          AsmResourceBlob());
+  owned = std::move(kept);
+}
+
 ResourceReleaser::ResourceReleaser(Operation *root)
     : root(root), before(collectResources(root).takeVector()) {}
 

@@ -155,6 +155,9 @@ enum class NodeTrait : uint64_t {
   ReadsList = 1ULL << 47,
 
   // What placement asks besides.
+  /// Takes the slices of one axis that operand 1 lists.
+  LooksUp = 1ULL << 57,
+  NeverNegative = 1ULL << 58,
   /// An argument of a function whose body is the graph.
   Argument = 1ULL << 59,
   /// Rounds down, as dropout does to make a mask of noise.

@@ -83,11 +83,14 @@ public:
   virtual void setStored(Value tensor, const Tensor &value) = 0;
   /// Whether `op` adds or subtracts its operands.
   virtual bool isSum(Operation *op) const = 0;
-  /// Whether the layer's result has its channels on one known axis.
+  /// Whether the layer's result has its channels on known axes.
   virtual bool takesBias(Operation *layer) const = 0;
-  /// The stored bias, with a value per channel, that only `layer` has. One of
-  /// zeros is added if there is none.
-  virtual Value getOwnBias(Operation *layer, int64_t channels) = 0;
+  /// The stored bias of that shape, with a value per channel, that only `layer`
+  /// has. One of zeros is added if there is none.
+  virtual Value getOwnBias(Operation *layer, ArrayRef<int64_t> channels) = 0;
+
+  /// Records that an input or output was left in float on purpose.
+  virtual void markUnrounded(Value tensor) = 0;
 
   /// Undoes the placement of one quantizer of an activation.
   virtual void removeQuantizer(FakeQuantOp quantizer) = 0;

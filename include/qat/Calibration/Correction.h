@@ -8,16 +8,17 @@
 
 namespace mlir::qat {
 
-/// Each does what the one before it does, and more.
 enum class Correction : uint8_t {
   None,
   /// Gives each channel of a layer's result the float model's mean.
   Bias,
-  /// And its standard deviation.
+  /// Gives it the mean and the standard deviation.
   Spread,
   /// Refits the weights by least squares, and rounds them so that their errors
   /// cancel. Layers that are too deep for that get `Spread`.
-  Fit
+  Fit,
+  /// Only rounds so, in matrix products, and on the float model's inputs.
+  Feedback
 };
 
 /// Corrects the layers in order, each on the results of the corrected ones

@@ -4,6 +4,7 @@
 #define QAT_CALIBRATION_LAYERS_H
 
 #include "qat/Calibration/CalibrationModel.h"
+#include "qat/Placement/Blocks.h"
 #include "qat/Placement/Dataflow.h"
 
 namespace mlir::qat {
@@ -16,6 +17,12 @@ struct QuantizedLayer {
   FakeQuantOp input, weights, result;
   /// The number of weights; 0 if the layer has none, or its shape is unknown.
   int64_t numWeights = 0;
+  /// The number of its output channels, or of a table's rows; 0 if not known.
+  int64_t numChannels = 0;
+  /// If the weights have a range for each block.
+  std::optional<Blocks> blocks;
+  /// Whether the op looks up rows of a table, which stands for its weights.
+  bool isLookup = false;
   /// The stored constants that the layer's epilogue adds.
   SmallVector<Value, 1> biases;
 
@@ -23,7 +30,7 @@ struct QuantizedLayer {
   unsigned getWeightBits() const;
 };
 
-/// Every layer that depends on the inputs, producers first.
+/// Every layer and table lookup that depends on the inputs, producers first.
 SmallVector<QuantizedLayer> findLayers(const CalibrationModel &model,
                                        const Dataflow &flow);
 
@@ -32,8 +39,17 @@ inline int64_t getPackedBytes(int64_t count, unsigned bits) {
   return (count * bits + 7) / 8;
 }
 
-/// The bytes of the layers' weights at their widths; shared ones count once.
+/// The bytes of the layers' weights at their widths, with the scales of blocks.
+/// Shared ones count once.
 int64_t getWeightBytes(ArrayRef<QuantizedLayer> layers);
+
+/// The shape of the channels in the weights of a product of rows. Empty for any
+/// other layer.
+SmallVector<int64_t, 2> getChannelShape(const PlacementRole &role,
+                                        TensorType weights);
+
+/// The first op after `quantizer` that does more than move its values.
+Operation *findReader(FakeQuantOp quantizer, const Dataflow &flow);
 
 /// The name that a rule for widths knows the op by.
 std::string getRuleName(const CalibrationModel &model, Value result);

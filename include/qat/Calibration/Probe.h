@@ -23,8 +23,17 @@ public:
   FailureOr<SmallVector<Tensor>> run(ArrayRef<Tensor> inputs);
 
 private:
+  struct Compiled {
+    std::optional<NativeModel> model;
+    /// Further arguments of `model`.
+    SmallVector<Tensor> weights;
+    int64_t runs = 0;
+  };
+
+  LogicalResult compile(Compiled &entry, ArrayRef<Tensor> inputs);
+
   Slice slice;
-  std::map<std::vector<int64_t>, NativeModel> compiled;
+  std::map<std::vector<int64_t>, Compiled> compiled;
 };
 
 } // namespace mlir::qat

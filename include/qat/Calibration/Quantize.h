@@ -9,9 +9,19 @@
 
 namespace mlir::qat {
 
+enum class Activations : uint8_t {
+  /// `Static`, but for the tensors where the samples show that to hurt.
+  Auto,
+  /// A fixed range for every tensor.
+  Static,
+  /// Only the operands of layers are rounded, by scales found at run time.
+  Dynamic
+};
+
 struct QuantizeOptions {
   Widths widths = {.edgeBits = 8};
   RangeOptions ranges;
+  Activations activations = Activations::Auto;
   /// By default `Fit`, unless all widths are 8 bits or more and the outputs
   /// are close to the float ones without it.
   std::optional<Correction> correction;
@@ -29,6 +39,13 @@ struct QuantizeResult {
   std::vector<std::pair<std::string, std::string>> floatOps;
   /// The rules in force, with those that `targetSize` led to.
   std::vector<WidthRule> rules;
+  /// The activations that `Activations::Static` would round and these do not,
+  /// and the names of the inputs and outputs among them.
+  int64_t unroundedTensors = 0;
+  std::vector<std::string> unroundedEdges;
+  int64_t smoothedInputs = 0;
+  /// How many times as far as the samples the fixed ranges reach, if further.
+  float room = 1;
   Correction correction = Correction::None;
   int64_t correctedLayers = 0;
   /// A correction that was tried, and did worse than none.

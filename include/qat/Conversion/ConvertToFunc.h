@@ -10,6 +10,9 @@
 
 namespace mlir::qat {
 
+/// Marks an input or output node that calibration has left without a quantizer.
+inline constexpr StringLiteral kUnroundedAttr = "_qat_unrounded";
+
 /// Replaces a frozen graph by a public `func.func @main`, whose arguments and
 /// results have their tensors' names, as `node:port`, in `qat.name`. Empty
 /// `inputs` or `outputs` mean the graph's own; placeholders that the outputs

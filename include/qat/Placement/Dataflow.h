@@ -42,6 +42,17 @@ public:
   /// hide elements. No range could hold both those and the data.
   bool isMasking(Operation *op) const { return masking.contains(op); }
 
+  /// Whether the op is a quantizer between a division and a multiplication by
+  /// one activation. Those two count as data movement.
+  bool hasRuntimeScale(Operation *op) const { return scaled.contains(op); }
+  /// Whether the op takes rows of a constant, as the inputs tell it to.
+  bool isLookup(Operation *op) const;
+  /// Whether the elements that the edge reads come to be cast to integers with
+  /// no layer before or between, as indices are that travel in floats.
+  bool carriesIndices(OpOperand &edge) const {
+    return indexEdges.contains(&edge);
+  }
+
   /// The data operands of `op` that are activations.
   SmallVector<Value, 2> getActivationOperands(Operation *op) const;
   /// The data operand that a result of a movement is taken from.
@@ -62,12 +73,15 @@ private:
   LogicalResult findBoundary(Block &body);
   void visit(Operation *op, bool training);
   bool markDropout(Operation *op);
+  void markRuntimeScale(Operation *op);
+  void markIndices();
   void markMasking(Operation *op, PlacementRole &role);
 
   SmallVector<Operation *> ops;
   SmallVector<Value> outputs;
   DenseMap<Operation *, PlacementRole> roles;
-  DenseSet<Operation *> backward, inLoops, masking;
+  DenseSet<Operation *> backward, inLoops, masking, scaled;
+  DenseSet<OpOperand *> indexEdges;
   /// As in `GraphOutline`.
   DenseSet<Operation *> superseded;
   DenseMap<Operation *, unsigned> inferenceOperands;

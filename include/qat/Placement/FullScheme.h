@@ -31,6 +31,8 @@ struct FullSchemeOptions {
   std::optional<double> decay;
   /// Whether each run takes the ranges of weights anew, and stores none.
   bool measuresWeights = false;
+  /// Whether embedding tables get quantizers, with a range for each row.
+  bool quantizesTables = false;
 };
 
 /// Plans for `body`, the block of a graph or a function. Weights are symmetric,

@@ -28,11 +28,20 @@ struct GraphOutline {
 /// The result is unranked if the rank is unknown.
 using TypeInference = std::function<TensorType(Value)>;
 
-enum class MoveKind : uint8_t {
-  /// The argument is the new shape.
+/// The ops that placement puts around its quantizers.
+enum class Primitive : uint8_t {
+  /// The second operand is the new shape.
   ToShape,
-  /// The argument is the new order of the axes.
-  ToOrder
+  /// The second operand is the new order of the axes.
+  ToOrder,
+  /// The further operands are the start and the sizes.
+  Window,
+  /// Reduces the axes in the second operand to size 1.
+  Greatest,
+  Magnitude,
+  Greater,
+  Product,
+  Quotient
 };
 
 } // namespace mlir::qat

@@ -14,14 +14,11 @@ def Qat_GraphInterface : OpInterface<"GraphInterface"> {
       "::mlir::FailureOr<::mlir::qat::GraphOutline>", "getOutline">,
     InterfaceMethod<"A function that infers the types of tensors on demand.",
       "::mlir::qat::TypeInference", "createTypeInference">,
-    InterfaceMethod<[{
-        Creates a node that moves a `float32` tensor as the constant `argument`
-        says.
-      }],
-      "::mlir::Operation *", "createMove",
+    InterfaceMethod<"Creates a node with a `float32` result.",
+      "::mlir::Operation *", "createPrimitive",
       (ins "::mlir::OpBuilder &":$builder, "::mlir::qat::NodeIndex &":$index,
-           "::llvm::StringRef":$name, "::mlir::qat::MoveKind":$kind,
-           "::mlir::Value":$tensor, "::mlir::Value":$argument)>
+           "::llvm::StringRef":$name, "::mlir::qat::Primitive":$kind,
+           "::mlir::ValueRange":$operands)>
   ];
 }
 

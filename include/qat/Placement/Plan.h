@@ -6,6 +6,7 @@
 
 #include "qat/Dialect/QuantizerOps.h"
 #include "qat/Dialect/TrainingOps.h"
+#include "qat/Placement/Blocks.h"
 
 #include <string>
 #include <variant>
@@ -51,12 +52,15 @@ struct Channels {
 
   /// Dynamic if the size of one of their axes is.
   int64_t getCount() const;
+  bool areLast() const { return axis + axisCount == std::ssize(shape); }
 };
 
 struct PlannedQuantizer {
   Value tensor;
   /// The edges that will read the quantized value; others keep the float one.
   SmallVector<OpOperand *> edges;
+  /// Edges that will read quantized weights as a table, with a row per channel.
+  SmallVector<OpOperand *, 1> tableEdges;
   /// In a graph, the quantizer's name, which gets a suffix if it is taken.
   std::string name;
   /// In a graph: the quantizer takes the name of the tensor's producer, so that
@@ -70,6 +74,19 @@ struct PlannedQuantizer {
   bool signedInput = false;
   std::optional<Channels> channels;
   std::variant<ObservedRange, FixedRange> range;
+
+  /// For an activation: its greatest magnitude along these axes is found at run
+  /// time. It is divided by that before the rounding, and multiplied after.
+  SmallVector<int64_t, 2> scaleAxes;
+  /// For an activation: a constant that it is multiplied by first.
+  Tensor factors;
+
+  /// For weights: the values that take the place of the tensor's.
+  Tensor values;
+  /// Makes each block a channel. `values` must then be arranged so.
+  std::optional<Blocks> blocks;
+  /// For a table whose `values` are scaled: what undoes that after a lookup.
+  Tensor lookupFactors;
 };
 
 inline constexpr StringLiteral kUnquantizedSuffix = "/unquantized";

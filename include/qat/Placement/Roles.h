@@ -15,6 +15,15 @@ struct ChannelAxes {
   int64_t count = 1;
 };
 
+/// Says that a product takes the last axes of its usual input as a row, and
+/// gives the channels of its usual weights as the last axes of its result.
+struct RowProduct {
+  /// How many axes a row has.
+  int64_t depthAxes = 1;
+  /// Whether the weights have their channels before those axes.
+  bool transposed = false;
+};
+
 /// What an op can be in the idioms that placement recognizes: dropout, masks
 /// and the moments of a batch. An op that takes no part in them sets none.
 struct RoleHints {
@@ -40,6 +49,10 @@ struct RoleHints {
   bool substitutes = false;
   /// Returns the least or the greatest of several elements.
   bool picksExtreme = false;
+
+  /// Takes the rows of its first operand that its second lists.
+  bool looksUp = false;
+  bool neverNegative = false;
 
   /// Runs ops of its own, which placement does not see.
   bool hasBody = false;
@@ -97,12 +110,19 @@ struct PlacementRole {
   /// the end.
   int64_t resultAxis = -1;
 
+  /// For a matrix product: the axes of each data operand that it sums over.
+  /// Negative ones count from the end.
+  std::array<SmallVector<int64_t, 2>, 2> summed = {};
+  std::optional<RowProduct> rows = std::nullopt;
+
   /// For an affine op: the operand that it divides by.
   std::optional<unsigned> divisor = std::nullopt;
   /// For a movement: result `i` is operand `i`, as in `IdentityN`.
   bool portwise = false;
 
   RoleHints hints = {};
+
+  bool isMatrixProduct() const { return !summed[0].empty(); }
 };
 
 } // namespace mlir::qat

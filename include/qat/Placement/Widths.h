@@ -42,6 +42,10 @@ struct Widths {
   /// A later rule wins over an earlier one, and any rule over the above.
   std::vector<WidthRule> rules;
 
+  /// Unless 0, calibration gives weights of fewer than 8 bits a range for each
+  /// block of so many, in matrix products and tables.
+  int64_t blockSize = 0;
+
   /// Names the first width that is out of bounds.
   llvm::Error verify() const;
 };

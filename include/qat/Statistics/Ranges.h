@@ -41,6 +41,11 @@ Interval widenRange(Interval range, const FakeQuantSpec &spec, bool symmetric);
 Interval chooseRange(const TensorStatistics &statistics,
                      const FakeQuantSpec &spec, const RangeOptions &options);
 
+/// The extremes times `room`, but for one that nearly every batch reaches, as a
+/// clamp's bound is.
+Interval chooseRoomyRange(const TensorStatistics &statistics,
+                          const FakeQuantSpec &spec, float room);
+
 struct Spread {
   double variance = 1;
   double meanSquare = 1;

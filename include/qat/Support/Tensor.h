@@ -119,12 +119,15 @@ public:
   PrivateResources &operator=(const PrivateResources &) = delete;
   ~PrivateResources();
 
+  /// Frees all that was made in this scope and that none of `roots` refers to.
+  void releaseAllBut(ArrayRef<Operation *> roots);
+
 private:
   friend class ResourceReleaser;
   friend class Tensor;
 
   /// The data of each resource's entry in the context.
-  DenseMap<const void *, std::weak_ptr<char>> owned;
+  DenseMap<void *, std::weak_ptr<char>> owned;
   PrivateResources *outer;
 };
 

@@ -116,11 +116,11 @@ ArrayRef<OpRow> qat::getGatherRows() {
   using enum NodeTrait;
   using enum OpRole;
   static const OpRow rows[] = {
-      {"Gather", "dp", "output:$Tparams", Movement, None,
+      {"Gather", "dp", "output:$Tparams", Movement, LooksUp,
        "~validate_indices Tparams:any Tindices:integer", buildGather},
       {"GatherNd", "dp", "output:$Tparams", Movement, None,
        "Tparams:any Tindices:integer bad_indices_policy", buildGatherNd},
-      {"GatherV2", "dpp", "output:$Tparams", Movement, None,
+      {"GatherV2", "dpp", "output:$Tparams", Movement, LooksUp,
        "batch_dims Tparams:any Tindices:integer Taxis:integer", buildGather},
       {"ReverseSequence", "dp", "output:$T", Movement, None,
        "seq_dim batch_dim T:any Tlen:integer", buildReverseSequence},

@@ -257,7 +257,7 @@ ArrayRef<OpRow> qat::getReductionRows() {
        "keep_dims T:number Tidx:integer", buildReduce<R::Min>},
       {"Prod", "dp", "output:$T", Other, None,
        "keep_dims T:number Tidx:integer", buildReduce<R::Prod>},
-      {"Softmax", "d", "softmax:$T", Other, None, "T:float",
+      {"Softmax", "d", "softmax:$T", Other, NeverNegative, "T:float",
        buildSoftmax<false>},
       {"Sum", "dp", "output:$T", Other, Summarizes,
        "keep_dims T:number Tidx:integer", buildReduce<R::Sum>},

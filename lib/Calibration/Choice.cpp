@@ -1,0 +1,302 @@
+#include "Choice.h"
+
+using namespace mlir;
+using namespace mlir::qat;
+using OpKind = PlacementRole::Kind;
+
+/// From here on, fixed ranges are good enough.
+constexpr double kGoodDecibels = 30;
+/// Below this, single tensors are looked into.
+constexpr double kFairDecibels = 25;
+constexpr size_t kMostGroups = 24;
+
+static double toNoise(double decibels) {
+  return std::pow(10.0, -decibels / 10);
+}
+
+/// Takes `other` if it gains at least `decibels`.
+static LogicalResult keepBetter(Trial &best, FailureOr<Trial> other,
+                                double decibels) {
+  if (succeeded(other) && other->getDecibels() >= best.getDecibels() + decibels)
+    best = std::move(*other);
+  return success(succeeded(other));
+}
+
+static Widths raiseToEightBits(Widths widths) {
+  auto raise = [](unsigned &bits) { bits = std::max(bits, 8U); };
+  raise(widths.weightBits);
+  raise(widths.activationBits);
+  for (WidthRule &rule : widths.rules)
+    for (std::optional<unsigned> *bits :
+         {&rule.weightBits, &rule.activationBits})
+      if (*bits)
+        raise(**bits);
+  return widths;
+}
+
+bool ActivationChoice::isWideEnough(const Widths &widths) {
+  return std::min(widths.weightBits, widths.activationBits) >= 8 &&
+         llvm::all_of(widths.rules, [](const WidthRule &rule) {
+           return std::min(rule.weightBits.value_or(8),
+                           rule.activationBits.value_or(8)) >= 8;
+         });
+}
+
+/// The operands of the layers that `isWanted` picks, and the tensors that those
+/// are computed from by ops that `passes` lets through.
+static DenseSet<Value>
+findSources(const Dataflow &flow,
+            function_ref<bool(const PlacementRole &)> isWanted,
+            function_ref<bool(OpKind)> passes) {
+  DenseSet<Value> found;
+  for (Operation *op : llvm::reverse(flow.getOps())) {
+    const PlacementRole &role = flow.getRole(op);
+    if (role.kind == OpKind::Layer
+            ? isWanted(role)
+            : passes(role.kind) && llvm::any_of(op->getResults(), [&](Value v) {
+                return found.contains(v);
+              }))
+      found.insert_range(flow.getActivationOperands(op));
+  }
+  return found;
+}
+
+/// At most `kMostGroups` runs of neighbours.
+static SmallVector<SmallVector<FakeQuantOp>>
+split(ArrayRef<FakeQuantOp> quantizers) {
+  SmallVector<SmallVector<FakeQuantOp>> runs(
+      std::min(quantizers.size(), kMostGroups));
+  for (auto [position, quantizer] : llvm::enumerate(quantizers))
+    runs[position * runs.size() / quantizers.size()].push_back(quantizer);
+  return runs;
+}
+
+LogicalResult ActivationChoice::weighGroups(const Recipe &recipe) {
+  FailureOr<Candidate> rounded = trials.round(recipe);
+  if (failed(rounded))
+    return failure();
+  const Candidate &plain = *rounded;
+  Dataflow flow = *Dataflow::analyze(trials.exact.getBody());
+  auto any = [](const auto &) { return true; };
+  DenseSet<Value> operands = findSources(
+      flow, any, [](OpKind kind) { return kind == OpKind::Movement; });
+  DenseSet<Value> convolved = findSources(
+      flow, [](const PlacementRole &role) { return !role.isMatrixProduct(); },
+      any);
+  DenseSet<Value> beforeLayers = findSources(
+      flow, any, [](OpKind kind) { return kind != OpKind::Opaque; });
+  DenseSet<Value> outputs;
+  for (Value output : flow.getOutputs())
+    outputs.insert(flow.skipMovement(output));
+
+  std::map<Group::Kind, SmallVector<FakeQuantOp>> byKind;
+  for (FakeQuantOp quantizer : plain.quantizers) {
+    auto [tensor, edge, isScaled] = plain.origins.at(quantizer);
+    using enum Group::Kind;
+    // An input that reaches a layer only through a softmax, say, is a mask.
+    bool isEdge = flow.isInput(tensor) ? beforeLayers.contains(tensor)
+                                       : outputs.contains(tensor);
+    if (flow.isActivation(tensor))
+      byKind[isEdge                       ? Edge
+             : convolved.contains(tensor) ? Convolved
+             : operands.contains(tensor)  ? Operand
+                                          : Inner]
+          .push_back(quantizer);
+    else if (flow.isLookup(edge->getOwner()))
+      byKind[Table].push_back(quantizer);
+  }
+
+  SmallVector<SmallVector<FakeQuantOp>> members;
+  for (auto &[kind, quantizers] : byKind)
+    for (auto &run : kind == Group::Kind::Inner ? decltype(members){quantizers}
+                                                : split(quantizers)) {
+      Group &group = groups.emplace_back(Group{kind});
+      for (FakeQuantOp quantizer : run)
+        group.tensors.push_back(plain.origins.at(quantizer).tensor);
+      members.push_back(std::move(run));
+    }
+  FailureOr<SmallVector<double>> noises = trials.weigh(plain, members);
+  if (failed(noises))
+    return failure();
+  for (auto [group, noise] : llvm::zip_equal(groups, *noises))
+    group.noise = noise;
+  llvm::sort(groups, [](const Group &a, const Group &b) {
+    return std::tuple(a.noise, a.kind, a.tensors.size()) <
+           std::tuple(b.noise, b.kind, b.tensors.size());
+  });
+  return success();
+}
+
+/// Drops the groups of `kinds`, and brings back those that cost next to
+/// nothing.
+FailureOr<Trial> ActivationChoice::relax(Recipe recipe, double toBeat,
+                                         ArrayRef<Group::Kind> kinds) {
+  DenseSet<Value> &unrounded = recipe.relaxation.unrounded;
+  auto chosen = llvm::make_filter_range(groups, [&](const Group &group) {
+    return llvm::is_contained(kinds, group.kind);
+  });
+  for (const Group &group : chosen)
+    unrounded.insert_range(group.tensors);
+  FailureOr<Trial> bare = trials.attempt(recipe);
+  // A run-time scale alone may gain nothing where more bits would.
+  if (failed(bare) || (bare->getDecibels() < toBeat && toBeat > kFairDecibels))
+    return bare;
+  if (failed(widenWorst(*bare)))
+    return failure();
+  recipe = bare->recipe;
+
+  // The edges may cost a decibel, and the others a fifth of one.
+  constexpr double kEdgeShare = 0.26, kInnerShare = 0.05, kAmpleDecibels = 36;
+  double noise = bare->score.getNoise();
+  double spare = std::max(toNoise(kAmpleDecibels) - noise, 0.0);
+  auto restore = [&](bool edges, double budget) {
+    size_t before = unrounded.size();
+    for (const Group &group : chosen)
+      if (group.kind != Group::Kind::Inner &&
+          (group.kind == Group::Kind::Edge) == edges &&
+          (budget -= group.noise) >= 0)
+        for (Value tensor : group.tensors)
+          unrounded.erase(tensor);
+    return unrounded.size() < before;
+  };
+  SmallVector<Recipe, 2> recipes;
+  if (restore(/*edges=*/true, std::max(kEdgeShare * noise, spare / 2)))
+    recipes.push_back(recipe);
+  if (restore(/*edges=*/false, std::max(kInnerShare * noise, spare / 2)))
+    recipes.push_back(recipe);
+
+  // Each group was weighed on a few samples only.
+  constexpr double kMostLoss = 1.5;
+  for (const Recipe &mixed : llvm::reverse(recipes)) {
+    FailureOr<Trial> candidate = trials.attempt(mixed);
+    if (failed(candidate) ||
+        candidate->getDecibels() >=
+            std::min(bare->getDecibels(), kAmpleDecibels) - kMostLoss)
+      return candidate;
+  }
+  return bare;
+}
+
+/// Drops the few groups, of any kind, that make most of the noise.
+LogicalResult ActivationChoice::dropWorst(Trial &best) {
+  constexpr double kLeastShare = 0.15, kLeastGain = 6;
+  Recipe recipe = best.recipe;
+  DenseSet<Value> &unrounded = recipe.relaxation.unrounded;
+  auto left = llvm::filter_to_vector(groups, [&](const Group &group) {
+    return !unrounded.contains(group.tensors.front());
+  });
+  double total = 0, dropped = 0;
+  for (const Group &group : left)
+    total += std::min(group.noise, 1.0);
+  for (const Group &group : left)
+    if (group.noise >= std::max(kLeastShare * total, toNoise(kGoodDecibels))) {
+      unrounded.insert_range(group.tensors);
+      dropped += std::min(group.noise, 1.0);
+    }
+  if (dropped == 0 || total - dropped > toNoise(kLeastGain) * total)
+    return success();
+  FailureOr<Trial> other = trials.attempt(recipe);
+  if (failed(other) || failed(widenWorst(*other)))
+    return failure();
+  return keepBetter(best, other, kLeastGain);
+}
+
+/// Gives more bits to the run-time quantizers that make most of the noise.
+LogicalResult ActivationChoice::widenWorst(Trial &best) {
+  constexpr double kLeastGain = 2;
+  if (best.getDecibels() >= kFairDecibels ||
+      best.recipe.relaxation.unrounded.empty() ||
+      trials.options.widths.activationBits < 8)
+    return success();
+  FailureOr<Candidate> candidate = trials.round(best.recipe);
+  if (failed(candidate))
+    return failure();
+  auto members =
+      split(llvm::filter_to_vector(candidate->quantizers, [&](FakeQuantOp op) {
+        return candidate->origins.at(op).hasRuntimeScale;
+      }));
+  if (members.empty())
+    return success();
+  FailureOr<SmallVector<double>> noises = trials.weigh(*candidate, members);
+  candidate->model.reset();
+  if (failed(noises))
+    return failure();
+  double least = std::max(toNoise(kGoodDecibels), best.score.getNoise() / 2) /
+                 std::sqrt(double(members.size()));
+  Recipe recipe = best.recipe;
+  for (auto [group, noise] : llvm::zip_equal(members, *noises))
+    for (FakeQuantOp quantizer :
+         noise > least ? ArrayRef(group) : ArrayRef<FakeQuantOp>())
+      recipe.relaxation.widened.insert(
+          candidate->origins.at(quantizer).firstEdge);
+  if (recipe.relaxation.widened.empty())
+    return success();
+  return keepBetter(best, trials.attempt(recipe), kLeastGain);
+}
+
+/// A few samples do not show how far others reach, and clipping those costs far
+/// more than a coarser step does.
+LogicalResult ActivationChoice::addRoom(Trial &best) {
+  constexpr int64_t kManySamples = 256;
+  constexpr double kMostLoss = 0.5;
+  if (trials.statistics.samples >= kManySamples ||
+      trials.options.ranges.method != RangeMethod::Mse ||
+      llvm::none_of(groups, [&](const Group &group) {
+        return group.kind == Group::Kind::Convolved &&
+               !best.recipe.relaxation.unrounded.contains(
+                   group.tensors.front());
+      }))
+    return success();
+  Recipe recipe = best.recipe;
+  for (float room : {2.0F, 1.4F}) {
+    recipe.room = getenv("QROOM") ? atof(getenv("QROOM")) : room;
+    if (failed(keepBetter(best, trials.attempt(recipe),
+                          getenv("QROOM") ? -99 : -kMostLoss)))
+      return failure();
+    if (best.recipe.room > 1)
+      break;
+  }
+  return success();
+}
+
+FailureOr<Trial> ActivationChoice::choose() {
+  FailureOr<Trial> plain =
+      trials.attempt({raiseToEightBits(trials.options.widths)});
+  if (failed(plain) || plain->getDecibels() >= kGoodDecibels)
+    return plain;
+  if (failed(weighGroups(plain->recipe)))
+    return failure();
+  Trial best = std::move(*plain);
+
+  using enum Group::Kind;
+  constexpr std::array kAroundProducts = {Edge, Operand, Inner};
+  constexpr double kLeastGain = 2;
+  double noise = 0;
+  for (const Group &group : groups)
+    noise += llvm::is_contained(kAroundProducts, group.kind) ? group.noise : 0;
+  if (noise >= std::min(best.score.getNoise() / 3, toNoise(10)) &&
+      failed(keepBetter(
+          best,
+          relax(best.recipe, best.getDecibels() + kLeastGain, kAroundProducts),
+          kLeastGain)))
+    return failure();
+  if (best.getDecibels() < kFairDecibels && failed(dropWorst(best)))
+    return failure();
+  if (failed(addRoom(best)))
+    return failure();
+  return best;
+}
+
+FailureOr<std::optional<Trial>> ActivationChoice::chooseFreely(double floor) {
+  using enum Group::Kind;
+  double noise = 0;
+  for (const Group &group : groups)
+    noise += group.kind == Convolved ? group.noise : 0;
+  if (noise < toNoise(floor) / 4)
+    return {std::nullopt};
+  FailureOr<Trial> best = relax({raiseToEightBits(trials.options.widths)},
+                                -INFINITY, {Edge, Operand, Inner, Convolved});
+  if (failed(best))
+    return failure();
+  return {std::move(*best)};
+}

@@ -1,0 +1,60 @@
+// What `Activations::Auto` does.
+
+#ifndef QAT_LIB_CALIBRATION_CHOICE_H
+#define QAT_LIB_CALIBRATION_CHOICE_H
+
+#include "Trials.h"
+
+namespace mlir::qat {
+
+/// Chooses which activations keep a fixed range. docs/accuracy.md has the
+/// rules. Narrower widths count as 8 bits here, since their noise would hide
+/// the rest.
+class ActivationChoice {
+public:
+  /// `trials` has samples.
+  explicit ActivationChoice(Trials &trials) : trials(trials) {}
+
+  /// Keeps the fixed ranges around convolutions, unless a few do most harm.
+  FailureOr<Trial> choose();
+  /// For a model that stays below `floor` after `choose`: gives up those ranges
+  /// too. Nothing if they are not to blame.
+  FailureOr<std::optional<Trial>> chooseFreely(double floor);
+
+  /// Whether `widths` count as they are.
+  static bool isWideEnough(const Widths &widths);
+
+private:
+  /// Quantizers that stay or go together.
+  struct Group {
+    enum class Kind : uint8_t {
+      /// An input or an output of the model.
+      Edge,
+      /// Operands of matrix products.
+      Operand,
+      /// Tensors that no layer reads.
+      Inner,
+      /// Tensors on the way to a convolution.
+      Convolved,
+      Table
+    };
+    Kind kind;
+    SmallVector<Value> tensors;
+    /// At the outputs, when only these act.
+    double noise = 0;
+  };
+
+  LogicalResult weighGroups(const Recipe &recipe);
+  FailureOr<Trial> relax(Recipe recipe, double toBeat,
+                         ArrayRef<Group::Kind> kinds);
+  LogicalResult dropWorst(Trial &best);
+  LogicalResult widenWorst(Trial &best);
+  LogicalResult addRoom(Trial &best);
+
+  Trials &trials;
+  std::vector<Group> groups;
+};
+
+} // namespace mlir::qat
+
+#endif // QAT_LIB_CALIBRATION_CHOICE_H

@@ -1,0 +1,58 @@
+#include "LayerInputs.h"
+
+#include "Positions.h"
+#include "qat/Calibration/Probe.h"
+#include "qat/Placement/Roles.h"
+
+#include <random>
+
+using namespace mlir;
+using namespace mlir::qat;
+
+constexpr int64_t kMostBatches = 16, kMostRows = 256;
+
+LayerInputs::LayerInputs(const CalibrationModel &model, const Samples &samples,
+                         const ProgressFn &progress)
+    : model(model),
+      samples(samples.pick(kMostBatches * samples.getBatchSize())),
+      progress(progress) {}
+
+static void add(InputProfile &profile, Positions positions, int64_t rows,
+                std::minstd_rand &random) {
+  profile.greatest.resize(positions.getWidth());
+  for (int64_t at = 0; at < positions.size(); ++at) {
+    float *greatest = profile.greatest.data();
+    for (float value : positions[at])
+      *greatest = std::max(*greatest, std::fabs(value)), ++greatest;
+  }
+  // One position at random from each of equal runs.
+  int64_t run = std::max<int64_t>(positions.size() / rows, 1);
+  for (int64_t at = 0; at + run <= positions.size(); at += run)
+    llvm::append_range(profile.rows, positions[at + int64_t(random() % run)]);
+}
+
+LogicalResult LayerInputs::collect(ArrayRef<Operation *> layers) {
+  auto missing = llvm::filter_to_vector(
+      layers, [&](Operation *layer) { return !profiles.contains(layer); });
+  if (missing.empty())
+    return success();
+  auto roles = llvm::map_to_vector<0>(missing, getPlacementRole);
+  SmallVector<Value> operands;
+  for (auto [layer, role] : llvm::zip_equal(missing, roles))
+    operands.push_back(layer->getOperand(role.data[0]));
+  Probe probe(model, *samples.findInputs(model), operands);
+  std::minstd_rand random;
+  int64_t batches = samples.getNumBatches();
+  for (int64_t index : llvm::seq(batches)) {
+    progress("smoothing", index, batches);
+    FailureOr<SmallVector<Tensor>> values = probe.run(samples.getBatch(index));
+    if (failed(values))
+      return failure();
+    for (auto [layer, role, value] : llvm::zip_equal(missing, roles, *values))
+      add(profiles[layer],
+          Positions(value, role.resultAxis,
+                    role.rows ? role.rows->depthAxes : 1),
+          kMostRows / batches, random);
+  }
+  return success();
+}
