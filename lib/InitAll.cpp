@@ -16,6 +16,8 @@ using namespace mlir;
 void mlir::qat::registerAllDialects(DialectRegistry &registry) {
   registry.insert<QatDialect, func::FuncDialect>();
   registerConstantFolding(registry);
+  registerEvaluationModels(registry);
+  registerIntegerModels(registry);
   registerGraphPlacementModels(registry);
   registerQatRoles(registry);
   registerUpstreamRoles(registry);

@@ -17,7 +17,6 @@ qat_add_library(Analysis
   Ops/ReductionOps.cpp
   Ops/ShapeOps.cpp
   PlacementModels.cpp
-  SizeResolver.cpp
   TensorBuilder.cpp
   TensorBuilderSizes.cpp
   TrainingNodes.cpp

@@ -48,7 +48,7 @@ Value TensorBuilder::finish(Operation *op) {
 }
 
 Value TensorBuilder::foldSplat(Operation *op) {
-  if (!isa<ReshapeOp, BroadcastOp, TransposeOp, SliceOp>(op))
+  if (!isa<ReshapeOp, ViewInterface>(op))
     return {};
   RankedTensorType type = getRankedType(op->getResult(0));
   Value input = op->getOperand(0);

@@ -5,7 +5,7 @@
 
 #include "ConstantFolder.h"
 
-#include "qat/Analysis/SizeResolver.h"
+#include "qat/Dialect/SizeResolver.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/TypeUtilities.h"

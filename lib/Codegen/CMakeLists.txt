@@ -56,7 +56,6 @@ qat_add_library(Codegen
   Targets/X86Instructions.cpp
 
   LINK
-  QatAnalysis
   QatDialect
   QatInterpreter
 )

@@ -4,7 +4,6 @@
 #include "qat/Dialect/TensorOps.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -115,19 +114,11 @@ View Program::getOutput(unsigned index) {
 }
 
 View Program::makeStridedView(Operation *op, const View &input) {
-  SmallVector<Index> shape = getSizes(op->getResult(0));
-  if (isa<BroadcastOp>(op))
-    return input.broadcastTo(shape);
-  View view{input.buffer, input.offset, shape, input.strides};
-  if (auto transpose = dyn_cast<TransposeOp>(op)) {
-    view.strides = applyPermutation(input.strides, transpose.getPermutation());
-    return view;
-  }
-  auto slice = cast<SliceOp>(op);
-  for (auto [stride, begin, step] :
-       llvm::zip_equal(view.strides, slice.getBegin(), slice.getStrides())) {
-    view.offset = view.offset + stride * begin;
-    stride = stride * step;
+  View view{input.buffer, input.offset, getSizes(op->getResult(0)), {}};
+  for (const ViewAxis &axis : cast<ViewInterface>(op).getViewAxes()) {
+    Index stride = axis.source ? input.strides[*axis.source] : Index(0);
+    view.offset = view.offset + stride * axis.begin;
+    view.strides.push_back(stride * axis.step);
   }
   return view;
 }

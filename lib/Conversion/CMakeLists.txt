@@ -1,6 +1,11 @@
+qat_tablegen(Integer/IntegerInterface.td IntegerInterface.h.inc -gen-op-interface-decls)
+qat_tablegen(Integer/IntegerInterface.td IntegerInterface.cpp.inc -gen-op-interface-defs)
+
 qat_add_library(Conversion
   ConvertToFunc.cpp
   Integer/ConvertToInteger.cpp
+  Integer/IntegerConverter.cpp
+  Integer/IntegerModels.cpp
   Integer/LinearForm.cpp
   Integer/Weights.cpp
   Obstacles.cpp
@@ -12,3 +17,4 @@ qat_add_library(Conversion
   QatInterpreter
   QatNumerics
 )
+target_include_directories(QatConversion SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

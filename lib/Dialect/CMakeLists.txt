@@ -1,6 +1,7 @@
 qat_add_library(Dialect
   Aliases.cpp
   Attributes.cpp
+  Axes.cpp
   Constants.cpp
   Dialect.cpp
   Graph.cpp
@@ -10,9 +11,12 @@ qat_add_library(Dialect
   LayerOps.cpp
   MovementOps.cpp
   Phases.cpp
+  QuantizerAxes.cpp
   QuantizerOps.cpp
   QuantizerRules.cpp
+  Samples.cpp
   Shapes.cpp
+  SizeResolver.cpp
   TensorOps.cpp
   TrainingOps.cpp
   Types.cpp

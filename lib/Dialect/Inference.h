@@ -3,6 +3,7 @@
 #ifndef QAT_LIB_DIALECT_INFERENCE_H
 #define QAT_LIB_DIALECT_INFERENCE_H
 
+#include "qat/Dialect/SizeResolver.h"
 #include "qat/Dialect/TensorOps.h"
 
 #include "mlir/IR/TypeUtilities.h"

@@ -15,6 +15,38 @@ void QatDialect::registerIntegerOps() {
       >();
 }
 
+LogicalResult QuantizeOp::verify() {
+  // Rule 1.
+  if (getFormula() && getFormula() != FakeQuantFormula::Qdq && !getTiesUp())
+    return emitOpError("needs ties_up with the formula ")
+           << stringifyEnum(*getFormula());
+  // Rule 2.
+  if (std::optional<APFloat> inverse = getInverse();
+      inverse && (!inverse->isFiniteNonZero() || inverse->isNegative()))
+    return emitOpError("needs a positive and finite inverse");
+  return success();
+}
+
+// Bytecode holds one optional attribute: a dictionary of the properties or, in
+// files of version 0.1.0, `ties_up` alone.
+void QuantizeOp::writeProperties(DialectBytecodeWriter &writer) {
+  writer.writeOptionalAttribute(
+      getPropertiesAsAttr(getContext(), getProperties()));
+}
+
+LogicalResult QuantizeOp::readProperties(DialectBytecodeReader &reader,
+                                         OperationState &state) {
+  auto &properties = state.getOrAddProperties<Properties>();
+  Attribute stored;
+  if (failed(reader.readOptionalAttribute(stored)))
+    return failure();
+  properties.ties_up = dyn_cast_if_present<UnitAttr>(stored);
+  if (!stored || properties.ties_up)
+    return success();
+  return setPropertiesFromAttr(properties, stored,
+                               [&] { return reader.emitError(); });
+}
+
 LogicalResult RequantizeOp::verify() {
   // Rule 1.
   if (getInputs().empty() || getNumOperands() % 2 == 0)

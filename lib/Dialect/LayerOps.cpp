@@ -1,4 +1,4 @@
-// Types and rules of the ops that combine many elements into one.
+// Types, rules and axes of the ops that combine many elements into one.
 
 #include "Inference.h"
 
@@ -63,6 +63,19 @@ LogicalResult ReduceOp::inferReturnTypes(MLIRContext *,
   return failed(sum) ? failure() : inferTensor(types, kept, *sum);
 }
 
+/// The links of a result that is `input` without the axes `dropped`.
+static AxisLinks getReductionLinks(Value input, ArrayRef<int64_t> dropped) {
+  AxisLinks links;
+  for (int64_t axis : llvm::seq(getRankedType(input).getRank()))
+    if (!llvm::is_contained(dropped, axis))
+      links.push_back({0, axis, int64_t(links.size())});
+  return links;
+}
+
+AxisLinks ReduceOp::getAxisLinks(unsigned) {
+  return getReductionLinks(getInput(), getAxes());
+}
+
 LogicalResult ArgReduceOp::inferReturnTypes(MLIRContext *context,
                                             std::optional<Location> loc,
                                             Adaptor adaptor,
@@ -77,6 +90,14 @@ LogicalResult ArgReduceOp::inferReturnTypes(MLIRContext *context,
                              adaptor.getInput().getType());
   shape.erase(shape.begin() + axis);
   return inferTensor(types, shape, IntegerType::get(context, 64));
+}
+
+AxisLinks ArgReduceOp::getAxisLinks(unsigned) {
+  return getReductionLinks(getInput(), int64_t(getAxis()));
+}
+
+void ArgReduceOp::addSizeRules(SizeRules &rules) {
+  rules.nonEmpty.push_back({getInput(), int64_t(getAxis())});
 }
 
 /// The NHWC shape of the result of sliding a window over `image`.
@@ -103,6 +124,20 @@ inferWindowShape(std::optional<Location> loc, ArrayRef<int64_t> image,
                                " does not fit an image side of ", axis.input);
   return SmallVector<int64_t>{image[0], window[0].getOutput(),
                               window[1].getOutput(), channels};
+}
+
+static OpFoldResult deriveWindowSize(WindowInterface op, SizeResolver &resolver,
+                                     int64_t axis) {
+  OpFoldResult size = resolver.getSize(op.getInput(), axis);
+  if (axis == 0 || axis == 3)
+    return size;
+  WindowAxis window = op.getWindow()[axis - 1];
+  int64_t slack = window.stride - 1;
+  if (op.getPadding())
+    slack += window.padBefore + window.padAfter - (window.getReach() - 1);
+  size = resolver.floorDiv(resolver.add(size, resolver.getConstant(slack)),
+                           resolver.getConstant(window.stride));
+  return slack < 0 ? resolver.max(size, resolver.getConstant(0)) : size;
 }
 
 template <typename Adaptor>
@@ -146,6 +181,19 @@ LogicalResult Conv2DOp::inferReturnTypes(MLIRContext *,
 }
 
 Window Conv2DOp::getWindow() { return getConvolutionWindow(*this); }
+AxisLinks Conv2DOp::getAxisLinks(unsigned) { return {{0, 0, 0}}; }
+OpOperand &Conv2DOp::getDataOperand() { return getInputMutable(); }
+OpOperand &Conv2DOp::getWeightsOperand() { return getFilterMutable(); }
+AxisRange Conv2DOp::getChannelAxes() { return {3}; }
+
+int64_t Conv2DOp::getDepth() {
+  return llvm::product_of(getShape(getFilter()).drop_back(1));
+}
+
+OpFoldResult Conv2DOp::deriveSize(SizeResolver &resolver, unsigned,
+                                  int64_t axis) {
+  return deriveWindowSize(*this, resolver, axis);
+}
 
 LogicalResult
 DepthwiseConv2DOp::inferReturnTypes(MLIRContext *, std::optional<Location> loc,
@@ -155,6 +203,19 @@ DepthwiseConv2DOp::inferReturnTypes(MLIRContext *, std::optional<Location> loc,
 }
 
 Window DepthwiseConv2DOp::getWindow() { return getConvolutionWindow(*this); }
+AxisLinks DepthwiseConv2DOp::getAxisLinks(unsigned) { return {{0, 0, 0}}; }
+OpOperand &DepthwiseConv2DOp::getDataOperand() { return getInputMutable(); }
+OpOperand &DepthwiseConv2DOp::getWeightsOperand() { return getFilterMutable(); }
+AxisRange DepthwiseConv2DOp::getChannelAxes() { return {2, 2}; }
+
+int64_t DepthwiseConv2DOp::getDepth() {
+  return llvm::product_of(getShape(getFilter()).drop_back(2));
+}
+
+OpFoldResult DepthwiseConv2DOp::deriveSize(SizeResolver &resolver, unsigned,
+                                           int64_t axis) {
+  return deriveWindowSize(*this, resolver, axis);
+}
 
 LogicalResult MatMulOp::inferReturnTypes(MLIRContext *,
                                          std::optional<Location> loc,
@@ -176,6 +237,30 @@ LogicalResult MatMulOp::inferReturnTypes(MLIRContext *,
   return failed(sum) ? failure() : inferTensor(types, *shape, *sum);
 }
 
+AxisLinks MatMulOp::getAxisLinks(unsigned) {
+  AxisLinks links = getBroadcastLinks(*this, /*skipped=*/2);
+  int64_t rank = getType().getRank();
+  links.push_back({0, getLhs().getType().getRank() - 2, rank - 2});
+  links.push_back({1, getRhs().getType().getRank() - 1, rank - 1});
+  return links;
+}
+
+void MatMulOp::addSizeRules(SizeRules &rules) {
+  rules.equal.push_back({{getLhs(), getLhs().getType().getRank() - 1},
+                         {getRhs(), getRhs().getType().getRank() - 2}});
+}
+
+OpOperand &MatMulOp::getDataOperand() { return getLhsMutable(); }
+OpOperand &MatMulOp::getWeightsOperand() { return getRhsMutable(); }
+
+AxisRange MatMulOp::getChannelAxes() {
+  return {getRhs().getType().getRank() - 1};
+}
+
+int64_t MatMulOp::getDepth() {
+  return std::max(getShape(getLhs()).back(), getShape(getRhs()).end()[-2]);
+}
+
 LogicalResult Pool2DOp::inferReturnTypes(MLIRContext *,
                                          std::optional<Location> loc,
                                          Adaptor adaptor,
@@ -194,4 +279,11 @@ LogicalResult Pool2DOp::inferReturnTypes(MLIRContext *,
 Window Pool2DOp::getWindow() {
   return makeWindow(getShape(getInput()), getExtent(), getStrides(), {1, 1},
                     getPadding());
+}
+
+AxisLinks Pool2DOp::getAxisLinks(unsigned) { return {{0, 0, 0}, {0, 3, 3}}; }
+
+OpFoldResult Pool2DOp::deriveSize(SizeResolver &resolver, unsigned,
+                                  int64_t axis) {
+  return deriveWindowSize(*this, resolver, axis);
 }

@@ -1,4 +1,4 @@
-// Types and rules of the ops that only move elements.
+// Types, rules and axes of the ops that only move elements.
 
 #include "Inference.h"
 
@@ -18,12 +18,31 @@ static LogicalResult verifySizedOp(OpT op) {
   return success();
 }
 
+template <typename OpT>
+static OpFoldResult getStatedSize(OpT op, SizeResolver &resolver,
+                                  int64_t axis) {
+  return resolver.resolve(
+      op.getDynamicSizes()[op.getType().getDynamicDimIndex(axis)]);
+}
+
 LogicalResult ReshapeOp::verify() {
   RankedTensorType input = getInput().getType();
   if (input.hasStaticShape() && getType().hasStaticShape() &&
       input.getNumElements() != getType().getNumElements())
     return emitOpError("cannot reshape ") << input << " to " << getType();
   return verifySizedOp(*this);
+}
+
+// A reshape keeps the order of the elements, and not their axes.
+AxisLinks ReshapeOp::getAxisLinks(unsigned) { return {}; }
+
+void ReshapeOp::addSizeRules(SizeRules &rules) {
+  rules.equalCounts.emplace_back(getInput(), getResult());
+}
+
+OpFoldResult ReshapeOp::deriveSize(SizeResolver &resolver, unsigned,
+                                   int64_t axis) {
+  return getStatedSize(*this, resolver, axis);
 }
 
 OpFoldResult ReshapeOp::fold(FoldAdaptor) {
@@ -45,6 +64,19 @@ LogicalResult BroadcastOp::verify() {
   return verifySizedOp(*this);
 }
 
+SmallVector<ViewAxis> BroadcastOp::getViewAxes() {
+  ArrayRef<int64_t> input = getShape(getInput());
+  SmallVector<ViewAxis> axes(getType().getRank() - input.size());
+  for (auto [axis, size] : llvm::enumerate(input))
+    axes.push_back(size == 1 ? ViewAxis() : ViewAxis{int64_t(axis)});
+  return axes;
+}
+
+OpFoldResult BroadcastOp::deriveSize(SizeResolver &resolver, unsigned,
+                                     int64_t axis) {
+  return getStatedSize(*this, resolver, axis);
+}
+
 LogicalResult TransposeOp::inferReturnTypes(MLIRContext *,
                                             std::optional<Location> loc,
                                             Adaptor adaptor,
@@ -57,6 +89,11 @@ LogicalResult TransposeOp::inferReturnTypes(MLIRContext *,
                              "] is not a permutation of the axes of ", input);
   return inferTensor(types, applyPermutation(input.getShape(), permutation),
                      input.getElementType());
+}
+
+SmallVector<ViewAxis> TransposeOp::getViewAxes() {
+  return llvm::map_to_vector(getPermutation(),
+                             [](int64_t source) { return ViewAxis{source}; });
 }
 
 static bool isInside(int64_t extent, int64_t begin, int64_t size,
@@ -93,6 +130,13 @@ LogicalResult SliceOp::inferReturnTypes(MLIRContext *,
   return inferTensor(types, shape, input.getElementType());
 }
 
+SmallVector<ViewAxis> SliceOp::getViewAxes() {
+  SmallVector<ViewAxis> axes;
+  for (auto [axis, begin, step] : llvm::enumerate(getBegin(), getStrides()))
+    axes.push_back({int64_t(axis), begin, step});
+  return axes;
+}
+
 LogicalResult ConcatOp::inferReturnTypes(MLIRContext *,
                                          std::optional<Location> loc,
                                          Adaptor adaptor,
@@ -127,6 +171,32 @@ LogicalResult ConcatOp::inferReturnTypes(MLIRContext *,
   return inferTensor(types, shape, first.getElementType());
 }
 
+AxisLinks ConcatOp::getAxisLinks(unsigned) {
+  AxisLinks links;
+  auto joined = int64_t(getAxis());
+  int64_t start = 0;
+  for (auto [operand, input] : llvm::enumerate(getInputs()))
+    for (int64_t axis : llvm::seq(getType().getRank())) {
+      if (axis != joined) {
+        links.push_back({unsigned(operand), axis, axis});
+      } else if (!getType().isDynamicDim(axis)) {
+        links.push_back({unsigned(operand), axis, axis, start});
+        start += getShape(input)[axis];
+      }
+    }
+  return links;
+}
+
+OpFoldResult ConcatOp::deriveSize(SizeResolver &resolver, unsigned,
+                                  int64_t axis) {
+  if (uint64_t(axis) != getAxis())
+    return resolver.getSize(getInputs().front(), axis);
+  OpFoldResult sum = resolver.getConstant(0);
+  for (Value input : getInputs())
+    sum = resolver.add(sum, resolver.getSize(input, axis));
+  return sum;
+}
+
 LogicalResult PadOp::inferReturnTypes(MLIRContext *,
                                       std::optional<Location> loc,
                                       Adaptor adaptor,
@@ -154,6 +224,26 @@ LogicalResult PadOp::inferReturnTypes(MLIRContext *,
   return inferTensor(types, shape, input.getElementType());
 }
 
+AxisLinks PadOp::getAxisLinks(unsigned) {
+  AxisLinks links;
+  for (int64_t axis : llvm::seq(getType().getRank()))
+    if ((getLow()[axis] | getHigh()[axis] | getInterior()[axis]) == 0)
+      links.push_back({0, axis, axis});
+  return links;
+}
+
+OpFoldResult PadOp::deriveSize(SizeResolver &resolver, unsigned, int64_t axis) {
+  OpFoldResult size = resolver.getSize(getInput(), axis);
+  if (int64_t interior = getInterior()[axis]) {
+    OpFoldResult gaps = resolver.max(
+        resolver.add(size, resolver.getConstant(-1)), resolver.getConstant(0));
+    size =
+        resolver.add(size, resolver.mul(gaps, resolver.getConstant(interior)));
+  }
+  return resolver.add(size,
+                      resolver.getConstant(getLow()[axis] + getHigh()[axis]));
+}
+
 LogicalResult GatherOp::inferReturnTypes(MLIRContext *,
                                          std::optional<Location> loc,
                                          Adaptor adaptor,
@@ -167,4 +257,20 @@ LogicalResult GatherOp::inferReturnTypes(MLIRContext *,
   llvm::append_range(shape, getShape(adaptor.getIndices()));
   llvm::append_range(shape, input.getShape().drop_front(axis + 1));
   return inferTensor(types, shape, input.getElementType());
+}
+
+AxisLinks GatherOp::getAxisLinks(unsigned) {
+  AxisLinks links;
+  auto picked = int64_t(getAxis());
+  int64_t count = getRankedType(getIndices()).getRank();
+  for (int64_t axis : llvm::seq(getRankedType(getInput()).getRank()))
+    if (axis != picked)
+      links.push_back({0, axis, axis < picked ? axis : axis + count - 1});
+  for (int64_t axis : llvm::seq(count))
+    links.push_back({1, axis, picked + axis});
+  return links;
+}
+
+void GatherOp::addSizeRules(SizeRules &rules) {
+  rules.nonEmpty.push_back({getInput(), int64_t(getAxis())});
 }

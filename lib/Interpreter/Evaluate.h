@@ -18,12 +18,28 @@ private:
   Block block;
 };
 
-/// An op of TensorOps.td or IntegerOps.td that has one result.
-FailureOr<Tensor> evaluateTensorOp(Operation *op, ArrayRef<Tensor> operands);
+using Results = FailureOr<SmallVector<Tensor>>;
 
-/// An op for which `isQuantizer` holds.
-FailureOr<SmallVector<Tensor>> evaluateQuantizer(Operation *op,
-                                                 ArrayRef<Tensor> operands);
+template <typename OpT, typename Function>
+struct EvaluationModel
+    : EvaluationInterface::ExternalModel<EvaluationModel<OpT, Function>, OpT> {
+  Results evaluate(Operation *op, ArrayRef<Tensor> operands) const {
+    return Function()(cast<OpT>(op), operands);
+  }
+};
+
+/// The last argument is a lambda without captures, from an op and its operands
+/// to its results.
+template <typename... OpTs, typename Function>
+void attachEvaluation(MLIRContext *context, Function) {
+  (OpTs::template attachInterface<EvaluationModel<OpTs, Function>>(*context),
+   ...);
+}
+
+/// For the ops of TensorOps.td and IntegerOps.td.
+void attachTensorOpEvaluations(MLIRContext *context);
+/// For the ops of QuantizerOps.td.
+void attachQuantizerEvaluations(MLIRContext *context);
 
 } // namespace mlir::qat
 

@@ -5,12 +5,8 @@
 #include "Kernels.h"
 #include "qat/Numerics/Quantizers.h"
 
-#include "llvm/ADT/TypeSwitch.h"
-
 using namespace mlir;
 using namespace mlir::qat;
-
-using Results = FailureOr<SmallVector<Tensor>>;
 
 /// `bounds` are the op's range operands, if it has any.
 template <typename OpT>
@@ -83,15 +79,26 @@ static Results evaluateOp(DecodeOp op, ArrayRef<Tensor> operands) {
       kernels::convert(result, *getScalarType(op.getType().getElementType()))};
 }
 
-Results qat::evaluateQuantizer(Operation *op, ArrayRef<Tensor> operands) {
+/// Holds the sizes at hand to the op's own rules.
+static LogicalResult verifySizes(Operation *op, ArrayRef<Tensor> operands) {
   StaticOperands sized(op, operands);
   OpBuilder builder(op->getContext());
   FailureOr<Operation *> checked = cloneQuantizer(builder, op, sized.get());
-  if (failed(checked))
-    return failure();
-  (*checked)->erase();
+  if (succeeded(checked))
+    (*checked)->erase();
+  return checked;
+}
 
-  return TypeSwitch<Operation *, Results>(op)
-      .Case<FakeQuantOp, FakeQuantGradOp, EncodeOp, DecodeOp>(
-          [&](auto typed) { return evaluateOp(typed, operands); });
+void qat::attachQuantizerEvaluations(MLIRContext *context) {
+  attachEvaluation<FakeQuantOp, FakeQuantGradOp, EncodeOp, DecodeOp>(
+      context, [](auto op, ArrayRef<Tensor> operands) -> Results {
+        if (failed(verifySizes(op, operands)))
+          return failure();
+        return evaluateOp(op, operands);
+      });
+  attachEvaluation<MinMaxOp>(
+      context, [](MinMaxOp op, ArrayRef<Tensor> operands) -> Results {
+        MinMax range = measureRange(operands[0], op.getAxis());
+        return SmallVector<Tensor>{range.min, range.max};
+      });
 }

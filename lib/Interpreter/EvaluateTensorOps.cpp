@@ -5,9 +5,9 @@
 #include "qat/Dialect/Constants.h"
 #include "qat/Dialect/IntegerOps.h"
 #include "qat/Dialect/TensorOps.h"
+#include "qat/Numerics/Quantizers.h"
 
 #include "mlir/IR/TypeUtilities.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -27,7 +27,6 @@ static FailureOr<SmallVector<int64_t>> inferShape(InferTypeOpInterface op,
   return llvm::to_vector(cast<ShapedType>(types.front()).getShape());
 }
 
-/// The shape of a `qat.reshape` or `qat.broadcast`.
 static SmallVector<int64_t> getStatedShape(Operation *op,
                                            ArrayRef<Tensor> operands) {
   SmallVector<int64_t> shape(getShape(op->getResult(0)));
@@ -46,30 +45,30 @@ static SmallVector<int64_t> getJointShape(ArrayRef<Tensor> operands) {
   return shape;
 }
 
-/// Only an axis whose size is 1 by its type may be stretched to `shape`.
-static LogicalResult verifyStretching(OpOperand &use, const Tensor &operand,
-                                      Shape shape, size_t skippedAxes) {
-  for (auto [declared, size, wanted] :
-       zip(reverse(getShape(use.get()).drop_back(skippedAxes)),
-           reverse(operand.getShape().drop_back(skippedAxes)),
-           reverse(shape.drop_back(skippedAxes))))
-    if (declared != 1 && size != wanted)
-      return use.getOwner()->emitError("cannot broadcast the shape [")
-             << operand.getShape() << "] to [" << shape << "]";
+/// Only an axis whose size is 1 by its type has no link, and may be stretched.
+static LogicalResult verifyStretching(AxesInterface op,
+                                      ArrayRef<Tensor> operands, Shape shape) {
+  for (const AxisLink &link : op.getAxisLinks(0))
+    if (Shape own = operands[link.operand].getShape();
+        !link.shift && own[link.operandAxis] != shape[link.resultAxis])
+      return op.emitError("cannot broadcast the shape [")
+             << own << "] to [" << shape << "]";
   return success();
 }
 
 static FailureOr<SmallVector<int64_t>>
 getResultShape(Operation *op, ArrayRef<Tensor> operands) {
   FailureOr<SmallVector<int64_t>> shape;
-  if (isa<ReshapeOp, BroadcastOp>(op))
+  if (op->hasTrait<StatedSizes>())
     shape = getStatedShape(op, operands);
   else if (op->hasTrait<Pointwise>())
     shape = getJointShape(operands);
   else if (auto inferred = dyn_cast<InferTypeOpInterface>(op))
     shape = inferShape(inferred, operands);
-  else
+  else if (getRankedType(op->getResult(0)).hasStaticShape())
     shape = llvm::to_vector(getShape(op->getResult(0)));
+  else
+    return op->emitOpError("does not tell the sizes of its result");
   if (failed(shape))
     return failure();
 
@@ -78,16 +77,9 @@ getResultShape(Operation *op, ArrayRef<Tensor> operands) {
   std::optional<int64_t> count = getCheckedByteSize(*shape, 1);
   if (!count || *count > kMostElements)
     return op->emitError("cannot make a tensor of shape [") << *shape << "]";
-  if (isa<ReshapeOp>(op) && *count != operands[0].size())
-    return op->emitError("cannot reshape ")
-           << operands[0].size() << " elements to [" << *shape << "]";
-
-  if (op->hasTrait<Pointwise>() || isa<BroadcastOp, MatMulOp>(op))
-    for (auto [use, operand] : llvm::zip_equal(op->getOpOperands(), operands))
-      if (isa<TensorType>(use.get().getType()) &&
-          failed(verifyStretching(use, operand, *shape,
-                                  isa<MatMulOp>(op) ? 2 : 0)))
-        return failure();
+  if (auto axes = dyn_cast<AxesInterface>(op);
+      axes && failed(verifyStretching(axes, operands, *shape)))
+    return failure();
   return shape;
 }
 
@@ -124,36 +116,6 @@ static Tensor subtractZeroPoints(const Tensor &tensor, Value value) {
       BinaryKind::Sub, kernels::convert(tensor, ScalarType::I64), zeroPoints);
 }
 
-static Tensor quantize(QuantizeOp op, const Tensor &input) {
-  quant::UniformQuantizedType type = getUniformType(op);
-  Tensor inverse = Tensor::fromFloats({}, float(1 / type.getScale()));
-  return kernels::roundToLevels(
-      applyBroadcasting(BinaryKind::Mul, input, inverse), op.getTiesUp(),
-      type.getZeroPoint(), type.getStorageTypeMin(), type.getStorageTypeMax());
-}
-
-static Tensor dequantize(DequantizeOp op, const Tensor &input) {
-  auto scale = float(getUniformType(op.getInput()).getScale());
-  return applyBroadcasting(
-      BinaryKind::Mul,
-      kernels::convert(subtractZeroPoints(input, op.getInput()),
-                       ScalarType::F32),
-      Tensor::fromFloats({}, scale));
-}
-
-static Tensor requantize(RequantizeOp op, ArrayRef<Tensor> operands) {
-  size_t count = op.getInputs().size();
-  Tensor sum = operands.back();
-  for (size_t index = 0; index < count; ++index) {
-    Tensor term = kernels::binary(
-        BinaryKind::Mul, kernels::convert(operands[index], ScalarType::F32),
-        operands[count + index]);
-    sum = kernels::binary(BinaryKind::Add, sum, term);
-  }
-  return kernels::roundToLevels(sum, /*tiesUp=*/false, /*zeroPoint=*/0,
-                                op.getLowest(), op.getHighest());
-}
-
 //===----------------------------------------------------------------------===//
 // Ops
 //===----------------------------------------------------------------------===//
@@ -172,103 +134,145 @@ static Tensor makeRows(const Tensor &input, ArrayRef<int64_t> axes) {
   return kernels::transpose(input, order).reshape({rows, columns});
 }
 
-static Tensor reduce(ReduceOp op, Tensor input, Shape shape) {
-  if (op.getKind() == ReduceKind::Sum)
-    input = subtractZeroPoints(input, op.getInput());
+// Each `compute` gives its op's result, perhaps in another type than the op's.
+// The operands of a pointwise op have been broadcast to `shape`.
+
+using Operands = ArrayRef<Tensor>;
+
+static Tensor compute(SizesOp, Operands in, Shape shape) {
+  auto sizes = llvm::map_to_vector(
+      in, [](const Tensor &size) { return size.getInt(0); });
+  return Tensor::fromInts(shape, sizes, ScalarType::I64);
+}
+
+static Tensor compute(UnaryOp op, Operands in, Shape) {
+  return kernels::unary(op.getKind(), in[0]);
+}
+
+static Tensor compute(BinaryOp op, Operands in, Shape) {
+  return kernels::binary(op.getKind(), in[0], in[1]);
+}
+
+static Tensor compute(CompareOp op, Operands in, Shape) {
+  return kernels::compare(op.getKind(), in[0], in[1]);
+}
+
+static Tensor compute(SelectOp, Operands in, Shape) {
+  return kernels::select(in[0], in[1], in[2]);
+}
+
+static Tensor compute(FmaOp, Operands in, Shape) {
+  return kernels::fma(in[0], in[1], in[2]);
+}
+
+static Tensor compute(CastOp, Operands in, Shape) { return in[0]; }
+
+static Tensor compute(QuantizeOp op, Operands in, Shape) {
+  return quantize(getGrid(op), in[0]);
+}
+
+static Tensor compute(DequantizeOp op, Operands in, Shape) {
+  auto scale = float(getUniformType(op.getInput()).getScale());
+  return applyBroadcasting(
+      BinaryKind::Mul,
+      kernels::convert(subtractZeroPoints(in[0], op.getInput()),
+                       ScalarType::F32),
+      Tensor::fromFloats({}, scale));
+}
+
+static Tensor compute(RequantizeOp op, Operands in, Shape) {
+  size_t count = op.getInputs().size();
+  Tensor sum = in.back();
+  for (size_t index = 0; index < count; ++index) {
+    Tensor term = kernels::binary(BinaryKind::Mul,
+                                  kernels::convert(in[index], ScalarType::F32),
+                                  in[count + index]);
+    sum = kernels::binary(BinaryKind::Add, sum, term);
+  }
+  return quantize({.lowest = op.getLowest(),
+                   .highest = op.getHighest(),
+                   .ties = Rounding::HalfEven,
+                   .formula = FakeQuantFormula::Qdq},
+                  sum);
+}
+
+static FailureOr<Tensor> compute(ReshapeOp op, Operands in, Shape shape) {
+  if (getCheckedByteSize(shape, 1) != in[0].size())
+    return op.emitError("cannot reshape ")
+           << in[0].size() << " elements to [" << shape << "]";
+  return in[0].reshape(shape);
+}
+
+static Tensor compute(BroadcastOp, Operands in, Shape shape) {
+  return kernels::broadcast(in[0], shape);
+}
+
+static Tensor compute(TransposeOp op, Operands in, Shape) {
+  return kernels::transpose(in[0], op.getPermutation());
+}
+
+static Tensor compute(SliceOp op, Operands in, Shape shape) {
+  return kernels::slice(in[0], op.getBegin(), op.getStrides(), shape);
+}
+
+static Tensor compute(ConcatOp op, Operands in, Shape shape) {
+  return kernels::concat(in, int64_t(op.getAxis()), shape);
+}
+
+static Tensor compute(PadOp op, Operands in, Shape shape) {
+  return kernels::pad(in[0], in[1], op.getLow(), op.getInterior(), shape);
+}
+
+static Tensor compute(GatherOp op, Operands in, Shape shape) {
+  return kernels::gather(in[0], in[1], int64_t(op.getAxis()), shape);
+}
+
+static Tensor compute(ReduceOp op, Operands in, Shape shape) {
+  Tensor input = op.getKind() == ReduceKind::Sum
+                     ? subtractZeroPoints(in[0], op.getInput())
+                     : in[0];
   return kernels::reduceRows(op.getKind(), makeRows(input, op.getAxes()))
       .reshape(shape);
 }
 
+static Tensor compute(ArgReduceOp op, Operands in, Shape shape) {
+  Tensor rows = makeRows(in[0], int64_t(op.getAxis()));
+  return kernels::argReduceRows(op.getKind(), rows).reshape(shape);
+}
+
 template <typename OpT>
-static Tensor convolve(OpT op, ArrayRef<Tensor> operands, Shape shape) {
-  Shape taps = operands[1].getShape();
-  Tensor filter = subtractZeroPoints(operands[1], op.getFilter());
-  // A depthwise filter is one group for each channel.
-  if (std::is_same_v<OpT, DepthwiseConv2DOp>)
-    filter = filter.reshape({taps[0], taps[1], 1, shape.back()});
+static Tensor convolve(OpT op, Operands in, Shape filterShape) {
   return kernels::convolve(
-      subtractZeroPoints(operands[0], op.getInput()), filter,
-      makeWindow(operands[0].getShape(), taps, op.getStrides(),
+      subtractZeroPoints(in[0], op.getInput()),
+      subtractZeroPoints(in[1], op.getFilter()).reshape(filterShape),
+      makeWindow(in[0].getShape(), filterShape, op.getStrides(),
                  op.getDilations(), op.getPadding()));
 }
 
-static Tensor multiply(MatMulOp op, ArrayRef<Tensor> operands, Shape shape) {
+static Tensor compute(Conv2DOp op, Operands in, Shape) {
+  return convolve(op, in, in[1].getShape());
+}
+
+/// A depthwise filter is one group for each channel.
+static Tensor compute(DepthwiseConv2DOp op, Operands in, Shape shape) {
+  Shape taps = in[1].getShape();
+  return convolve(op, in, {taps[0], taps[1], 1, shape.back()});
+}
+
+static Tensor compute(MatMulOp op, Operands in, Shape shape) {
   auto getFactor = [&](unsigned index) {
     SmallVector<int64_t> batched(shape.drop_back(2));
-    llvm::append_range(batched, operands[index].getShape().take_back(2));
+    llvm::append_range(batched, in[index].getShape().take_back(2));
     return kernels::broadcast(
-        subtractZeroPoints(operands[index], op->getOperand(index)), batched);
+        subtractZeroPoints(in[index], op->getOperand(index)), batched);
   };
   return kernels::matmul(getFactor(0), getFactor(1), shape);
 }
 
-static Tensor pool(Pool2DOp op, const Tensor &image) {
-  return kernels::pool(op.getKind(), image,
-                       makeWindow(image.getShape(), op.getExtent(),
+static Tensor compute(Pool2DOp op, Operands in, Shape) {
+  return kernels::pool(op.getKind(), in[0],
+                       makeWindow(in[0].getShape(), op.getExtent(),
                                   op.getStrides(), {1, 1}, op.getPadding()));
-}
-
-static Tensor collectSizes(ArrayRef<Tensor> operands, Shape shape) {
-  auto sizes = llvm::map_to_vector(
-      operands, [](const Tensor &size) { return size.getInt(0); });
-  return Tensor::fromInts(shape, sizes, ScalarType::I64);
-}
-
-static Tensor applyPointwise(Operation *op, ArrayRef<Tensor> operands,
-                             Shape shape) {
-  SmallVector<Tensor> in;
-  for (const Tensor &operand : operands)
-    in.push_back(kernels::broadcast(operand, shape));
-  return TypeSwitch<Operation *, Tensor>(op)
-      .Case([&](UnaryOp op) { return kernels::unary(op.getKind(), in[0]); })
-      .Case([&](BinaryOp op) {
-        return kernels::binary(op.getKind(), in[0], in[1]);
-      })
-      .Case([&](CompareOp op) {
-        return kernels::compare(op.getKind(), in[0], in[1]);
-      })
-      .Case([&](SelectOp) { return kernels::select(in[0], in[1], in[2]); })
-      .Case([&](FmaOp) { return kernels::fma(in[0], in[1], in[2]); })
-      .Case([&](CastOp) { return in[0]; })
-      .Case([&](QuantizeOp op) { return quantize(op, in[0]); })
-      .Case([&](DequantizeOp op) { return dequantize(op, in[0]); })
-      .Case([&](RequantizeOp op) { return requantize(op, in); })
-      .Default(Tensor());
-}
-
-/// The result, perhaps in another type than the op's; null for an unknown op.
-static Tensor apply(Operation *op, ArrayRef<Tensor> in, Shape shape) {
-  if (op->hasTrait<Pointwise>())
-    return applyPointwise(op, in, shape);
-  return TypeSwitch<Operation *, Tensor>(op)
-      .Case([&](SizesOp) { return collectSizes(in, shape); })
-      .Case([&](ReshapeOp) { return in[0].reshape(shape); })
-      .Case([&](BroadcastOp) { return kernels::broadcast(in[0], shape); })
-      .Case([&](TransposeOp op) {
-        return kernels::transpose(in[0], op.getPermutation());
-      })
-      .Case([&](SliceOp op) {
-        return kernels::slice(in[0], op.getBegin(), op.getStrides(), shape);
-      })
-      .Case([&](ConcatOp op) {
-        return kernels::concat(in, int64_t(op.getAxis()), shape);
-      })
-      .Case([&](PadOp op) {
-        return kernels::pad(in[0], in[1], op.getLow(), op.getInterior(), shape);
-      })
-      .Case([&](GatherOp op) {
-        return kernels::gather(in[0], in[1], int64_t(op.getAxis()), shape);
-      })
-      .Case([&](ReduceOp op) { return reduce(op, in[0], shape); })
-      .Case([&](ArgReduceOp op) {
-        Tensor rows = makeRows(in[0], int64_t(op.getAxis()));
-        return kernels::argReduceRows(op.getKind(), rows).reshape(shape);
-      })
-      .Case<Conv2DOp, DepthwiseConv2DOp>(
-          [&](auto op) { return convolve(op, in, shape); })
-      .Case([&](MatMulOp op) { return multiply(op, in, shape); })
-      .Case([&](Pool2DOp op) { return pool(op, in[0]); })
-      .Default(Tensor());
 }
 
 /// Whether a per-axis type has as many channels as its tensor.
@@ -280,19 +284,43 @@ static bool hasFittingChannels(Value value, const Tensor &tensor) {
                        int64_t(type.getZeroPoints().size()));
 }
 
-FailureOr<Tensor> qat::evaluateTensorOp(Operation *op,
-                                        ArrayRef<Tensor> operands) {
+static Results
+evaluateWith(Operation *op, Operands operands,
+             function_ref<FailureOr<Tensor>(Operands, Shape)> computeResult) {
   for (auto [value, tensor] : llvm::zip_equal(op->getOperands(), operands))
     if (!hasFittingChannels(value, tensor))
       return op->emitError("the scales of ")
              << value.getType() << " do not fit its channels";
+  std::optional<ScalarType> type =
+      getScalarType(getElementTypeOrSelf(op->getResult(0)));
+  if (!type)
+    return op->emitOpError("cannot be interpreted");
   FailureOr<SmallVector<int64_t>> shape = getResultShape(op, operands);
   if (failed(shape))
     return failure();
-  Tensor result = apply(op, operands, *shape);
-  std::optional<ScalarType> type =
-      getScalarType(getElementTypeOrSelf(op->getResult(0)));
-  if (!result || !type)
-    return op->emitOpError("cannot be interpreted");
-  return kernels::convert(result, *type);
+  SmallVector<Tensor> in(operands);
+  if (op->hasTrait<Pointwise>())
+    for (Tensor &operand : in)
+      operand = kernels::broadcast(operand, *shape);
+  FailureOr<Tensor> result = computeResult(in, *shape);
+  if (failed(result))
+    return failure();
+  return SmallVector<Tensor>{kernels::convert(*result, *type)};
+}
+
+void qat::attachTensorOpEvaluations(MLIRContext *context) {
+  attachEvaluation<SizesOp, UnaryOp, BinaryOp, CompareOp, SelectOp, FmaOp,
+                   CastOp, QuantizeOp, DequantizeOp, RequantizeOp, ReshapeOp,
+                   BroadcastOp, TransposeOp, SliceOp, ConcatOp, PadOp, GatherOp,
+                   ReduceOp, ArgReduceOp, Conv2DOp, DepthwiseConv2DOp, MatMulOp,
+                   Pool2DOp>(context, [](auto op, Operands operands) {
+    return evaluateWith(op, operands, [&](Operands in, Shape shape) {
+      return compute(op, in, shape);
+    });
+  });
+  attachEvaluation<CheckOp>(context, [](CheckOp op, Operands in) -> Results {
+    if (llvm::is_contained(in[0].getBytes(), 0))
+      return op.emitError(op.getMessage());
+    return SmallVector<Tensor>();
+  });
 }

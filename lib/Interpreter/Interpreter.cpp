@@ -2,9 +2,8 @@
 
 #include "Evaluate.h"
 #include "Kernels.h"
-#include "qat/Dialect/TensorOps.h"
+#include "qat/Dialect/Dialect.h"
 #include "qat/Numerics/FlushToZero.h"
-#include "qat/Numerics/Quantizers.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Quant/IR/Quant.h"
@@ -15,6 +14,15 @@
 
 using namespace mlir;
 using namespace mlir::qat;
+
+#include "qat/Interpreter/Evaluation.cpp.inc"
+
+void qat::registerEvaluationModels(DialectRegistry &registry) {
+  registry.addExtension(+[](MLIRContext *context, QatDialect *) {
+    attachTensorOpEvaluations(context);
+    attachQuantizerEvaluations(context);
+  });
+}
 
 StaticOperands::StaticOperands(Operation *op, ArrayRef<Tensor> operands) {
   for (auto [value, tensor] : llvm::zip_equal(op->getOperands(), operands))
@@ -103,25 +111,11 @@ static FailureOr<Tensor> evaluateUpstream(Operation *op,
 
 static FailureOr<SmallVector<Tensor>> dispatch(Operation *op,
                                                ArrayRef<Tensor> operands) {
-  if (isQuantizer(op))
-    return evaluateQuantizer(op, operands);
-  if (auto minMax = dyn_cast<MinMaxOp>(op)) {
-    MinMax range = measureRange(operands[0], minMax.getAxis());
-    return SmallVector<Tensor>{range.min, range.max};
-  }
-  if (auto check = dyn_cast<CheckOp>(op)) {
-    if (llvm::is_contained(operands[0].getBytes(), 0))
-      return op->emitError(check.getMessage());
-    return SmallVector<Tensor>();
-  }
-
+  if (auto known = dyn_cast<EvaluationInterface>(op))
+    return known.evaluate(operands);
   FailureOr<Tensor> result;
   if (Attribute value; matchPattern(op, m_Constant(&value)))
     result = evaluateConstant(op, value);
-  else if (isa_and_present<QatDialect>(op->getDialect()) &&
-           op->getNumResults() == 1 &&
-           isa<RankedTensorType>(op->getResult(0).getType()))
-    result = evaluateTensorOp(op, operands);
   else
     result = evaluateUpstream(op, operands);
   if (failed(result))

@@ -20,11 +20,6 @@ Tensor select(const Tensor &condition, const Tensor &onTrue,
               const Tensor &onFalse);
 Tensor fma(const Tensor &a, const Tensor &b, const Tensor &c);
 
-/// Rounds `f32` values, adds `zeroPoint` and saturates, giving `i64` levels.
-/// NaN gives `lowest`.
-Tensor roundToLevels(const Tensor &input, bool tiesUp, int64_t zeroPoint,
-                     int64_t lowest, int64_t highest);
-
 // Data movement.
 
 Tensor broadcast(const Tensor &input, Shape shape);

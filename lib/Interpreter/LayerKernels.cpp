@@ -116,8 +116,14 @@ Tensor kernels::pool(PoolKind kind, const Tensor &image, const Window &window) {
       forEachTap(window, index / channels, [&](int64_t pixel, int64_t) {
         inside.push_back(values[pixel * channels + index % channels]);
       });
-      result.getMutableValues<T>()[index] =
-          reduce<T>(reduction, image.getType(), inside);
+      // An average rounds after each addition, which decides ties after it.
+      T &out = result.getMutableValues<T>()[index];
+      if constexpr (std::is_floating_point_v<T>)
+        if (kind == PoolKind::Average) {
+          out = llvm::sum_of(inside) / T(inside.size());
+          continue;
+        }
+      out = reduce<T>(reduction, image.getType(), inside);
     }
     return convert(result, image.getType());
   });

@@ -303,15 +303,3 @@ Tensor kernels::fma(const Tensor &a, const Tensor &b, const Tensor &c) {
   return a.getType() == ScalarType::F32 ? multiplyAdd<float>(a, b, c)
                                         : multiplyAdd<double>(a, b, c);
 }
-
-Tensor kernels::roundToLevels(const Tensor &input, bool tiesUp,
-                              int64_t zeroPoint, int64_t lowest,
-                              int64_t highest) {
-  Values<float> x(input);
-  return generate<int64_t>(ScalarType::I64, input.getShape(), [&](int64_t i) {
-    float rounded = tiesUp ? std::floor(x[i] + 0.5f) : std::nearbyint(x[i]);
-    double level = double(rounded) + double(zeroPoint);
-    return level > double(lowest) ? int64_t(std::min(level, double(highest)))
-                                  : lowest;
-  });
-}

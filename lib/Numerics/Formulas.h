@@ -24,6 +24,22 @@ T clamp(T value, T low, T high) {
   return std::max(std::min(value, high), low);
 }
 
+/// The steps from zero to the level of a value that lies `distance` above the
+/// low end of a nudged range.
+inline float roundNudged(float distance, float step, float inverse,
+                         float stepsToZero, bool divides, bool fused) {
+  float level = divides ? distance / step - stepsToZero
+                        : multiplyAdd(distance, inverse, -stepsToZero, fused);
+  return std::floor(level + 0.5f);
+}
+
+/// The level that `QuantizeAndDequantize` gives to a value within its range.
+template <typename T>
+T roundScaled(T value, T scale, bool tiesUp, bool fused) {
+  return tiesUp ? std::floor(multiplyAdd(value, scale, T(0.5), fused))
+                : std::nearbyint(value * scale);
+}
+
 /// A range of the `FakeQuantWithMinMax` ops, moved so that zero is a level.
 struct NudgedRange {
   NudgedRange(const FakeQuantSpec &spec, float min, float max)
@@ -42,10 +58,9 @@ struct NudgedRange {
   float operator()(float value) const {
     if (isZero)
       return 0;
-    float distance = clamp(value, low, high) - low;
-    float level = divides ? distance / step - stepsToZero
-                          : multiplyAdd(distance, inverse, -stepsToZero, fused);
-    return std::floor(level + 0.5f) * step;
+    return roundNudged(clamp(value, low, high) - low, step, inverse,
+                       stepsToZero, divides, fused) *
+           step;
   }
 
   bool divides, fused, isZero;
@@ -76,9 +91,7 @@ struct ScaledRange {
   T operator()(T value) const {
     if (clamps)
       value = clamp(value, low, high);
-    T level = tiesUp ? std::floor(multiplyAdd(value, scale, T(0.5), fused))
-                     : std::nearbyint(value * scale);
-    return level * step;
+    return roundScaled(value, scale, tiesUp, fused) * step;
   }
 
   bool clamps, tiesUp, fused;

@@ -93,6 +93,15 @@ Tensor qat::fakeQuantizeMeasured(const FakeQuantSpec &spec,
                      /*clamps=*/false);
 }
 
+Tensor qat::quantize(const Grid &grid, const Tensor &input) {
+  FlushToZero flush;
+  Tensor levels(ScalarType::I64, input.getShape());
+  llvm::transform(input.getValues<float>(),
+                  levels.getMutableValues<int64_t>().begin(),
+                  [&](float value) { return grid.getLevel(value); });
+  return levels;
+}
+
 std::array<Tensor, 3> qat::getFakeQuantGradients(const FakeQuantSpec &spec,
                                                  const Tensor &gradient,
                                                  const Tensor &input,

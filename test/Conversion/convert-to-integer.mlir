@@ -10,7 +10,7 @@
 // CHECK-DAG: ![[INPUT:.*]] = !quant.uniform<u8:f32, 6.250000e-02:16>
 // CHECK-DAG: ![[WEIGHTS:.*]] = !quant.uniform<i8<-7:7>:f32:1, {2.500000e-01,5.000000e-01}>
 // CHECK: func @layer
-// CHECK-DAG: %[[X:.*]] = qat.quantize %arg0 {ties_up} : {{.*}}x![[INPUT]]>
+// CHECK-DAG: %[[X:.*]] = qat.quantize vars %arg0 {ties_up} : {{.*}}x![[INPUT]]>
 // CHECK-DAG: %[[W:.*]] = qat.constant dense<{{\[}}[1, -2], [7, 2]]> {{.*}}x![[WEIGHTS]]>
 // CHECK: %[[SUMS:.*]] = qat.matmul %[[X]], %[[W]] : {{.*}} -> tensor<?x2xi32>
 // CHECK-DAG: %[[M:.*]] = qat.constant dense<[1.250000e-01, 2.500000e-01]>
@@ -42,7 +42,7 @@ func.func @layer(%x: tensor<?x2xf32>) -> tensor<?x2xf32> {
 // -----
 
 // CHECK-LABEL: func @between_layers
-// CHECK: %[[X:.*]] = qat.quantize %arg0
+// CHECK: %[[X:.*]] = qat.quantize vars %arg0
 // CHECK: qat.conv2d %[[X]], {{.*}} -> tensor<1x4x4x1xi32>
 // CHECK: %[[A:.*]] = qat.requantize
 // CHECK: %[[SUM:.*]] = qat.requantize(%[[A]], %[[X]])
@@ -67,10 +67,33 @@ func.func @between_layers(%x: !image) -> tensor<1x2xf32> {
   %4 = qat.pool2d max %3 {extent = array<i64: 2, 2>, strides = array<i64: 1, 1>} : (!image) -> !image
   %5 = qat.concat %4, %4 {axis = 3} : (!image, !image) -> tensor<1x4x4x2xf32>
   %6 = qat.reduce mean %5 {axes = array<i64: 1, 2>} : (tensor<1x4x4x2xf32>) -> tensor<1x2xf32>
-  %7 = qat.fake_quant vars %6 bits 8 {static_min = #zero, static_max = #range} : tensor<1x2xf32> -> tensor<1x2xf32>
+  %7 = qat.fake_quant vars %6 bits 8 {static_min = #zero, static_max = dense<3.3> : tensor<f32>} : tensor<1x2xf32> -> tensor<1x2xf32>
   %8 = qat.unary sigmoid %7 : (tensor<1x2xf32>) -> tensor<1x2xf32>
   %9 = qat.fake_quant vars %8 bits 8 {static_min = #zero, static_max = #range} : tensor<1x2xf32> -> tensor<1x2xf32>
   return %9 : tensor<1x2xf32>
+}
+
+// -----
+
+// One average in four is a tie, which the last bit of the float sum decides.
+
+// CHECK-LABEL: func @common_ties
+// CHECK: %[[X:.*]] = qat.dequantize
+// CHECK: %[[AVERAGE:.*]] = qat.pool2d average %[[X]]
+// CHECK: %[[Y:.*]] = qat.quantize vars %[[AVERAGE]]
+// CHECK: qat.conv2d %[[Y]], {{.*}}xi32>
+#range = dense<4.0> : tensor<f32>
+#zero = dense<0.0> : tensor<f32>
+!image = tensor<1x2x2x1xf32>
+!pixel = tensor<1x1x1x1xf32>
+func.func @common_ties(%x: !image) -> !pixel {
+  %w = qat.constant dense<0.5> : !pixel
+  %wq = qat.fake_quant vars %w bits 8 {static_min = #zero, static_max = #range} : !pixel -> !pixel
+  %0 = qat.fake_quant vars %x bits 8 {static_min = #zero, static_max = #range} : !image -> !image
+  %1 = qat.pool2d average %0 {extent = array<i64: 2, 2>, strides = array<i64: 2, 2>} : (!image) -> !pixel
+  %2 = qat.fake_quant vars %1 bits 8 {static_min = #zero, static_max = #range} : !pixel -> !pixel
+  %3 = qat.conv2d %2, %wq {strides = array<i64: 1, 1>, dilations = array<i64: 1, 1>} : (!pixel, !pixel) -> !pixel
+  return %3 : !pixel
 }
 
 // -----

@@ -305,3 +305,19 @@ func.func @requantize_rule_2(%a: tensor<4xi32>, %b: tensor<f32>) {
   %r = qat.requantize (%a) times (%b) plus %b within [0, 128] : (tensor<4xi32>), (tensor<f32>), tensor<f32> -> tensor<4x!quant.uniform<i8:f32, 0.5>>
   return
 }
+
+// -----
+
+func.func @quantize_rule_1(%a: tensor<f32>) {
+  // expected-error @+1 {{needs ties_up with the formula vars}}
+  %r = qat.quantize vars %a : tensor<f32> to tensor<!quant.uniform<i8:f32, 0.5>>
+  return
+}
+
+// -----
+
+func.func @quantize_rule_2(%a: tensor<f32>) {
+  // expected-error @+1 {{needs a positive and finite inverse}}
+  %r = qat.quantize %a {inverse = 0.0 : f32} : tensor<f32> to tensor<!quant.uniform<i8:f32, 0.5>>
+  return
+}

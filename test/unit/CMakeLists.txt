@@ -31,3 +31,16 @@ qat_add_unit_test(Calibration
 
   LINK Qat::Qat
 )
+
+qat_add_unit_test(Numerics
+  Numerics/GridTest.cpp
+  Numerics/QuantizersTest.cpp
+
+  LINK QatNumerics
+)
+
+qat_add_unit_test(Dialect
+  Dialect/SamplesTest.cpp
+
+  LINK QatDialect
+)

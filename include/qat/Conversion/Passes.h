@@ -15,6 +15,9 @@ namespace mlir::qat {
 
 void registerConversionPasses();
 
+/// Tells `qat-convert-to-integer` how the typed ops work on levels.
+void registerIntegerModels(DialectRegistry &registry);
+
 } // namespace mlir::qat
 
 #endif // QAT_CONVERSION_PASSES_H

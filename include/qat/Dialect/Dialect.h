@@ -4,7 +4,7 @@
 #ifndef QAT_DIALECT_DIALECT_H
 #define QAT_DIALECT_DIALECT_H
 
-#include "qat/Dialect/Shapes.h"
+#include "qat/Dialect/Axes.h"
 #include "qat/Support/Tensor.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
@@ -15,6 +15,10 @@
 #include "mlir/IR/OpDefinition.h"
 #include "mlir/IR/OpImplementation.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
+
+namespace mlir::qat {
+class SizeResolver;
+} // namespace mlir::qat
 
 #include "qat/Dialect/Dialect.h.inc"
 #include "qat/Dialect/Enums.h.inc"
@@ -29,10 +33,18 @@
 namespace mlir::qat {
 
 template <typename ConcreteType>
-class Pointwise : public OpTrait::TraitBase<ConcreteType, Pointwise> {};
+class Pointwise : public OpTrait::TraitBase<ConcreteType, Pointwise> {
+public:
+  AxisLinks getAxisLinks(unsigned) {
+    return getBroadcastLinks(this->getOperation());
+  }
+};
 
 template <typename ConcreteType>
 class Movement : public OpTrait::TraitBase<ConcreteType, Movement> {};
+
+template <typename ConcreteType>
+class StatedSizes : public OpTrait::TraitBase<ConcreteType, StatedSizes> {};
 
 /// The type of the values behind a dtype: `!qat.ref<!qat.qint8>` gives `i8`.
 Type getValueType(Type dtype);

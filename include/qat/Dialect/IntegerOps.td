@@ -3,6 +3,7 @@
 
 include "mlir/Interfaces/SideEffectInterfaces.td"
 include "qat/Dialect/Dialect.td"
+include "qat/Dialect/Enums.td"
 include "qat/Dialect/Interfaces.td"
 
 def Qat_QuantizedTensor : RankedTensorOf<[
@@ -13,13 +14,34 @@ def Qat_QuantizeOp
     : Qat_Op<"quantize", [Pure, Qat_Pointwise, SameOperandsAndResultShape]> {
   let summary = "Rounds floats to the levels of a quantized type";
   let description = [{
-    Computes `even(x * float(1 / scale)) + zero_point`, where `even` rounds
-    ties to even; with `ties_up`, `floor(v + 0.5)` takes its place. The result
+    Gives the level that `qat.fake_quant` with this `formula` gives, also where
+    the last bit of a float decides it. With `z = zero_point - lowest`, where
+    `lowest` is the type's lowest level, and `d = x + float(z) * float(scale)`:
+
+    | `formula` | The level, less the zero point |
+    |---|---|
+    | `qdq`, the default | `even(x * inverse)` |
+    | `qdq` with `ties_up` | `floor(mad(x, inverse, 0.5))` |
+    | `args`, `per_channel` | `floor(mad(d, inverse, -z) + 0.5)` |
+    | `vars` | `floor((d / float(scale) - z) + 0.5)` |
+
+    `even` rounds ties to even, and `mad(a, b, c)` is `a * b + c`, rounded once
+    if `fused`. `inverse` is `float(1 / scale)` unless it is stated. The result
     saturates to the type's range, and NaN gives the lowest level.
+
+    Rules:
+    1. Every formula but `qdq` has `ties_up`.
+    2. `inverse` is positive and finite.
   }];
-  let arguments = (ins RankedTensorOf<[F32]>:$input, UnitAttr:$ties_up);
+  let arguments = (ins RankedTensorOf<[F32]>:$input, UnitAttr:$ties_up,
+                       OptionalAttr<Qat_FakeQuantFormula>:$formula,
+                       OptionalAttr<F32Attr>:$inverse, UnitAttr:$fused);
   let results = (outs Qat_QuantizedTensor:$result);
-  let assemblyFormat = "$input attr-dict `:` type($input) `to` type($result)";
+  let assemblyFormat = [{
+    ($formula^)? $input attr-dict `:` type($input) `to` type($result)
+  }];
+  let useCustomPropertiesEncoding = 1;
+  let hasVerifier = 1;
 }
 
 def Qat_DequantizeOp

@@ -9,7 +9,7 @@ include "qat/Dialect/Interfaces.td"
 // A typed op that stands in graphs and in functions. It is pure in a function;
 // with a name it can be fetched, so it is never dead.
 class Qat_QuantizerOp<string mnemonic, list<Trait> traits = []>
-    : Qat_Op<mnemonic, traits # [Qat_NodeInterface,
+    : Qat_Op<mnemonic, traits # [Qat_Axes, Qat_NodeInterface, Qat_Sizes,
           DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
   let extraClassDefinition = [{
     void $cppClass::getEffects(
@@ -204,7 +204,8 @@ def Qat_DecodeOp : Qat_QuantizerOp<"decode"> {
   let extraClassDeclaration = [{ CodeSpec getSpec(); }];
 }
 
-def Qat_MinMaxOp : Qat_Op<"min_max", [Pure, AllTypesMatch<["min", "max"]>]> {
+def Qat_MinMaxOp
+    : Qat_Op<"min_max", [Pure, AllTypesMatch<["min", "max"]>, Qat_Axes]> {
   let summary = "The extremes of a tensor, or of each channel, in one pass";
   let description = [{
     NaN is ignored, a zero result is +0, and no data gives +inf and -inf.

@@ -110,7 +110,9 @@ def Qat_CastOp
 //===----------------------------------------------------------------------===//
 
 // An op that takes one size operand for each dynamic size of its result.
-class Qat_SizedOp<string mnemonic> : Qat_Op<mnemonic, [Pure, Qat_Movement]> {
+class Qat_SizedOp<string mnemonic, list<Trait> traits>
+    : Qat_Op<mnemonic,
+             traits # [Pure, Qat_Movement, Qat_Sizes, Qat_StatedSizes]> {
   let arguments = (ins AnyRankedTensor:$input, Variadic<Index>:$dynamic_sizes);
   let results = (outs AnyRankedTensor:$result);
   let assemblyFormat = [{
@@ -120,21 +122,21 @@ class Qat_SizedOp<string mnemonic> : Qat_Op<mnemonic, [Pure, Qat_Movement]> {
   let hasVerifier = 1;
 }
 
-def Qat_ReshapeOp : Qat_SizedOp<"reshape"> {
+def Qat_ReshapeOp : Qat_SizedOp<"reshape", [Qat_AxesWithRules]> {
   let summary = "The same elements, in row-major order, under another shape";
   let hasFolder = 1;
 }
 
-def Qat_BroadcastOp : Qat_SizedOp<"broadcast"> {
+def Qat_BroadcastOp : Qat_SizedOp<"broadcast", [Qat_View]> {
   let summary = "Repeats a tensor along new axes and axes of size 1";
 }
 
-def Qat_TransposeOp : Qat_InferredOp<"transpose", [Qat_Movement]> {
+def Qat_TransposeOp : Qat_InferredOp<"transpose", [Qat_Movement, Qat_View]> {
   let summary = "Axis `i` of the result is axis `permutation[i]` of the input";
   let arguments = (ins AnyRankedTensor:$input, DenseI64ArrayAttr:$permutation);
 }
 
-def Qat_SliceOp : Qat_InferredOp<"slice", [Qat_Movement]> {
+def Qat_SliceOp : Qat_InferredOp<"slice", [Qat_Movement, Qat_View]> {
   let summary = "Takes `sizes` elements from `begin`, `strides` apart";
   let description = [{
     A stride may be negative. A size of -1 takes a whole axis, from 0 with
@@ -144,19 +146,20 @@ def Qat_SliceOp : Qat_InferredOp<"slice", [Qat_Movement]> {
                        DenseI64ArrayAttr:$sizes, DenseI64ArrayAttr:$strides);
 }
 
-def Qat_ConcatOp : Qat_InferredOp<"concat", [Qat_Movement]> {
+def Qat_ConcatOp
+    : Qat_InferredOp<"concat", [Qat_Axes, Qat_Movement, Qat_Sizes]> {
   let summary = "Joins tensors along an axis";
   let arguments = (ins Variadic<AnyRankedTensor>:$inputs, I64Attr:$axis);
 }
 
-def Qat_PadOp : Qat_InferredOp<"pad", [Qat_Movement]> {
+def Qat_PadOp : Qat_InferredOp<"pad", [Qat_Axes, Qat_Movement, Qat_Sizes]> {
   let summary = "Puts a scalar before, after and between elements";
   let arguments = (ins AnyRankedTensor:$input, 0DTensorOf<[AnyType]>:$value,
                        DenseI64ArrayAttr:$low, DenseI64ArrayAttr:$high,
                        DenseI64ArrayAttr:$interior);
 }
 
-def Qat_GatherOp : Qat_InferredOp<"gather", [Qat_Movement]> {
+def Qat_GatherOp : Qat_InferredOp<"gather", [Qat_AxesWithRules, Qat_Movement]> {
   let summary = "Replaces an axis by the slices that `indices` selects";
   let description = [{
     An index outside the axis is clamped into it; precede the op with a
@@ -170,7 +173,7 @@ def Qat_GatherOp : Qat_InferredOp<"gather", [Qat_Movement]> {
 // Reductions
 //===----------------------------------------------------------------------===//
 
-def Qat_ReduceOp : Qat_InferredOp<"reduce"> {
+def Qat_ReduceOp : Qat_InferredOp<"reduce", [Qat_Axes]> {
   let summary = "Reduces the ascending `axes`, and drops them";
   let description = [{
     The order of a float sum is unspecified. On `i1`, `min` is "all" and `max`
@@ -183,7 +186,7 @@ def Qat_ReduceOp : Qat_InferredOp<"reduce"> {
   let assemblyFormat = Qat_KindFormat;
 }
 
-def Qat_ArgReduceOp : Qat_InferredOp<"arg_reduce"> {
+def Qat_ArgReduceOp : Qat_InferredOp<"arg_reduce", [Qat_AxesWithRules]> {
   let summary = "The `i64` index of the first `min` or `max` along an axis";
   let arguments = (ins Qat_ReduceKind:$kind, AnyRankedTensor:$input,
                        I64Attr:$axis);
@@ -203,7 +206,8 @@ defvar Qat_AccumulatorDescription = [{
 }];
 
 class Qat_ConvolutionOp<string mnemonic>
-    : Qat_InferredOp<mnemonic, [Qat_WindowInterface]> {
+    : Qat_InferredOp<mnemonic,
+                     [Qat_Axes, Qat_Layer, Qat_Sizes, Qat_WindowInterface]> {
   let arguments = (ins 4DTensorOf<[AnyType]>:$input,
                        4DTensorOf<[AnyType]>:$filter,
                        DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations,
@@ -227,7 +231,7 @@ def Qat_DepthwiseConv2DOp : Qat_ConvolutionOp<"depthwise_conv2d"> {
   }] # Qat_AccumulatorDescription;
 }
 
-def Qat_MatMulOp : Qat_InferredOp<"matmul"> {
+def Qat_MatMulOp : Qat_InferredOp<"matmul", [Qat_AxesWithRules, Qat_Layer]> {
   let summary = "Multiplies `[..., M, K]` by `[..., K, N]`";
   let description = [{
     The leading axes broadcast.
@@ -235,11 +239,13 @@ def Qat_MatMulOp : Qat_InferredOp<"matmul"> {
   let arguments = (ins AnyRankedTensor:$lhs, AnyRankedTensor:$rhs);
 }
 
-def Qat_Pool2DOp : Qat_InferredOp<"pool2d", [Qat_WindowInterface]> {
+def Qat_Pool2DOp
+    : Qat_InferredOp<"pool2d", [Qat_Axes, Qat_Sizes, Qat_WindowInterface]> {
   let summary = "The maximum or average of each window of NHWC images";
   let description = [{
     `padding` is that of `qat.conv2d`, and takes no part in either result.
-    `max` ignores NaN.
+    `max` ignores NaN. `average` adds the window's elements in row-major order
+    and then divides, as TensorFlow does.
   }];
   let arguments = (ins Qat_PoolKind:$kind, 4DTensorOf<[AnyType]>:$input,
                        DenseI64ArrayAttr:$extent, DenseI64ArrayAttr:$strides,

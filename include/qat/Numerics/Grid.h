@@ -3,6 +3,7 @@
 #ifndef QAT_NUMERICS_GRID_H
 #define QAT_NUMERICS_GRID_H
 
+#include "qat/Dialect/IntegerOps.h"
 #include "qat/Dialect/QuantizerOps.h"
 
 namespace mlir::qat {
@@ -18,7 +19,14 @@ struct Grid {
   int64_t highest = 0;
   /// `HalfUp` or `HalfEven`, applied to `x / scale`.
   Rounding ties = Rounding::HalfUp;
+  /// How `x / scale` is computed, which decides the level near a tie; see
+  /// `qat.quantize`.
+  FakeQuantFormula formula = FakeQuantFormula::Vars;
+  float inverse = 1;
+  bool fused = false;
 
+  /// The level that the quantizer gives to `value`. NaN gives the lowest.
+  int64_t getLevel(float value) const;
   float getValue(int64_t level) const {
     return float(level - zeroPoint) * scale;
   }
@@ -28,6 +36,11 @@ struct Grid {
 /// The grid of one range. A degenerate range has none: one that is empty (even
 /// `[0, 0]`, which gives zeros), reversed, not finite or too small for floats.
 std::optional<Grid> getGrid(const FakeQuantSpec &spec, float min, float max);
+
+/// The grid that a `qat.quantize` without attributes rounds to.
+Grid getGrid(quant::UniformQuantizedType type);
+/// The grid that `op` rounds to.
+Grid getGrid(QuantizeOp op);
 
 /// Two scalars, or two vectors with one value per channel.
 struct MinMax {

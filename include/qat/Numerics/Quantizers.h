@@ -19,6 +19,9 @@ Tensor fakeQuantize(const FakeQuantSpec &spec, const Tensor &input,
 /// `qat.fake_quant qdq` over the range of the data.
 Tensor fakeQuantizeMeasured(const FakeQuantSpec &spec, const Tensor &input);
 
+/// `qat.quantize`, to `i64` levels.
+Tensor quantize(const Grid &grid, const Tensor &input);
+
 /// `qat.fake_quant_grad`: the gradients of the input, the min and the max.
 std::array<Tensor, 3> getFakeQuantGradients(const FakeQuantSpec &spec,
                                             const Tensor &gradient,

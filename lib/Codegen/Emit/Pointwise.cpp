@@ -3,6 +3,7 @@
 #include "Emit/Table.h"
 #include "qat/Dialect/IntegerOps.h"
 #include "qat/Dialect/TensorOps.h"
+#include "qat/Numerics/Grid.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -237,6 +238,36 @@ static bool fitsInteger(RequantizeOp op) {
   return bound < 0x1.fp30;
 }
 
+/// The level of `value` less the zero point, by the formula of `qat.quantize`.
+/// Ties to even are left to the conversion that follows.
+static Value emitSteps(Emitter &e, const Grid &grid, Value value,
+                       int64_t lanes) {
+  auto number = [&](float constant) {
+    return emitConstant(e, kF32, lanes, constant);
+  };
+  auto subtract = [&](Value lhs, float rhs) {
+    return rhs == 0 ? lhs : e.emit<arith::SubFOp>(lhs, number(rhs));
+  };
+  auto scaleAndSubtract = [&](Value lhs, float rhs) -> Value {
+    Value inverse = number(grid.inverse);
+    if (grid.fused && rhs != 0)
+      return e.emit<math::FmaOp>(lhs, inverse, number(-rhs));
+    return subtract(e.emit<arith::MulFOp>(lhs, inverse), rhs);
+  };
+  if (grid.ties != Rounding::HalfUp)
+    return scaleAndSubtract(value, 0);
+  if (grid.formula == FakeQuantFormula::Qdq)
+    return e.emit<math::FloorOp>(scaleAndSubtract(value, -0.5f));
+
+  auto stepsToZero = float(grid.zeroPoint - grid.lowest);
+  value = subtract(value, grid.getValue(grid.lowest));
+  value = grid.formula == FakeQuantFormula::Vars
+              ? subtract(e.emit<arith::DivFOp>(value, number(grid.scale)),
+                         stepsToZero)
+              : scaleAndSubtract(value, stepsToZero);
+  return e.emit<math::FloorOp>(subtract(value, -0.5f));
+}
+
 std::optional<PointwiseEmitter::Unrounded>
 PointwiseEmitter::emitUnrounded(Value tensor) {
   if (auto op = tensor.getDefiningOp<RequantizeOp>()) {
@@ -252,14 +283,10 @@ PointwiseEmitter::emitUnrounded(Value tensor) {
   auto op = tensor.getDefiningOp<QuantizeOp>();
   if (!op)
     return std::nullopt;
-  quant::UniformQuantizedType type = getLevelType(tensor);
-  Value scaled = get(op.getInput());
-  scaled = e.emit<arith::MulFOp>(scaled, getFloat(1 / type.getScale()));
-  if (op.getTiesUp())
-    scaled =
-        e.emit<math::FloorOp>(e.emit<arith::AddFOp>(scaled, getFloat(0.5)));
-  return Unrounded{scaled, type.getZeroPoint(), type.getStorageTypeMin(),
-                   type.getStorageTypeMax(), /*fitsInteger=*/false};
+  Grid grid = getGrid(op);
+  return Unrounded{emitSteps(e, grid, get(op.getInput()), lanes),
+                   grid.zeroPoint, grid.lowest, grid.highest,
+                   /*fitsInteger=*/false};
 }
 
 Value PointwiseEmitter::emitClamp(const Unrounded &levels) {

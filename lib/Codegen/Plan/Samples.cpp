@@ -17,19 +17,6 @@ static bool isBatched(Value value) {
   return type && !type.hasStaticShape();
 }
 
-static bool keepsSamplesApart(Operation *op) {
-  if (auto concat = dyn_cast<ConcatOp>(op))
-    return concat.getAxis() != 0;
-  if (auto pad = dyn_cast<PadOp>(op))
-    return (pad.getLow()[0] | pad.getHigh()[0] | pad.getInterior()[0]) == 0;
-  if (auto gather = dyn_cast<GatherOp>(op))
-    return !isBatched(gather.getInput()) || !isBatched(gather.getIndices());
-  if (auto matmul = dyn_cast<MatMulOp>(op))
-    return !isBatched(matmul.getRhs()) || getShape(matmul.getRhs()).size() > 2;
-  // Any other op that mixes samples loses the dynamic axis 0, or moves it.
-  return true;
-}
-
 namespace {
 class SampleAnalysis {
 public:
@@ -88,19 +75,29 @@ LogicalResult SampleAnalysis::addOp(Operation *op) {
   Value result = op->getResult(0);
   if (!isBatched(result))
     return success(llvm::none_of(op->getOperands(), isBatched));
-  if (op->getNumResults() > 1 || failed(addTensor(result)) ||
-      !keepsSamplesApart(op))
+  auto axes = dyn_cast<AxesInterface>(op);
+  if (!axes || op->getNumResults() > 1 || failed(addTensor(result)))
     return failure();
-  for (Value operand : llvm::make_filter_range(op->getOperands(), isBatched)) {
+  SmallVector<unsigned> linked;
+  for (const AxisLink &link : axes.getAxisLinks(0)) {
+    if (link.resultAxis != 0)
+      continue;
+    Value operand = op->getOperand(link.operand);
+    if (link.operandAxis != 0 || link.shift ||
+        rows.lookup(operand) != rows.lookup(result))
+      return failure();
+    linked.push_back(link.operand);
+  }
+  auto getSampleSize = [&](Value tensor) {
+    return rows.lookup(tensor) *
+           llvm::product_of(getShape(tensor).drop_front());
+  };
+  for (auto [position, operand] : llvm::enumerate(op->getOperands())) {
+    if (!isBatched(operand))
+      continue;
     sameBatch.unionSets(operand, result);
-    // Broadcasting aligns the last axes, so only equal ranks align the first.
-    bool aligned = getShape(operand).size() == getShape(result).size() ||
-                   isa<ReduceOp, ArgReduceOp, GatherOp>(op);
-    bool fits = aligned && rows[operand] == rows[result];
-    if (isa<ReshapeOp>(op))
-      fits = rows[operand] * llvm::product_of(getShape(operand).drop_front()) ==
-             rows[result] * llvm::product_of(getShape(result).drop_front());
-    if (!fits)
+    if (isa<ReshapeOp>(op) ? getSampleSize(operand) != getSampleSize(result)
+                           : !llvm::is_contained(linked, position))
       return failure();
   }
   return success();
@@ -108,7 +105,7 @@ LogicalResult SampleAnalysis::addOp(Operation *op) {
 
 LogicalResult SampleAnalysis::run() {
   // Without a layer, whole tensors make better loops than samples do.
-  if (llvm::none_of(body, llvm::IsaPred<WindowInterface, MatMulOp>))
+  if (llvm::none_of(body, llvm::IsaPred<WindowInterface, LayerInterface>))
     return failure();
   auto inputs = llvm::filter_to_vector(body.getArguments(), isBatched);
   for (Value input : inputs)
@@ -140,7 +137,7 @@ bool qat::specializeToOneSample(func::FuncOp function) {
     shape.front() = rows;
     tensor.setType(getRankedType(tensor).clone(shape));
     Operation *op = tensor.getDefiningOp();
-    if (isa_and_present<ReshapeOp, BroadcastOp>(op))
+    if (op && op->hasTrait<StatedSizes>())
       op->eraseOperand(1);
   }
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))

@@ -1,6 +1,6 @@
 #include "Plan/Sizes.h"
 
-#include "qat/Dialect/TensorOps.h"
+#include "qat/Dialect/Dialect.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -75,38 +75,19 @@ void Sizes::require(CmpIPredicate predicate, const Index &lhs,
                                                e.compare(predicate, lhs, rhs));
 }
 
-void Sizes::requireBroadcast(ArrayRef<Index> from, ArrayRef<Index> to) {
-  for (auto [source, target] :
-       llvm::zip(llvm::reverse(from), llvm::reverse(to)))
-    if (source != 1)
-      require(CmpIPredicate::eq, source, target);
-}
-
 void Sizes::requireOperandsFit(Operation *op) {
-  SmallVector<Index> result = get(op->getResult(0));
-  SmallVector<Index> input = get(op->getOperand(0));
-  if (op->hasTrait<Pointwise>()) {
-    for (Value operand : op->getOperands())
-      requireBroadcast(get(operand), result);
-  } else if (isa<BroadcastOp>(op)) {
-    requireBroadcast(input, result);
-  } else if (isa<ReshapeOp>(op)) {
-    require(CmpIPredicate::eq, getProduct(input), getProduct(result));
-  } else if (auto concat = dyn_cast<ConcatOp>(op)) {
-    for (Value operand : op->getOperands())
-      for (auto [axis, size] : llvm::enumerate(get(operand)))
-        if (axis != concat.getAxis())
-          require(CmpIPredicate::eq, size, result[axis]);
-  } else if (isa<MatMulOp>(op)) {
-    SmallVector<Index> rhs = get(op->getOperand(1));
-    require(CmpIPredicate::eq, input.back(), rhs.end()[-2]);
-    for (ArrayRef<Index> sizes : {ArrayRef(input), ArrayRef(rhs)})
-      requireBroadcast(sizes.drop_back(2), ArrayRef(result).drop_back(2));
-  } else if (auto gather = dyn_cast<GatherOp>(op)) {
-    require(CmpIPredicate::sgt, input[gather.getAxis()], 0);
-  } else if (auto search = dyn_cast<ArgReduceOp>(op)) {
-    require(CmpIPredicate::sgt, input[search.getAxis()], 0);
+  auto getSize = [&](const TensorAxis &axis) {
+    return convert(resolver.getSize(axis.tensor, axis.axis));
+  };
+  SizeRules rules = getSizeRules(op);
+  for (auto [first, second] : rules.equal)
+    require(CmpIPredicate::eq, getSize(first), getSize(second));
+  for (auto [first, second] : rules.equalCounts) {
+    Index count = getCount(first);
+    require(CmpIPredicate::eq, count, getCount(second));
   }
+  for (const TensorAxis &axis : rules.nonEmpty)
+    require(CmpIPredicate::sgt, getSize(axis), 0);
 }
 
 Value Sizes::emitAreConsistent() {
@@ -118,10 +99,7 @@ Value Sizes::emitAreConsistent() {
   };
   llvm::for_each(function.getArguments(), requireSizes);
   for (Operation &op : function.front()) {
-    if (op.getNumResults() != 1 || op.getResult(0).getType().isIndex() ||
-        isa<ConstantOp, SizesOp>(op))
-      continue;
-    if (isa<ReshapeOp, BroadcastOp>(op))
+    if (op.hasTrait<StatedSizes>())
       requireSizes(op.getResult(0));
     requireOperandsFit(&op);
   }

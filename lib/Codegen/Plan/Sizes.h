@@ -4,7 +4,7 @@
 #define QAT_LIB_CODEGEN_PLAN_SIZES_H
 
 #include "Emit/Emitter.h"
-#include "qat/Analysis/SizeResolver.h"
+#include "qat/Dialect/SizeResolver.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/IRMapping.h"
@@ -29,7 +29,6 @@ private:
   Index convert(OpFoldResult size);
   void require(arith::CmpIPredicate predicate, const Index &lhs,
                const Index &rhs);
-  void requireBroadcast(ArrayRef<Index> from, ArrayRef<Index> to);
   void requireOperandsFit(Operation *op);
 
   Emitter &e;

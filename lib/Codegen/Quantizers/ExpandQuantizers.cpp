@@ -151,7 +151,7 @@ FailureOr<Bounds> Expander::getFakeQuantRange(OpT op) {
 }
 
 namespace {
-/// A range of the `FakeQuantWithMinMax` ops, moved so that zero is a level.
+/// The range of any formula but `qdq`, moved so that zero is a level.
 struct NudgedRange {
   Expression step, inverse, low, high;
   /// Holds for the range `[0, 0]`, which has rules of its own.

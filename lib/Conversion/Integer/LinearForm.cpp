@@ -10,6 +10,27 @@ static constexpr size_t kMostTerms = 4;
 /// At this many levels, `f32` resolves an eighth of one.
 static constexpr double kMostCancellation = 0x1p20;
 
+/// On a finer lattice than this, ties are too rare to look for.
+static constexpr int kFinestLattice = 256;
+/// Summing floats is slow, so an average does it only if more than one value in
+/// this many is a tie.
+static constexpr int kFinestLatticeOfAverages = 50;
+/// Beside a level of 8 bits, `f32` resolves a quarter of a step of this
+/// lattice.
+static constexpr int kFinestExactLattice = 4096;
+
+Type qat::getLevelType(MLIRContext *context, const Grid &grid) {
+  return quant::UniformQuantizedType::get(
+      /*flags=*/0, IntegerType::get(context, grid.highest < 256 ? 8 : 16),
+      Float32Type::get(context), grid.scale, grid.zeroPoint, grid.lowest,
+      grid.highest);
+}
+
+Grid qat::getGridOf(Value levels) {
+  return getGrid(
+      cast<quant::UniformQuantizedType>(getElementTypeOrSelf(levels)));
+}
+
 std::optional<Coefficients> qat::getCoefficients(const Tensor &constant) {
   if (constant.getType() != ScalarType::F32 || constant.size() == 0 ||
       (constant.getRank() > 0 && constant.getShape().back() != constant.size()))
@@ -116,55 +137,113 @@ static double getCancellation(const LinearForm &form) {
   return total;
 }
 
-/// Scales in a simple ratio put every sum on a coarse lattice, and many on a
-/// tie. This is a shift that rounds those up, and moves no other sum.
-static double getTieBreak(const LinearForm &form) {
-  constexpr int kFinestLattice = 256;
-  for (int steps = 1; steps <= kFinestLattice; ++steps)
-    if (allCoefficients(form, [&](const Coefficients &values) {
-          return llvm::all_of(values, [&](double value) {
-            double count = value * steps;
-            return std::abs(count - std::round(count)) <=
-                   1e-6 * std::min(std::abs(count), 1e3);
-          });
+/// For each channel, its offset and its multipliers.
+static SmallVector<Coefficients, 1> splitChannels(const LinearForm &form) {
+  size_t count = form.offset.size();
+  for (const LinearForm::Term &term : form.terms)
+    count = std::max(count, term.multiplier.size());
+  SmallVector<Coefficients, 1> channels(count);
+  for (auto [index, channel] : llvm::enumerate(channels)) {
+    channel.push_back(form.offset[index % form.offset.size()]);
+    for (const LinearForm::Term &term : form.terms)
+      channel.push_back(term.multiplier[index % term.multiplier.size()]);
+  }
+  return channels;
+}
+
+/// Scales in a simple ratio put every sum on a lattice. This is the number of
+/// its points to a level, or 0. If it is even, one point in so many is a tie.
+static int findLattice(ArrayRef<Coefficients> channels, int finest) {
+  for (int steps = 1; steps <= finest; ++steps) {
+    auto isOnLattice = [&](double value) {
+      double count = value * steps;
+      return std::abs(count - std::round(count)) <=
+             1e-6 * std::min(std::abs(count), 1e3);
+    };
+    if (llvm::all_of(channels, [&](const Coefficients &values) {
+          return llvm::all_of(values, isOnLattice);
         }))
-      return steps % 2 == 0 ? 0.25 / steps : 0;
+      return steps;
+  }
   return 0;
 }
 
-Value LinearForm::emitLevels(ImplicitLocOpBuilder &builder,
-                             RankedTensorType type, bool tiesUp) const {
-  auto levels = cast<quant::UniformQuantizedType>(type.getElementType());
-  auto zeroPoint = double(levels.getZeroPoint());
-  auto getBound = [&](double limit) {
-    return int32_t(std::clamp<double>(
-        std::floor(limit / levels.getScale() + 0.5) + zeroPoint,
-        double(levels.getStorageTypeMin()),
-        double(levels.getStorageTypeMax())));
+/// The same for a lattice of a power of two, which floats hold without error.
+static int findExactLattice(const Coefficients &values) {
+  for (int steps = 1; steps <= kFinestExactLattice; steps *= 2)
+    if (llvm::all_of(values, [&](double value) {
+          return value * steps == std::round(value * steps);
+        }))
+      return steps;
+  return 0;
+}
+
+static bool hasTies(int lattice) { return lattice > 0 && lattice % 2 == 0; }
+
+bool LinearForm::hasInexactTies(const Grid &grid) const {
+  int finest = kFinestLattice;
+  for (const Term &term : terms)
+    if (term.average)
+      finest = kFinestLatticeOfAverages;
+    else if (!isa<quant::QuantizedType>(getElementTypeOrSelf(term.input)))
+      return false;
+  bool isPowerOfTwo = APFloat(grid.scale).getExactLog2() != INT_MIN;
+  return llvm::any_of(splitChannels(scale(*this, {grid.scale}, std::divides())),
+                      [&](const Coefficients &channel) {
+                        return hasTies(findLattice(channel, finest)) &&
+                               !(isPowerOfTwo && findExactLattice(channel));
+                      });
+}
+
+/// For each channel, a shift that rounds its ties up and moves no other sum.
+static Coefficients getTieBreaks(const LinearForm &form) {
+  SmallVector<Coefficients, 1> channels = splitChannels(form);
+  auto getShift = [](int lattice) {
+    return hasTies(lattice) ? 0.25 / lattice : 0;
   };
-  int32_t least = getBound(lowest), most = getBound(highest);
+  if (int shared = findLattice(channels, kFinestLattice))
+    return {getShift(shared)};
+  Coefficients shifts;
+  for (const Coefficients &channel : channels)
+    shifts.push_back(getShift(findExactLattice(channel)));
+  if (llvm::all_equal(shifts))
+    shifts.resize(1);
+  return shifts;
+}
+
+Value LinearForm::emitLevels(ImplicitLocOpBuilder &builder,
+                             ArrayRef<int64_t> shape, const Grid &grid) const {
+  auto type =
+      RankedTensorType::get(shape, getLevelType(builder.getContext(), grid));
+  auto least = int32_t(grid.getLevel(float(lowest)));
+  auto most = int32_t(grid.getLevel(float(highest)));
 
   if (terms.size() == 1 && terms.front().input.getType() == type &&
-      least == levels.getStorageTypeMin() &&
-      most == levels.getStorageTypeMax()) {
+      least == grid.lowest && most == grid.highest) {
     LinearForm same = ofLevels(terms.front().input);
     if (offset == same.offset &&
         terms.front().multiplier == same.terms.front().multiplier)
       return terms.front().input;
   }
 
-  LinearForm scaled = scale(*this, {levels.getScale()}, std::divides());
+  LinearForm scaled = scale(*this, {grid.scale}, std::divides());
   if (!scaled.isFinite() || getCancellation(scaled) > kMostCancellation)
     return nullptr;
-  if (tiesUp)
-    zeroPoint += getTieBreak(scaled);
+  Coefficients start = {double(grid.zeroPoint)};
+  Coefficients tieBreaks = getTieBreaks(scaled);
+  if (grid.ties == Rounding::HalfUp)
+    start = applyPairwise(start, tieBreaks, std::plus());
+  // `qat.requantize` adds the zero point first, so an odd one turns even to
+  // odd.
+  else if (grid.zeroPoint % 2 != 0 && *llvm::max_element(tieBreaks) > 0)
+    return nullptr;
   SmallVector<Value> inputs, multipliers;
   for (const Term &term : scaled.terms) {
     inputs.push_back(term.input);
     multipliers.push_back(emitCoefficients(builder, term.multiplier));
   }
   Value shift = emitCoefficients(
-      builder, applyPairwise(scaled.offset, {zeroPoint}, std::plus()));
+      builder, applyPairwise(scaled.offset, start, std::plus()));
   return RequantizeOp::create(builder, type, inputs, multipliers, shift, least,
                               most);
 }

@@ -183,11 +183,11 @@ static Value emitLevelConstant(ImplicitLocOpBuilder &builder,
 }
 
 std::optional<IntegerWeights>
-qat::emitIntegerWeights(ImplicitLocOpBuilder &builder, Operation *layer,
+qat::emitIntegerWeights(ImplicitLocOpBuilder &builder, LayerInterface layer,
                         StringRef &reason) {
   reason = "its weights are not a quantized constant";
   std::optional<ConstantChain> chain =
-      ConstantChain::match(layer->getOperand(1));
+      ConstantChain::match(layer.getWeightsOperand().get());
   if (!chain || !chain->quantizer ||
       chain->source.getType() != ScalarType::F32 || chain->source.size() == 0)
     return std::nullopt;
@@ -210,12 +210,11 @@ qat::emitIntegerWeights(ImplicitLocOpBuilder &builder, Operation *layer,
   if (failed(weights) || failed(scales) || weights->size() == 0)
     return std::nullopt;
   SmallVector<int64_t> shape(weights->getShape());
-  int32_t axis = int32_t(shape.size()) - 1;
+  AxisRange channels = layer.getChannelAxes();
+  auto axis = int32_t(channels.first);
   // A depth multiplier joins the channels, which keeps the order of outputs.
-  if (isa<DepthwiseConv2DOp>(layer)) {
-    shape[2] *= std::exchange(shape[3], 1);
-    axis = 2;
-  }
+  for (int64_t next = 1; next < channels.count; ++next)
+    shape[axis] *= std::exchange(shape[axis + next], 1);
   SmallVector<float> columnScales(shape[axis]);
   Tensor levels(ScalarType::I32, shape);
   if (failed(divideColumns(*weights, *scales, columnScales, levels)))

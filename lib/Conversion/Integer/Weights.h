@@ -20,7 +20,7 @@ struct IntegerWeights {
 /// The levels of the weights of `layer`, exactly as the quantizer in front of
 /// them rounds. If there are none, `reason` says why.
 std::optional<IntegerWeights> emitIntegerWeights(ImplicitLocOpBuilder &builder,
-                                                 Operation *layer,
+                                                 LayerInterface layer,
                                                  StringRef &reason);
 
 } // namespace mlir::qat

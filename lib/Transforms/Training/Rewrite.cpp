@@ -6,6 +6,7 @@
 #include "qat/Dialect/Constants.h"
 #include "qat/Formats/FunctionLibrary.h"
 #include "qat/Formats/GraphDef.h"
+#include "qat/Interpreter/Interpreter.h"
 #include "qat/Placement/FullScheme.h"
 #include "qat/Transforms/Folding.h"
 #include "qat/Transforms/Freeze.h"
@@ -330,7 +331,9 @@ llvm::Expected<std::string>
 qat::quantizeTrainingOnGraphDef(StringRef graphDef, unsigned numBits,
                                 StringRef quantOp,
                                 function_ref<void(Diagnostic &)> handler) {
-  MLIRContext context(MLIRContext::Threading::DISABLED);
+  DialectRegistry registry;
+  registerEvaluationModels(registry);
+  MLIRContext context(registry, MLIRContext::Threading::DISABLED);
   context.loadDialect<QatDialect>();
   context.printOpOnDiagnostic(false);
   std::string problem;

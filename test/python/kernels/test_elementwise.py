@@ -33,11 +33,16 @@ def test_quantize_and_dequantize(harness, cpu, seed):
         Levels(1, 15, 8),
         Levels(0, 65535, 999),
     ]:
-        for attributes in ("", "{ties_up}"):
+        for formula, attributes in [
+            ("", ""),
+            ("", f.pick("{ties_up}", "{ties_up, fused}")),
+            ("vars", "{ties_up}"),
+            ("args", f.pick("{ties_up}", "{ties_up, fused, inverse = 8.000001 : f32}")),
+        ]:
             shape = draw_shape(f)
             ties = f.argument(shape, data=(f.draw(shape, "i32") / 16).astype(np.float32))
             x = f.pick(ties, special_floats(f, shape, 9))
-            f.output(f.convert("quantize", x, levels, attributes=attributes))
+            f.output(f.convert(f"quantize {formula}", x, levels, attributes=attributes))
         f.output(f.convert("dequantize", f.argument(draw_shape(f), levels), "f32"))
         fused = f.convert("quantize", special_floats(f, draw_shape(f), 9), levels)
         f.output(f.convert("dequantize", fused, "f32"))

@@ -1,5 +1,7 @@
 """Integer code against the fake-quant function that it stands for, evaluated in float."""
 
+import re
+
 import numpy as np
 import pytest
 from function_builder import Function
@@ -20,7 +22,14 @@ def add_dense(f, x, bits=8, narrow=False):
     return f.op("binary add", [f.op("matmul", [x, weights]), f.constant([depth])])
 
 
-def run_both(harness, f):
+def run_both(harness, f, *ops, float_layers=0):
+    """Compiled and simulated results. The products, and each of `ops`, must work on levels."""
+    converted = harness.transform(f, "--qat-convert-to-integer")
+    assert converted.count("qat.fake_quant") == float_layers
+    assert len(re.findall(r"qat\.matmul .*xf32>$", converted, re.M)) == float_layers
+    assert re.search(r"qat\.matmul .* -> tensor<[\dx]+i(32|64)>", converted)
+    for op in ops:
+        assert re.search(rf"qat\.{op}\b.*(i32|!q\w*)>$", converted, re.M), op
     expected = harness.interpret(f, "--arithmetic=float")
     harness.compile(f)
     return harness.execute(f, expected)[0], expected[0]
@@ -31,7 +40,7 @@ def test_layer_is_within_one_level(harness, seed, bits):
     f = Function(seed)
     x = fake_quant(f, f.argument([200, 37]), -2.0, 3.0, bits)
     f.output(fake_quant(f, add_dense(f, x, bits, f.pick(True, False)), -9.0, 12.0, bits))
-    got, want = run_both(harness, f)
+    got, want = run_both(harness, f, "requantize")
     assert np.abs(np.rint((got - want) / (21 / (2**bits - 1)))).max() <= 1
     assert np.mean(got != want) < 0.02
     assert 2 < len(np.unique(got)) <= 2**bits
@@ -59,7 +68,7 @@ def test_average_on_a_shared_grid_rounds_ties_up(harness, seed, extent):
     y = fake_quant(f, pooled, *grid)
     f.output(y)
     f.output(add_dense(f, y))
-    np.testing.assert_array_equal(*run_both(harness, f))
+    np.testing.assert_array_equal(*run_both(harness, f, "depthwise_conv2d", "requantize"))
 
 
 def test_extreme_of_no_elements(harness, seed):
@@ -72,11 +81,15 @@ def test_extreme_of_no_elements(harness, seed):
 
 def test_measured_weights_beyond_their_levels(harness):
     f = Function(0)
-    w = f.constant([2, 2], data=[[-1, 1e-9], [-0.5, -2]])
-    text = f"qat.fake_quant qdq {w.name} bits 8 : {w.type} -> {{type}}"
     x = fake_quant(f, f.argument([3, 2]), -3.0, 3.0)
-    f.output(f.op("matmul", [x, f.define(text, w.shape, "f32")]))
-    np.testing.assert_allclose(*run_both(harness, f), atol=1e-5)
+    # The largest weight sets the step, so only the first layer's levels fit 16 bits.
+    layers = []
+    for largest in (0.1, 1e-9):
+        w = f.constant([2, 2], data=[[-1, largest], [-0.5, -2]])
+        text = f"qat.fake_quant qdq {w.name} bits 8 : {w.type} -> {{type}}"
+        layers.append(f.op("matmul", [x, f.define(text, w.shape, "f32")]))
+    f.output(f.op("binary add", layers))
+    np.testing.assert_allclose(*run_both(harness, f, float_layers=1), atol=1e-5)
 
 
 def test_embedding_feeds_an_integer_layer(harness, seed):
@@ -84,8 +97,7 @@ def test_embedding_feeds_an_integer_layer(harness, seed):
     table = fake_quant(f, f.constant([20, 8]), -3.0, 3.0)
     words = f.argument([6], "i32", data=f.rng.integers(20, size=6, dtype=np.int32))
     f.output(add_dense(f, f.op("gather", [table, words], [6, 8], axis=0)))
-    np.testing.assert_allclose(*run_both(harness, f), atol=1e-5)
-    assert "-> tensor<6x8xi32>" in harness.transform(f, "--qat-convert-to-integer")
+    np.testing.assert_allclose(*run_both(harness, f, "gather"), atol=1e-5)
 
 
 @pytest.mark.parametrize("attributes", ["", ", signed_input", ", signed_input, narrow_range"])
@@ -98,6 +110,5 @@ def test_quantize_and_dequantize_pairs(harness, seed, attributes):
     f = Function(seed)
     product = f.op("matmul", [pair(f.argument([99, 21]), 3.0), pair(f.constant([21, 21]), 2.0)])
     f.output(pair(product, 12.7))
-    got, want = run_both(harness, f)
+    got, want = run_both(harness, f, "requantize")
     assert np.abs(got - want).max() < 0.11 and np.mean(got != want) < 0.01
-    assert "qat.requantize" in harness.transform(f, "--qat-convert-to-integer")

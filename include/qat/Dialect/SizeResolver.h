@@ -1,7 +1,7 @@
 // The sizes of typed tensors in terms of the sizes of a function's arguments.
 
-#ifndef QAT_ANALYSIS_SIZERESOLVER_H
-#define QAT_ANALYSIS_SIZERESOLVER_H
+#ifndef QAT_DIALECT_SIZERESOLVER_H
+#define QAT_DIALECT_SIZERESOLVER_H
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/OpDefinition.h"
@@ -20,8 +20,8 @@ public:
   /// `block` is the entry block of a function.
   explicit SizeResolver(Block *block);
 
-  /// The size of a ranked tensor along `axis`. The result of an op that is not
-  /// qat's gives a `tensor.dim` right after that op.
+  /// The size of a ranked tensor along `axis`. A size that no interface of its
+  /// op gives is a `tensor.dim` right after that op.
   OpFoldResult getSize(Value tensor, int64_t axis);
   SmallVector<OpFoldResult> getSizes(Value tensor);
 
@@ -55,9 +55,6 @@ private:
   OpFoldResult getKnownSize(Value tensor, int64_t axis);
   SmallVector<OpFoldResult> deriveSizes(Value tensor);
   OpFoldResult deriveSize(OpResult tensor, int64_t axis);
-  OpFoldResult deriveBroadcastSize(ValueRange operands, int64_t fromEnd);
-  OpFoldResult deriveWindowSize(Value image, int64_t axis, int64_t reach,
-                                int64_t stride, std::optional<int64_t> padding);
   OpFoldResult rebuild(Operation *op);
   OpFoldResult createDim(Value tensor, int64_t axis);
   template <typename OpT>
@@ -83,4 +80,4 @@ private:
 
 } // namespace mlir::qat
 
-#endif // QAT_ANALYSIS_SIZERESOLVER_H
+#endif // QAT_DIALECT_SIZERESOLVER_H

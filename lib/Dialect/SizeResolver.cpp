@@ -1,7 +1,6 @@
-#include "qat/Analysis/SizeResolver.h"
+#include "qat/Dialect/SizeResolver.h"
 
-#include "qat/Dialect/QuantizerOps.h"
-#include "qat/Dialect/TensorOps.h"
+#include "qat/Dialect/Dialect.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -238,8 +237,8 @@ void SizeResolver::derive(Value root) {
     }
     Operation *op = value.getDefiningOp();
     size_t depth = stack.size();
-    if (op && (isa_and_present<QatDialect>(op->getDialect()) ||
-               isa<tensor::DimOp>(op) || isSizeArithmetic(op)))
+    if (op && (isa<AxesInterface, SizeInterface, tensor::DimOp>(op) ||
+               isSizeArithmetic(op)))
       llvm::copy_if(op->getOperands(), std::back_inserter(stack), isPending);
     if (stack.size() > depth)
       continue;
@@ -294,8 +293,7 @@ SmallVector<OpFoldResult> SizeResolver::deriveSizes(Value tensor) {
     OpFoldResult known;
     if (ShapedType::isStatic(size))
       known = getConstant(size);
-    else if (result &&
-             isa_and_present<QatDialect>(result.getOwner()->getDialect()))
+    else if (result)
       known = deriveSize(result, axis);
     derived.push_back(known ? known : createDim(tensor, axis));
     if (auto value = dyn_cast<Value>(derived.back()))
@@ -304,104 +302,16 @@ SmallVector<OpFoldResult> SizeResolver::deriveSizes(Value tensor) {
   return derived;
 }
 
-OpFoldResult SizeResolver::deriveBroadcastSize(ValueRange operands,
-                                               int64_t fromEnd) {
-  for (Value operand : operands) {
-    if (!hasDynamicSize(operand))
-      continue;
-    int64_t axis = getRankedType(operand).getRank() - fromEnd;
-    if (axis >= 0 && getRankedType(operand).isDynamicDim(axis))
-      return getKnownSize(operand, axis);
-  }
-  return {};
-}
-
-/// No `padding`, which counts both sides, means TensorFlow's SAME.
-OpFoldResult SizeResolver::deriveWindowSize(Value image, int64_t axis,
-                                            int64_t reach, int64_t stride,
-                                            std::optional<int64_t> padding) {
-  int64_t slack = padding ? *padding - reach + stride : stride - 1;
-  OpFoldResult size = floorDiv(
-      add(getKnownSize(image, axis), getConstant(slack)), getConstant(stride));
-  return slack < 0 ? max(size, getConstant(0)) : size;
-}
-
-/// The input axis behind `axis` of a result that lacks the ascending `dropped`.
-static int64_t restoreAxis(int64_t axis, ArrayRef<int64_t> dropped) {
-  for (int64_t gone : dropped)
-    axis += gone <= axis;
-  return axis;
-}
-
+/// Null if the op does not tell.
 OpFoldResult SizeResolver::deriveSize(OpResult tensor, int64_t axis) {
-  Operation *owner = tensor.getOwner();
-  RankedTensorType type = getRankedType(tensor);
-  int64_t fromEnd = type.getRank() - axis;
-  auto inputSize = [&](int64_t inputAxis) {
-    return getKnownSize(owner->getOperand(0), inputAxis);
-  };
-  return TypeSwitch<Operation *, OpFoldResult>(owner)
-      .Case<ReshapeOp, BroadcastOp>([&](auto op) {
-        return resolved.lookup(
-            op.getDynamicSizes()[type.getDynamicDimIndex(axis)]);
-      })
-      .Case(
-          [&](TransposeOp op) { return inputSize(op.getPermutation()[axis]); })
-      .Case([&](SliceOp) { return inputSize(axis); })
-      .Case([&](ConcatOp op) {
-        if (uint64_t(axis) != op.getAxis())
-          return inputSize(axis);
-        OpFoldResult sum = getConstant(0);
-        for (Value input : op.getInputs())
-          sum = add(sum, getKnownSize(input, axis));
-        return sum;
-      })
-      .Case([&](PadOp op) {
-        OpFoldResult size = inputSize(axis);
-        OpFoldResult edges =
-            getConstant(op.getLow()[axis] + op.getHigh()[axis]);
-        if (int64_t interior = op.getInterior()[axis]) {
-          OpFoldResult gaps = max(add(size, getConstant(-1)), getConstant(0));
-          size = add(size, mul(gaps, getConstant(interior)));
-        }
-        return add(size, edges);
-      })
-      .Case([&](GatherOp op) {
-        int64_t first = op.getAxis();
-        int64_t count = getRankedType(op.getIndices()).getRank();
-        if (axis >= first && axis < first + count)
-          return getKnownSize(op.getIndices(), axis - first);
-        return inputSize(axis < first ? axis : axis - count + 1);
-      })
-      .Case([&](ReduceOp op) {
-        return inputSize(restoreAxis(axis, op.getAxes()));
-      })
-      .Case([&](ArgReduceOp op) {
-        return inputSize(restoreAxis(axis, int64_t(op.getAxis())));
-      })
-      .Case([&](MinMaxOp op) { return inputSize(op.getAxis().value_or(0)); })
-      .Case([&](WindowInterface op) {
-        if (axis == 0 || axis == 3)
-          return inputSize(axis);
-        WindowAxis window = op.getWindow()[axis - 1];
-        std::optional<int64_t> padding;
-        if (op.getPadding())
-          padding = window.padBefore + window.padAfter;
-        return deriveWindowSize(op.getInput(), axis, window.getReach(),
-                                window.stride, padding);
-      })
-      .Case([&](MatMulOp op) {
-        if (fromEnd > 2)
-          return deriveBroadcastSize(op.getOperands(), fromEnd);
-        return deriveBroadcastSize(fromEnd == 1 ? op.getRhs() : op.getLhs(),
-                                   fromEnd);
-      })
-      .Default([&](Operation *op) -> OpFoldResult {
-        if (op->hasTrait<Pointwise>())
-          return deriveBroadcastSize(op->getOperands(), fromEnd);
-        // The other ops shape their first result like their first operand.
-        if (tensor.getResultNumber() != 0 || op->getNumOperands() == 0)
-          return {};
-        return deriveBroadcastSize(op->getOperand(0), fromEnd);
-      });
+  Operation *op = tensor.getOwner();
+  if (llvm::any_of(op->getOperandTypes(), llvm::IsaPred<UnrankedTensorType>))
+    return {};
+  if (auto computed = dyn_cast<SizeInterface>(op))
+    return computed.deriveSize(*this, tensor.getResultNumber(), axis);
+  if (auto axes = dyn_cast<AxesInterface>(op))
+    for (const AxisLink &link : axes.getAxisLinks(tensor.getResultNumber()))
+      if (link.resultAxis == axis && !link.shift)
+        return getKnownSize(op->getOperand(link.operand), link.operandAxis);
+  return {};
 }

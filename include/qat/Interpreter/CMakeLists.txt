@@ -1,0 +1,2 @@
+qat_tablegen(Evaluation.td Evaluation.h.inc -gen-op-interface-decls)
+qat_tablegen(Evaluation.td Evaluation.cpp.inc -gen-op-interface-defs)
