@@ -21,7 +21,8 @@ void mlir::qat::registerAllDialects(DialectRegistry &registry) {
   registerGraphPlacementModels(registry);
   registerQatRoles(registry);
   registerUpstreamRoles(registry);
-  registerLowerToLLVMInterfaces(registry);
+  registerCodegen(registry);
+  registerPhaseVerifier(registry);
 }
 
 void mlir::qat::registerAllPasses() {

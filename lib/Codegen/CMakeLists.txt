@@ -10,15 +10,20 @@ endforeach()
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/include/qat/Codegen/Runtime.inc
   CONTENT "@runtime@}\n" @ONLY)
 
+qat_tablegen(Interfaces.td CodegenInterfaces.h.inc -gen-op-interface-decls)
+qat_tablegen(Interfaces.td CodegenInterfaces.cpp.inc -gen-op-interface-defs)
+
 qat_add_library(Codegen
   Emit/Arithmetic.cpp
   Emit/Control.cpp
   Emit/Conversions.cpp
+  Emit/ElementModels.cpp
   Emit/MathFunctions.cpp
   Emit/Pointwise.cpp
   Emit/Table.cpp
   Emit/Vectors.cpp
   EmitCApi.cpp
+  EmitKernels.cpp
   EntryPoint.cpp
   Kernels/Assemble.cpp
   Kernels/Depthwise.cpp
@@ -33,12 +38,15 @@ qat_add_library(Codegen
   Kernels/Patches.cpp
   Kernels/Reduce.cpp
   Kernels/Window.cpp
-  LowerToAffine.cpp
   Passes.cpp
+  Pipeline.cpp
   Plan/Arena.cpp
   Plan/Contract.cpp
+  Plan/Fuse.cpp
+  Plan/Fusion.cpp
   Plan/Legalize.cpp
   Plan/Overflow.cpp
+  Plan/PlanMemory.cpp
   Plan/Samples.cpp
   Plan/Schedule.cpp
   Plan/Sizes.cpp
@@ -47,6 +55,7 @@ qat_add_library(Codegen
   Quantizers/ExpandQuantizers.cpp
   Quantizers/LowerQuantizers.cpp
   Quantizers/TensorExpression.cpp
+  RenameApi.cpp
   Scratch.cpp
   Targets/AArch64.cpp
   Targets/InstructionSet.cpp
@@ -60,3 +69,4 @@ qat_add_library(Codegen
   QatInterpreter
 )
 target_include_directories(QatCodegen PRIVATE .)
+target_include_directories(QatCodegen SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -25,22 +25,43 @@ static SmallVector<Port> makePorts(TypeRange types, ArrayAttr attrs,
   return ports;
 }
 
-EntryPoint EntryPoint::fromTensorFunction(func::FuncOp function) {
-  return {makePorts(function.getArgumentTypes(), function.getAllArgAttrs(),
-                    "input"),
-          makePorts(function.getResultTypes(), function.getAllResultAttrs(),
-                    "output")};
+FunctionType qat::getCallerType(func::FuncOp function) {
+  auto batch = function->getAttrOfType<TypeAttr>(kBatchTypeAttr);
+  return batch ? cast<FunctionType>(batch.getValue())
+               : function.getFunctionType();
 }
 
-FailureOr<func::FuncOp> EntryPoint::findEntry(ModuleOp module) {
-  auto entries = llvm::filter_to_vector(
-      module.getOps<func::FuncOp>(), [](func::FuncOp function) {
-        return function->hasAttrOfType<DictionaryAttr>(kEntryPointAttr);
-      });
+EntryPoint EntryPoint::fromTensorFunction(func::FuncOp function) {
+  FunctionType type = getCallerType(function);
+  return {makePorts(type.getInputs(), function.getAllArgAttrs(), "input"),
+          makePorts(type.getResults(), function.getAllResultAttrs(), "output")};
+}
+
+static FailureOr<Operation *> findEntryOp(ModuleOp module) {
+  SmallVector<Operation *> entries;
+  for (Operation &op : module.getOps())
+    if (op.hasAttr(kEntryPointAttr))
+      entries.push_back(&op);
   if (entries.size() != 1)
     return emitError(module.getLoc(), "expected one lowered function, found ")
            << entries.size();
   return entries.front();
+}
+
+FailureOr<func::FuncOp> EntryPoint::findEntry(ModuleOp module) {
+  FailureOr<Operation *> entry = findEntryOp(module);
+  if (failed(entry))
+    return failure();
+  if (auto function = dyn_cast<func::FuncOp>(*entry))
+    return function;
+  return emitError(module.getLoc(), "the lowered function is no func.func");
+}
+
+FailureOr<EntryPoint> EntryPoint::find(ModuleOp module) {
+  FailureOr<Operation *> entry = findEntryOp(module);
+  if (failed(entry))
+    return failure();
+  return readFrom(*entry);
 }
 
 void EntryPoint::writeTo(func::FuncOp entry) const {
@@ -67,7 +88,7 @@ void EntryPoint::writeTo(func::FuncOp entry) const {
            {"live_bytes", builder.getI64IntegerAttr(liveBytes)}}));
 }
 
-EntryPoint EntryPoint::readFrom(func::FuncOp entry) {
+EntryPoint EntryPoint::readFrom(Operation *entry) {
   auto attr = entry->getAttrOfType<DictionaryAttr>(kEntryPointAttr);
   auto decode = [&](StringRef key) {
     SmallVector<Port> ports;

@@ -4,6 +4,7 @@
 #define QAT_LIB_CODEGEN_PROGRAM_H
 
 #include "Plan/Arena.h"
+#include "Plan/Schedule.h"
 #include "Plan/Sizes.h"
 
 #include "mlir/IR/BuiltinOps.h"

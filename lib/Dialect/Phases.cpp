@@ -165,8 +165,7 @@ LogicalResult QatDialect::verifyOperationAttribute(Operation *op,
   StringRef name = attr.getName();
   if (name == kPhaseAttr)
     return verifyPhase(op, getRegisteredInterface<PhaseVerifier>());
-  if (name == kSettingsAttr || name == kInputKeysAttr ||
-      name == kOutputKeysAttr)
+  if (name == kSettingsAttr)
     return verifyStrings(op, attr);
   if (name == kBatchTypeAttr)
     return verifyBatchType(op, attr.getValue());

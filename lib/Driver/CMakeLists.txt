@@ -16,6 +16,7 @@ qat_add_library(Driver
   Rewrite.cpp
   Run.cpp
   Score.cpp
+  Settings.cpp
   Transform.cpp
 
   LINK ${libraries}

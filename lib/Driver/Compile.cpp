@@ -1,8 +1,9 @@
 // `qat compile`.
 
-#include "ModelFlags.h"
+#include "Settings.h"
 
 #include "qat/Codegen/Passes.h"
+#include "qat/Pipelines/Compile.h"
 #include "qat/Support/Files.h"
 #include "qat/Target/Compile.h"
 
@@ -45,7 +46,7 @@ public:
     flags
         .add("o", "FILE",
              "The library (.so), object (.o) or assembly (.s); the header "
-             "goes beside it as .h",
+             "goes beside it as .h. With --stop-after, an .mlir file",
              path)
         .required = true;
     modelFlags.addBoundary(flags);
@@ -59,14 +60,26 @@ public:
               "The CPU; by default the host's, or the baseline of --target",
               codegen.cpu);
     flags.addSwitch("no-vectorize", "Emit scalar loops", scalar);
+    flags.addChoice(
+        "stop-after",
+        "Writes this phase as MLIR, which qat compile can go on from",
+        stopAfter,
+        {"graph", "function", "integer", "kernels", "loops", "llvm"});
   }
 
   llvm::Error checkUsage(const Flags &flags) override {
-    if (!getArtifactKind(path))
+    givenFlags = &flags;
+    if (!stopAfter.empty() && path != "-" &&
+        !StringRef(path).ends_with(".mlir"))
+      return llvm::createStringError(
+          "with --stop-after, -o must end in .mlir or be -, not '" + path +
+          "'");
+    if (stopAfter.empty() && !getArtifactKind(path))
       return llvm::createStringError("-o must end in .so, .o or .s, not '" +
                                      path + "'");
     if (!flags.isGiven("prefix"))
-      codegen.prefix = makeIdentifier(llvm::sys::path::stem(path));
+      codegen.prefix =
+          makeIdentifier(path == "-" ? "" : llvm::sys::path::stem(path));
     if (!isValidPrefix(codegen.prefix))
       return llvm::createStringError("--prefix must be a C identifier, not '" +
                                      codegen.prefix + "'");
@@ -74,20 +87,46 @@ public:
   }
 
   LogicalResult run(const Console &console) override {
-    FailureOr<OpenedModel> model = modelFlags.open(console);
+    FailureOr<Model> loaded =
+        loadModel(modelFlags.path, console.context, modelFlags.load);
+    codegen.vectorize = !scalar;
+    if (failed(loaded) ||
+        failed(
+            mergeSettings(*loaded->module, *givenFlags, modelFlags, codegen)) ||
+        failed(console.report(modelFlags.checkUsage())))
+      return failure();
+    FailureOr<OpenedModel> model =
+        modelFlags.resolve(std::move(*loaded), console);
     if (failed(model))
       return failure();
-    ResourceReleaser releaser(*model->module);
-    if (failed(prepareFunction(*model->module, model->options)))
+    ModuleOp module = *model->module;
+    PipelineOptions options = {model->options, codegen};
+    if (std::optional<Phase> last = parsePhase(stopAfter))
+      return writePhase(module, options, *last, console);
+
+    ResourceReleaser releaser(module);
+    if (getPhase(module) <= Phase::Integer &&
+        failed(prepareFunction(module, options.inference)))
       return failure();
     releaser.release();
-    codegen.vectorize = !scalar;
     FailureOr<Artifact> artifact =
-        compileFunction(*model->module, codegen, *getArtifactKind(path));
+        compileFunction(module, codegen, *getArtifactKind(path));
     return failed(artifact) ? failure() : console.report(write(*artifact));
   }
 
 private:
+  LogicalResult writePhase(ModuleOp module, const PipelineOptions &options,
+                           Phase last, const Console &console) const {
+    if (Phase phase = getPhase(module); phase > last)
+      return emitError(module.getLoc(), "cannot stop after '")
+             << getName(last) << "', since the file is in the later phase '"
+             << getName(phase) << "'";
+    if (failed(runPipeline(module, options, last)))
+      return failure();
+    return console.writeFile(
+        path, [&](raw_ostream &os) { return printPhase(module, last, os); });
+  }
+
   llvm::Error write(const Artifact &artifact) const {
     SmallString<128> headerPath(path);
     llvm::sys::path::replace_extension(headerPath, "h");
@@ -104,7 +143,8 @@ private:
 
   ModelFlags modelFlags;
   CodegenOptions codegen;
-  std::string path;
+  const Flags *givenFlags = nullptr;
+  std::string path, stopAfter;
   bool scalar = false;
 };
 } // namespace

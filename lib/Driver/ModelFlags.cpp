@@ -1,5 +1,6 @@
 #include "ModelFlags.h"
 
+#include "qat/Codegen/Pipeline.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/Dialect/Graph.h"
 #include "qat/Formats/Npy.h"
@@ -358,7 +359,15 @@ FailureOr<OpenedModel> ModelFlags::open(const Console &console) const {
   FailureOr<Model> loaded = loadModel(path, console.context, load);
   if (failed(loaded))
     return failure();
-  OpenedModel model{std::move(*loaded)};
+  if (Phase phase = getPhase(*loaded->module); phase > Phase::Integer)
+    return emitError(loaded->module->getLoc(), "the file is in the phase '")
+           << getName(phase) << "', from which only qat compile goes on";
+  return resolve(std::move(*loaded), console);
+}
+
+FailureOr<OpenedModel> ModelFlags::resolve(Model loaded,
+                                           const Console &console) const {
+  OpenedModel model{std::move(loaded)};
   model.options.arithmetic =
       arithmetic == "float" ? Arithmetic::Float : Arithmetic::Integer;
   model.options.fusedMultiplyAdd = fusedMultiplyAdd;

@@ -51,6 +51,8 @@ public:
   /// Loads the model and the arrays. Names may be a signature's keys; an
   /// unknown one gets a suggestion.
   FailureOr<OpenedModel> open(const Console &console) const;
+  /// The same for a model that is loaded already, and may be in any phase.
+  FailureOr<OpenedModel> resolve(Model loaded, const Console &console) const;
 
   std::string path;
   LoadOptions load;

@@ -229,8 +229,8 @@ static void printEntry(DenseResourceElementsHandle handle, raw_ostream &os) {
   os << '"';
 }
 
-void qat::printMlir(ModuleOp module, raw_ostream &os) {
-  OpPrintingFlags flags = OpPrintingFlags().assumeVerified();
+void qat::printMlir(ModuleOp module, raw_ostream &os, OpPrintingFlags flags) {
+  flags.assumeVerified();
   if (flags.getLargeResourceStringLimit())
     return module.print(os, flags);
   AsmState state(module, flags.elideLargeResourceString(0));

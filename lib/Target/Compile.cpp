@@ -1,6 +1,5 @@
 #include "Stages.h"
 
-#include "qat/Codegen/Passes.h"
 #include "qat/Support/Tensor.h"
 
 #include "mlir/Pass/PassManager.h"
@@ -34,19 +33,16 @@ FailureOr<Artifact> qat::compileFunction(ModuleOp module,
   registerBuiltinDialectTranslation(*context);
   registerLLVMDialectTranslation(*context);
 
-  PassManager toLoops(context);
-  toLoops.addPass(createLowerToAffinePass({.triple = options.triple,
-                                           .cpu = options.cpu,
-                                           .vectorize = options.vectorize}));
-  toLoops.addPass(createEmitCApiPass({.prefix = options.prefix}));
-  if (failed(toLoops.run(module)))
+  if (failed(verifyTarget(module, options)))
     return failure();
-  EntryPoint entryPoint = EntryPoint::readFrom(*EntryPoint::findEntry(module));
+  PassManager passes(context);
+  buildCodegenPipeline(passes, options, getPhase(module), Phase::LLVM);
+  forgetPhase(module);
+  FailureOr<EntryPoint> entryPoint;
+  if (failed(passes.run(module)) ||
+      failed(entryPoint = EntryPoint::find(module)))
+    return failure();
 
-  PassManager toLLVM(context);
-  buildLowerToLLVMPipeline(toLLVM);
-  if (failed(toLLVM.run(module)))
-    return failure();
   llvm::LLVMContext llvmContext;
   llvmContext.setDiscardValueNames(true);
   ResourceReleaser constants(module);
@@ -58,9 +54,9 @@ FailureOr<Artifact> qat::compileFunction(ModuleOp module,
     return failure();
 
   llvm::Expected<std::string> code =
-      emitArtifact(*translated, entryPoint, kind);
+      emitArtifact(*translated, *entryPoint, kind);
   if (!code)
     return emitError(module.getLoc(), llvm::toString(code.takeError()));
-  return Artifact{std::move(*code), emitHeader(entryPoint, options.prefix),
-                  std::move(entryPoint)};
+  return Artifact{std::move(*code), emitHeader(*entryPoint, options.prefix),
+                  std::move(*entryPoint)};
 }

@@ -44,3 +44,13 @@ qat_add_unit_test(Dialect
 
   LINK QatDialect
 )
+
+qat_add_unit_test(Codegen
+  Codegen/ArenaTest.cpp
+  Codegen/FusionTest.cpp
+
+  LINK QatCodegen
+)
+if(TARGET CodegenTests)
+  target_include_directories(CodegenTests PRIVATE ${PROJECT_SOURCE_DIR}/lib/Codegen)
+endif()

@@ -18,6 +18,10 @@ constexpr StringLiteral kEntryName = "qat.model";
 /// Statuses below this one are the runtime's own.
 constexpr int kFirstCheckStatus = 16;
 
+/// The type of a function on tensors, or that of the loop over samples which is
+/// to be put around it.
+FunctionType getCallerType(func::FuncOp function);
+
 struct Port {
   std::string name;
   RankedTensorType type;
@@ -30,7 +34,9 @@ struct EntryPoint {
 
   /// The only lowered entry function of `module`; anything else is reported.
   static FailureOr<func::FuncOp> findEntry(ModuleOp module);
-  static EntryPoint readFrom(func::FuncOp entry);
+  /// What that function records, which may be in the LLVM dialect too.
+  static FailureOr<EntryPoint> find(ModuleOp module);
+  static EntryPoint readFrom(Operation *entry);
   void writeTo(func::FuncOp entry) const;
 
   /// The JSON that the generated `describe` function returns.

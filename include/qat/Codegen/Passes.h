@@ -21,11 +21,9 @@ bool loopsOverSamples(func::FuncOp function);
 /// Whether exported symbols can start with `prefix`.
 bool isValidPrefix(StringRef prefix);
 
-/// Adds the conversions that the pipeline below takes from upstream's dialects.
-void registerLowerToLLVMInterfaces(DialectRegistry &registry);
-
-/// From loops, with or without the C API, to the LLVM dialect.
-void buildLowerToLLVMPipeline(OpPassManager &manager);
+/// Adds the kernels of the typed ops, the dialects of lowered code, and their
+/// conversions to the LLVM dialect.
+void registerCodegen(DialectRegistry &registry);
 
 } // namespace mlir::qat
 

@@ -3,11 +3,56 @@
 
 include "mlir/Pass/PassBase.td"
 
-def LowerToAffinePass : Pass<"qat-lower-to-affine", "::mlir::ModuleOp"> {
-  let summary = "Lowers functions on tensors to affine and vector loops";
+def LegalizePass : Pass<"qat-legalize", "::mlir::ModuleOp"> {
+  let summary = "Brings functions on tensors into the forms that have kernels";
   let description = [{
-    Fuses pointwise ops into their neighbours, packs weights, plans the arena
-    and emits one private function per kernel. A function `@f` becomes
+    Expands the quantizers that are left, computes halves in `f32`, and joins
+    padding to the layer that follows. The stride of a 1x1 window moves to the
+    layers before it, so that no unread pixel is computed. An op that still has
+    no kernel is an error.
+
+    If the samples of a dynamic batch never mix, the function comes to take a
+    single one, and its old type stays in `qat.batch_type`. A function that is
+    fused already does not change.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::qat::QatDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def FusePass : Pass<"qat-fuse", "::mlir::ModuleOp"> {
+  let summary = "Groups the ops of legalized functions into kernels";
+  let description = [{
+    Chains of pointwise ops join each other, the layer or reduction before them,
+    or the concatenation or padding after them. A `qat.dequantize` is repeated
+    in each kernel that needs it. Constants, arithmetic on sizes and reshapes
+    stay outside the kernels. So does a transpose, slice or broadcast whose
+    users can all read it with strides. A function that is fused already does
+    not change.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::qat::QatDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def PlanMemoryPass : Pass<"qat-plan-memory", "::mlir::ModuleOp"> {
+  let summary = "Gives each result of a kernel its buffer";
+  let description = [{
+    A tensor that is returned is computed straight into the caller's memory.
+    Each other tensor of static size, the largest first, gets the lowest offset
+    in the arena that is free for all of its life. Tensors of dynamic size share
+    slots. A function whose kernels all have buffers does not change.
+  }];
+  let dependentDialects = ["::mlir::qat::QatDialect"];
+}
+
+def EmitKernelsPass : Pass<"qat-emit-kernels", "::mlir::ModuleOp"> {
+  let summary = "Lowers planned kernels to affine and vector loops";
+  let description = [{
+    Packs the weights, and emits private functions for each kernel. A function
+    `@f` becomes
 
     ```mlir
     func.func @f(%team: index, %thread: index, %threads: index,
@@ -80,6 +125,14 @@ def EmitCApiPass : Pass<"qat-emit-c-api", "::mlir::ModuleOp"> {
     "::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
     "::mlir::LLVM::LLVMDialect", "::mlir::memref::MemRefDialect",
     "::mlir::scf::SCFDialect"
+  ];
+}
+
+def RenameApiPass : Pass<"qat-rename-api", "::mlir::ModuleOp"> {
+  let summary = "Changes the prefix of a C API in the LLVM dialect";
+  let options = [
+    Option<"prefix", "prefix", "std::string", "\"model\"",
+           "Starts the name of every exported symbol">
   ];
 }
 

@@ -32,7 +32,8 @@ def ConvertToIntegerPass : Pass<"qat-convert-to-integer", "::mlir::ModuleOp"> {
     a `qat.dequantize` and a `qat.quantize`.
 
     A quantizer that is connected to no integer layer stays as it is. A remark
-    names each layer that stays in float, and the reason.
+    names each layer that stays in float, and the reason, which the layer keeps
+    in `qat.stays_float`.
   }];
   let options = [
     Option<"integerIO", "integer-io", "bool", "false",

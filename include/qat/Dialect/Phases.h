@@ -21,9 +21,6 @@ std::optional<Phase> parsePhase(StringRef name);
 constexpr StringLiteral kPhaseAttr = "qat.phase";
 /// On a module: the value, as a string, of each flag that it was made with.
 constexpr StringLiteral kSettingsAttr = "qat.settings";
-/// On a module: the tensor behind each key of the model's signature.
-constexpr StringLiteral kInputKeysAttr = "qat.input_keys";
-constexpr StringLiteral kOutputKeysAttr = "qat.output_keys";
 /// On a layer: why `qat-convert-to-integer` left it in float.
 constexpr StringLiteral kStaysFloatAttr = "qat.stays_float";
 /// On a function of one sample: its type for a batch of any size.

@@ -18,7 +18,8 @@ OwningOpRef<ModuleOp> parseMlir(std::unique_ptr<llvm::MemoryBuffer> source,
                                 MLIRContext *context);
 
 /// `module` must be valid.
-void printMlir(ModuleOp module, raw_ostream &os);
+void printMlir(ModuleOp module, raw_ostream &os,
+               OpPrintingFlags flags = OpPrintingFlags());
 
 } // namespace mlir::qat
 

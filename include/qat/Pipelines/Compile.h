@@ -1,49 +1,38 @@
-// All that lies between an imported graph and the LLVM dialect.
+// The one route from an imported graph to the LLVM dialect. `compileFunction`
+// takes a module from any phase after `Function` on to machine code.
 
 #ifndef QAT_PIPELINES_COMPILE_H
 #define QAT_PIPELINES_COMPILE_H
 
-#include "mlir/Pass/PassManager.h"
-#include "mlir/Pass/PassOptions.h"
+#include "qat/Codegen/Pipeline.h"
+#include "qat/Pipelines/Inference.h"
 
 namespace mlir::qat {
 
-struct CompilePipelineOptions : PassPipelineOptions<CompilePipelineOptions> {
-  ListOption<std::string> inputs{
-      *this, "inputs", llvm::cl::desc("Tensors to feed: NAME or NAME=?x28x28")};
-  ListOption<std::string> outputs{*this, "outputs",
-                                  llvm::cl::desc("Tensors to compute")};
-  ListOption<std::string> consts{
-      *this, "consts", llvm::cl::desc("Scalars to bind, such as keep_prob=1")};
-  Option<std::string> checkpoint{
-      *this, "checkpoint",
-      llvm::cl::desc("The prefix of the variables' checkpoint")};
-  Option<bool> integer{
-      *this, "integer",
-      llvm::cl::desc("Use integers wherever quantizers allow it"),
-      llvm::cl::init(true)};
-  Option<bool> integerIO{
-      *this, "integer-io",
-      llvm::cl::desc("Take and give quantized tensors as levels")};
-  Option<bool> fusedMultiplyAdd{
-      *this, "fused-multiply-add",
-      llvm::cl::desc("Round the quantizers' multiply-adds once")};
-  Option<std::string> triple{
-      *this, "target", llvm::cl::desc("The triple; the host's by default")};
-  Option<std::string> cpu{*this, "cpu",
-                          llvm::cl::desc("The CPU; the host's by default")};
-  Option<bool> vectorize{*this, "vectorize",
-                         llvm::cl::desc("Emit vector loops"),
-                         llvm::cl::init(true)};
-  Option<std::string> prefix{*this, "prefix",
-                             llvm::cl::desc("Starts every exported symbol"),
-                             llvm::cl::init("model")};
+struct PipelineOptions {
+  InferenceOptions inference;
+  CodegenOptions codegen;
+  /// The prefix of the variables' checkpoint, unless it is attached already.
+  std::string checkpoint;
 };
 
-/// Adds the passes of `qat-compile-pipeline` to a manager of modules.
-void buildCompilePipeline(OpPassManager &manager,
-                          const CompilePipelineOptions &options);
+/// Adds the passes that take a module from the phase `from` to `to`.
+void buildPipeline(OpPassManager &manager, const PipelineOptions &options,
+                   Phase from, Phase to);
 
+/// Takes `module` from the phase that it is in to `to`. One that has passed
+/// `to` does not change.
+LogicalResult runPipeline(ModuleOp module, const PipelineOptions &options,
+                          Phase to);
+
+/// Records in `module` that it is in `phase`, verifies that, and prints it so
+/// that compiling can go on from the text.
+LogicalResult printPhase(ModuleOp module, Phase phase, raw_ostream &os);
+
+/// Has the dialect verify that a module is in the phase that it records.
+void registerPhaseVerifier(DialectRegistry &registry);
+
+/// Registers `qat-compile-pipeline`.
 void registerPipelines();
 
 } // namespace mlir::qat

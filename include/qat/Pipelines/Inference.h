@@ -41,12 +41,9 @@ LogicalResult freezeModel(ModuleOp module, const InferenceOptions &options);
 FailureOr<func::FuncOp> convertModel(ModuleOp module,
                                      const InferenceOptions &options);
 
-/// `qat-convert-to-integer`, unless the arithmetic is float.
-LogicalResult chooseArithmetic(ModuleOp module,
-                               const InferenceOptions &options);
-
-/// The three steps above. The function is ready for `interpret`, `NativeModel`
-/// and `compileFunction`.
+/// The two steps above and, unless the arithmetic is float,
+/// `qat-convert-to-integer`. The function is ready for `interpret`,
+/// `NativeModel` and `compileFunction`.
 FailureOr<func::FuncOp> prepareFunction(ModuleOp module,
                                         const InferenceOptions &options);
 

@@ -4,22 +4,13 @@
 #define QAT_TARGET_COMPILE_H
 
 #include "qat/Codegen/EntryPoint.h"
+#include "qat/Codegen/Pipeline.h"
 
 #include "mlir/IR/BuiltinOps.h"
 
 #include <string>
 
 namespace mlir::qat {
-
-struct CodegenOptions {
-  /// Empty for the host's.
-  std::string triple;
-  /// Empty for the host's CPU, or the baseline of another triple.
-  std::string cpu;
-  /// Starts the name of every exported symbol; a C identifier.
-  std::string prefix = "model";
-  bool vectorize = true;
-};
 
 enum class ArtifactKind { Object, SharedLibrary, Assembly };
 
@@ -30,7 +21,8 @@ struct Artifact {
 };
 
 /// Compiles the only public function of `module`, which is consumed. Integer
-/// conversion, if wanted, has already been done.
+/// conversion, if wanted, has already been done. A module in a later phase goes
+/// on from there.
 FailureOr<Artifact> compileFunction(ModuleOp module,
                                     const CodegenOptions &options,
                                     ArtifactKind kind);

@@ -1,13 +1,13 @@
 #include "Emit/Pointwise.h"
 
 #include "Emit/Table.h"
+#include "Interfaces.h"
 #include "qat/Dialect/IntegerOps.h"
 #include "qat/Dialect/TensorOps.h"
 #include "qat/Numerics/Grid.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -84,24 +84,11 @@ Value PointwiseEmitter::emitSplat(const Tensor &element) {
                   element.getInt(0));
 }
 
-Value qat::emitOnElements(Emitter &e, Operation *op, ArrayRef<Value> in) {
-  ScalarType type = getScalarTypeOf(op->getOperand(0));
-  return TypeSwitch<Operation *, Value>(op)
-      .Case([&](UnaryOp op) { return emitUnary(e, op.getKind(), type, in[0]); })
-      .Case([&](BinaryOp op) {
-        return emitBinary(e, op.getKind(), type, in[0], in[1]);
-      })
-      .Case([&](CompareOp op) {
-        return emitCompare(e, op.getKind(), type, in[0], in[1]);
-      })
-      .Case([&](SelectOp) {
-        return e.emit<arith::SelectOp>(in[0], in[1], in[2]);
-      })
-      .Case([&](FmaOp) { return e.emit<math::FmaOp>(in[0], in[1], in[2]); })
-      .Case([&](CastOp op) {
-        return emitCast(e, in[0], type, getScalarTypeOf(op));
-      })
-      .DefaultUnreachable("not a pointwise op");
+// The ops on levels are the emitter's own, since it keeps levels as floats
+// from one of them to the next.
+bool qat::canEmitPointwise(Operation *op) {
+  return op->hasTrait<Pointwise>() &&
+         isa<ElementInterface, QuantizeOp, DequantizeOp, RequantizeOp>(op);
 }
 
 Value PointwiseEmitter::emitOp(Operation *op) {
@@ -113,7 +100,7 @@ Value PointwiseEmitter::emitOp(Operation *op) {
 
   auto in = llvm::map_to_vector(op->getOperands(),
                                 [&](Value operand) { return get(operand); });
-  return emitOnElements(e, op, in);
+  return cast<ElementInterface>(op).emitOnElements(e, in);
 }
 
 /// The `v` of `abs(v) <= 2^31 ? v : 0`, if all of that is yet to be computed.

@@ -11,8 +11,8 @@ namespace mlir::qat {
 /// The value of `tensor`, if it is a constant with one value throughout.
 std::optional<Tensor> matchSplat(Value tensor);
 
-/// Applies a pointwise op on plain numbers to elements of its operands.
-Value emitOnElements(Emitter &e, Operation *op, ArrayRef<Value> in);
+/// Whether `PointwiseEmitter` can compute `op`.
+bool canEmitPointwise(Operation *op);
 
 /// Computes one vector of elements of tensors, all at the same position.
 class PointwiseEmitter {

@@ -3,9 +3,8 @@
 #include "Kernels/Kernels.h"
 
 #include "Emit/Pointwise.h"
+#include "Interfaces.h"
 #include "qat/Dialect/QuantizerOps.h"
-
-#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -114,20 +113,61 @@ LogicalResult qat::emitStep(Program &program, const Step &step) {
         return llvm::is_contained(getShape(result), 0);
       }))
     return success();
-  if (isa<MatMulOp, Conv2DOp>(step.anchor))
-    return emitGemm(program, step);
-  TypeSwitch<Operation *>(step.anchor)
-      .Case([&](DepthwiseConv2DOp) {
-        if (!tryEmitDepthwise(program, step))
-          emitWindow(program, step);
-      })
-      .Case([&](Pool2DOp) { emitWindow(program, step); })
-      .Case([&](ReduceOp) { emitReduce(program, step); })
-      .Case([&](MinMaxOp op) { emitMinMax(program, op); })
-      .Case([&](ArgReduceOp op) { emitArgReduce(program, op); })
-      .Case([&](GatherOp op) { emitGather(program, op); })
-      .Case([&](SizesOp op) { emitSizes(program, op); })
-      .Case([&](CheckOp op) { emitCheck(program, op); })
-      .Default([&](Operation *op) { emitMap(program, op); });
+  if (auto anchor = dyn_cast<KernelInterface>(step.anchor))
+    return anchor.emitKernel(program, step);
+  if (!canEmitPointwise(step.anchor) && !isStridedView(step.anchor))
+    return step.anchor->emitOpError("has no kernel");
+  emitMap(program, step.anchor);
   return success();
+}
+
+static void emitDepthwise(Program &program, const Step &step) {
+  if (!tryEmitDepthwise(program, step))
+    emitWindow(program, step);
+}
+
+namespace {
+/// `Emit` takes the program and the op or, if the op fuses its results, its
+/// step. It returns nothing unless it can fail.
+template <typename OpT, auto Emit, Fusion Fuses>
+struct KernelModel
+    : KernelInterface::ExternalModel<KernelModel<OpT, Emit, Fuses>, OpT> {
+  Fusion getFusion(Operation *) const { return Fuses; }
+
+  LogicalResult emitKernel(Operation *op, Program &program,
+                           const Step &step) const {
+    auto emit = [&] {
+      if constexpr (Fuses == Fusion::Results)
+        return Emit(program, step);
+      else
+        return Emit(program, cast<OpT>(op));
+    };
+    if constexpr (std::is_void_v<decltype(emit())>) {
+      emit();
+      return success();
+    } else {
+      return emit();
+    }
+  }
+};
+} // namespace
+
+template <typename OpT, auto Emit, Fusion Fuses = Fusion::None>
+static void attach(MLIRContext *context) {
+  OpT::template attachInterface<KernelModel<OpT, Emit, Fuses>>(*context);
+}
+
+void qat::attachKernelModels(MLIRContext *context) {
+  attach<MatMulOp, emitGemm, Fusion::Results>(context);
+  attach<Conv2DOp, emitGemm, Fusion::Results>(context);
+  attach<DepthwiseConv2DOp, emitDepthwise, Fusion::Results>(context);
+  attach<Pool2DOp, emitWindow, Fusion::Results>(context);
+  attach<ReduceOp, emitReduce, Fusion::Results>(context);
+  attach<ConcatOp, emitConcat, Fusion::Operands>(context);
+  attach<PadOp, emitPad, Fusion::Operands>(context);
+  attach<GatherOp, emitGather>(context);
+  attach<MinMaxOp, emitMinMax>(context);
+  attach<ArgReduceOp, emitArgReduce>(context);
+  attach<SizesOp, emitSizes>(context);
+  attach<CheckOp, emitCheck>(context);
 }

@@ -23,7 +23,7 @@ LogicalResult emitStep(Program &program, const Step &step);
 void emitCopy(Program &program, Operation *op, Value tensor,
               const View &destination);
 
-/// Pointwise ops, strided copies, concatenation and padding.
+/// Pointwise ops and strided copies.
 void emitMap(Program &program, Operation *op);
 void emitConcat(Program &program, ConcatOp op);
 void emitPad(Program &program, PadOp op);

@@ -185,10 +185,6 @@ void qat::emitCopy(Program &program, Operation *op, Value tensor,
 }
 
 void qat::emitMap(Program &program, Operation *op) {
-  if (auto concat = dyn_cast<ConcatOp>(op))
-    return emitConcat(program, concat);
-  if (auto pad = dyn_cast<PadOp>(op))
-    return emitPad(program, pad);
   Value result = op->getResult(0);
   MapKernel kernel(program, result, program.getView(result));
   if (isStridedView(op))

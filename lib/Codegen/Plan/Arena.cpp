@@ -1,104 +1,206 @@
 #include "Plan/Arena.h"
 
 #include "Emit/Emitter.h"
-#include "qat/Dialect/Shapes.h"
+
+#include <map>
+#include <queue>
 
 using namespace mlir;
 using namespace mlir::qat;
 
-namespace {
-struct Lifetime {
-  Value tensor;
-  size_t first;
-  size_t last;
-  int64_t bytes = 0;
-  int64_t offset = 0;
-};
-} // namespace
+static int64_t getAlignedBytes(Value tensor) {
+  RankedTensorType type = getRankedType(tensor);
+  if (!type.hasStaticShape())
+    return ShapedType::kDynamic;
+  return llvm::alignTo(type.getNumElements() *
+                           getByteSize(getScalarTypeOf(tensor)),
+                       Tensor::kAlignment);
+}
 
-/// The stored tensors, in the order of their steps.
-static SmallVector<Lifetime> findLifetimes(func::FuncOp function,
-                                           const Schedule &schedule) {
-  SmallVector<Lifetime> lifetimes;
-  DenseMap<Value, size_t> positions;
-  auto use = [&](Value tensor, size_t time) {
-    auto found = positions.find(schedule.getOwner(tensor));
-    if (found != positions.end())
-      lifetimes[found->second].last = time;
+SmallVector<Lifetime, 0> qat::findLifetimes(func::FuncOp function) {
+  SmallVector<Lifetime, 0> lifetimes;
+  // The position of the lifetime behind each stored tensor and each view of it.
+  DenseMap<Value, size_t> owners;
+  size_t time = 0;
+  auto read = [&](Value tensor) -> Lifetime * {
+    auto owner = owners.find(tensor);
+    if (owner == owners.end())
+      return nullptr;
+    lifetimes[owner->second].last = time;
+    return &lifetimes[owner->second];
   };
-  for (auto [time, step] : llvm::enumerate(schedule.getSteps())) {
-    for (Value tensor : step.reads)
-      use(tensor, time);
-    for (Value result : step.root->getResults()) {
-      positions[result] = lifetimes.size();
-      lifetimes.push_back({result, time, time});
+  for (Operation &op : function.front()) {
+    if (isView(&op) && owners.contains(op.getOperand(0)))
+      owners.try_emplace(op.getResult(0), owners.lookup(op.getOperand(0)));
+    if (!isa<KernelOp>(op))
+      continue;
+    op.walk(
+        [&](Operation *user) { llvm::for_each(user->getOperands(), read); });
+    for (OpResult result : op.getResults()) {
+      owners[result] = lifetimes.size();
+      lifetimes.push_back({result, time, time, getAlignedBytes(result)});
     }
+    ++time;
   }
-  for (Value result : function.front().getTerminator()->getOperands())
-    use(result, schedule.getSteps().size());
+  for (OpOperand &result : function.front().getTerminator()->getOpOperands())
+    if (Lifetime *lifetime = read(result.get()))
+      lifetime->outputs.push_back(result.getOperandNumber());
   return lifetimes;
 }
 
-/// Gives each tensor, the largest first, the lowest offset that is free for all
-/// of its life.
-static void assignOffsets(MutableArrayRef<Lifetime> lifetimes, size_t steps,
-                          Arena &arena) {
-  llvm::sort(lifetimes, [](const Lifetime &lhs, const Lifetime &rhs) {
-    return std::pair(-lhs.bytes, lhs.first) < std::pair(-rhs.bytes, rhs.first);
-  });
-  std::vector<SmallVector<const Lifetime *>> placed(steps + 1);
-  std::vector<int64_t> liveBytes(steps + 1);
-  for (Lifetime &lifetime : lifetimes) {
-    SmallVector<std::pair<int64_t, int64_t>> taken;
-    for (size_t time = lifetime.first; time <= lifetime.last; ++time)
-      for (const Lifetime *other : placed[time])
-        if (time == lifetime.first || time == other->first)
-          taken.emplace_back(other->offset, other->offset + other->bytes);
-    llvm::sort(taken);
-    for (auto [begin, end] : taken)
-      if (begin < lifetime.offset + lifetime.bytes)
-        lifetime.offset = std::max(lifetime.offset, end);
-
-    for (size_t time = lifetime.first; time <= lifetime.last; ++time) {
-      placed[time].push_back(&lifetime);
-      liveBytes[time] += lifetime.bytes;
-    }
-    arena.offsets[lifetime.tensor] = lifetime.offset;
-    arena.staticBytes =
-        std::max(arena.staticBytes, lifetime.offset + lifetime.bytes);
-  }
-  arena.mostLiveBytes = *llvm::max_element(liveBytes);
+static size_t countSteps(ArrayRef<Lifetime> lifetimes) {
+  size_t steps = 0;
+  for (const Lifetime &lifetime : lifetimes)
+    steps = std::max(steps, lifetime.last + 1);
+  return steps;
 }
 
-Arena::Arena(func::FuncOp function, const Schedule &schedule) {
-  SmallVector<Lifetime> lifetimes = findLifetimes(function, schedule);
-  DenseMap<Value, unsigned> returned;
-  for (OpOperand &result : function.front().getTerminator()->getOpOperands())
-    returned.try_emplace(schedule.getOwner(result.get()),
-                         result.getOperandNumber());
+SmallVector<int64_t> qat::assignOffsets(ArrayRef<Lifetime> lifetimes) {
+  auto order = llvm::to_vector(llvm::seq(lifetimes.size()));
+  llvm::sort(order, [&](size_t lhs, size_t rhs) {
+    return std::pair(-lifetimes[lhs].bytes, lhs) <
+           std::pair(-lifetimes[rhs].bytes, rhs);
+  });
+  SmallVector<int64_t> offsets(lifetimes.size());
+  std::vector<SmallVector<size_t>> placed(countSteps(lifetimes));
+  for (size_t index : order) {
+    const Lifetime &lifetime = lifetimes[index];
+    SmallVector<std::pair<int64_t, int64_t>> taken;
+    for (size_t time = lifetime.first; time <= lifetime.last; ++time) {
+      for (size_t other : placed[time])
+        if (time == lifetime.first || time == lifetimes[other].first)
+          taken.emplace_back(offsets[other],
+                             offsets[other] + lifetimes[other].bytes);
+      placed[time].push_back(index);
+    }
+    llvm::sort(taken);
+    for (auto [begin, end] : taken)
+      if (begin < offsets[index] + lifetime.bytes)
+        offsets[index] = std::max(offsets[index], end);
+  }
+  return offsets;
+}
 
-  SmallVector<Lifetime> sized;
-  SmallVector<size_t> slotEnds;
-  for (Lifetime &lifetime : lifetimes) {
-    RankedTensorType type = getRankedType(lifetime.tensor);
-    if (auto output = returned.find(lifetime.tensor);
-        output != returned.end()) {
-      outputs.insert(*output);
-    } else if (type.hasStaticShape()) {
-      lifetime.bytes = llvm::alignTo(
-          type.getNumElements() * getByteSize(getScalarTypeOf(lifetime.tensor)),
-          Tensor::kAlignment);
-      sized.push_back(lifetime);
-    } else {
-      size_t slot =
-          llvm::find_if(slotEnds,
-                        [&](size_t end) { return end < lifetime.first; }) -
-          slotEnds.begin();
-      slotEnds.resize(std::max(slotEnds.size(), slot + 1));
-      slots.resize(slotEnds.size());
-      slotEnds[slot] = lifetime.last;
-      slots[slot].push_back(lifetime.tensor);
+SmallVector<int64_t> qat::assignSlots(ArrayRef<Lifetime> lifetimes) {
+  SmallVector<size_t> ends;
+  return llvm::map_to_vector(lifetimes, [&](const Lifetime &lifetime) {
+    size_t *end =
+        llvm::find_if(ends, [&](size_t last) { return last < lifetime.first; });
+    if (end == ends.end())
+      end = &ends.emplace_back();
+    *end = lifetime.last;
+    return int64_t(end - ends.begin());
+  });
+}
+
+int64_t qat::getMostLiveBytes(ArrayRef<Lifetime> lifetimes) {
+  std::vector<int64_t> changes(countSteps(lifetimes) + 1);
+  for (const Lifetime &lifetime : lifetimes) {
+    changes[lifetime.first] += lifetime.bytes;
+    changes[lifetime.last + 1] -= lifetime.bytes;
+  }
+  int64_t live = 0, most = 0;
+  for (int64_t change : changes)
+    most = std::max(most, live += change);
+  return most;
+}
+
+bool qat::isPlanned(func::FuncOp function) {
+  return llvm::all_of(function.getOps<KernelOp>(), [](KernelOp kernel) {
+    return kernel.getNumResults() == 0 || kernel.getBuffersAttr();
+  });
+}
+
+namespace {
+/// The tensors in the arena that are live, as time passes.
+class LiveRanges {
+public:
+  /// Gives the tensor that is in the way, or null.
+  const Lifetime *claim(const Lifetime &lifetime, int64_t offset);
+
+private:
+  using End = std::pair<size_t, int64_t>;
+
+  /// By offset. None overlap, so only neighbours need to be compared.
+  std::map<int64_t, const Lifetime *> live;
+  /// The last step and the offset of each, the earliest first.
+  std::priority_queue<End, std::vector<End>, std::greater<>> ends;
+};
+} // namespace
+
+const Lifetime *LiveRanges::claim(const Lifetime &lifetime, int64_t offset) {
+  if (lifetime.bytes == 0)
+    return nullptr;
+  for (; !ends.empty() && ends.top().first < lifetime.first; ends.pop())
+    live.erase(ends.top().second);
+  if (auto next = live.lower_bound(offset + lifetime.bytes);
+      next != live.begin())
+    if (auto [start, other] = *std::prev(next); start + other->bytes > offset)
+      return other;
+  live[offset] = &lifetime;
+  ends.emplace(lifetime.last, offset);
+  return nullptr;
+}
+
+LogicalResult qat::verifyBuffers(func::FuncOp function) {
+  SmallVector<Lifetime, 0> lifetimes = findLifetimes(function);
+  LiveRanges arena;
+  std::vector<const Lifetime *> slots(lifetimes.size());
+  for (const Lifetime &lifetime : lifetimes) {
+    KernelOp kernel = lifetime.getKernel();
+    BufferAttr buffer = lifetime.getBuffer();
+    if (!buffer)
+      return kernel.emitOpError("has no buffers; run --qat-plan-memory first");
+    uint64_t position = buffer.getPosition();
+    const Lifetime *other = nullptr;
+    switch (buffer.getKind()) {
+    case BufferKind::Output:
+      if (!llvm::is_contained(lifetime.outputs, position))
+        return kernel.emitOpError("writes to output ")
+               << position << ", but does not compute it";
+      break;
+    case BufferKind::Slot:
+      if (position >= slots.size())
+        return kernel.emitOpError("writes to slot ")
+               << position << ", but the function stores only " << slots.size()
+               << " tensors";
+      other = std::exchange(slots[position], &lifetime);
+      break;
+    case BufferKind::Arena:
+      other = arena.claim(lifetime, int64_t(position));
+      break;
+    }
+    if (other && other->last >= lifetime.first) {
+      InFlightDiagnostic error = kernel.emitOpError("writes to ")
+                                 << buffer << ", which overlaps the live "
+                                 << other->getBuffer();
+      error.attachNote(other->tensor.getLoc()) << "that is written here";
+      return error;
     }
   }
-  assignOffsets(sized, schedule.getSteps().size(), *this);
+  return success();
+}
+
+Arena::Arena(func::FuncOp function) {
+  SmallVector<Lifetime, 0> fixed;
+  for (const Lifetime &lifetime : findLifetimes(function)) {
+    Value tensor = lifetime.getKernel().getRoot()->getResult(
+        lifetime.tensor.getResultNumber());
+    uint64_t position = lifetime.getBuffer().getPosition();
+    switch (lifetime.getBuffer().getKind()) {
+    case BufferKind::Output:
+      outputs[tensor] = position;
+      break;
+    case BufferKind::Slot:
+      slots.resize(std::max<size_t>(slots.size(), position + 1));
+      slots[position].push_back(tensor);
+      break;
+    case BufferKind::Arena:
+      offsets[tensor] = int64_t(position);
+      staticBytes = std::max(staticBytes, int64_t(position) + lifetime.bytes);
+      fixed.push_back(lifetime);
+      break;
+    }
+  }
+  mostLiveBytes = getMostLiveBytes(fixed);
 }

@@ -3,16 +3,49 @@
 #ifndef QAT_LIB_CODEGEN_PLAN_ARENA_H
 #define QAT_LIB_CODEGEN_PLAN_ARENA_H
 
-#include "Plan/Schedule.h"
-
-#include "llvm/ADT/MapVector.h"
+#include "Plan/Fusion.h"
 
 namespace mlir::qat {
 
-/// Tensors that are not live at once share memory. Those of static size have
-/// fixed offsets; the others follow, in slots that are sized on entry.
+/// The steps from the one that writes a tensor to the last that reads it, or a
+/// view of it. Returning is a step of its own, after all kernels.
+struct Lifetime {
+  /// A result of a kernel.
+  OpResult tensor;
+  size_t first;
+  size_t last;
+  /// Rounded up to the alignment; `ShapedType::kDynamic` if it is not static.
+  int64_t bytes;
+  /// The results of the function that hold the same elements.
+  SmallVector<unsigned, 1> outputs;
+
+  KernelOp getKernel() const { return cast<KernelOp>(tensor.getOwner()); }
+  BufferAttr getBuffer() const {
+    return getKernel().getBuffer(tensor.getResultNumber());
+  }
+};
+
+/// In the order of their first steps, which the functions below rely on.
+SmallVector<Lifetime, 0> findLifetimes(func::FuncOp function);
+
+/// Gives each tensor, the largest first, the lowest offset that is free for all
+/// of its life.
+SmallVector<int64_t> assignOffsets(ArrayRef<Lifetime> lifetimes);
+/// Gives each tensor the first slot that is free.
+SmallVector<int64_t> assignSlots(ArrayRef<Lifetime> lifetimes);
+/// The most bytes that any step needs, and so the least that any plan could.
+int64_t getMostLiveBytes(ArrayRef<Lifetime> lifetimes);
+
+/// Whether every kernel has its buffers.
+bool isPlanned(func::FuncOp function);
+/// Reports a kernel without buffers, or two live tensors that share memory.
+LogicalResult verifyBuffers(func::FuncOp function);
+
+/// The buffers of a function's kernels, by the results of their roots. Tensors
+/// of static size have fixed offsets; the others follow, in slots that are
+/// sized on entry.
 struct Arena {
-  Arena(func::FuncOp function, const Schedule &schedule);
+  explicit Arena(func::FuncOp function);
 
   /// Tensors that are computed straight into one of the function's outputs.
   DenseMap<Value, unsigned> outputs;
@@ -20,7 +53,7 @@ struct Arena {
   int64_t staticBytes = 0;
   /// The tensors of each slot.
   SmallVector<SmallVector<Value>> slots;
-  /// The most bytes of static tensors that any step needs.
+  /// Of the tensors at fixed offsets.
   int64_t mostLiveBytes = 0;
 };
 

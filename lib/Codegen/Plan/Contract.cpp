@@ -2,7 +2,9 @@
 
 #include "Plan/Legalize.h"
 
-#include "qat/Dialect/QuantizerOps.h"
+#include "Emit/Pointwise.h"
+#include "Interfaces.h"
+#include "qat/Dialect/KernelOps.h"
 #include "qat/Dialect/TensorOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -28,8 +30,8 @@ static LogicalResult verifyTensor(Value value, Location loc) {
       isa<quant::UniformQuantizedType>(type.getElementType()))
     return success();
   auto isWeights = [](OpOperand &use) {
-    return isa<Conv2DOp, DepthwiseConv2DOp, MatMulOp>(use.getOwner()) &&
-           use.getOperandNumber() == 1;
+    auto layer = dyn_cast<LayerInterface>(use.getOwner());
+    return layer && &layer.getWeightsOperand() == &use;
   };
   if (!isa<quant::UniformQuantizedPerAxisType>(type.getElementType()) ||
       !llvm::all_of(value.getUses(), isWeights))
@@ -40,16 +42,18 @@ static LogicalResult verifyTensor(Value value, Location loc) {
 static LogicalResult verifyLayer(Operation *op) {
   // Only the leading axes, which count images or rows, may be dynamic.
   for (OpOperand &operand : op->getOpOperands()) {
-    size_t fixed = isa<MatMulOp>(op) ? operand.getOperandNumber() + 1 : 3;
+    size_t fixed =
+        isa<WindowInterface>(op) ? 3 : operand.getOperandNumber() + 1;
     if (ShapedType::isDynamicShape(getShape(operand.get()).take_back(fixed)))
       return emitError(op->getLoc(), "a layer needs static sizes beyond the "
                                      "batch, but gets ")
              << operand.get().getType()
              << "; give the shapes of the model's inputs";
   }
-  if (isa<Pool2DOp>(op))
+  auto layer = dyn_cast<LayerInterface>(op);
+  if (!layer)
     return success();
-  Value weights = op->getOperand(1);
+  Value weights = layer.getWeightsOperand().get();
   if (isa<quant::QuantizedType>(getElementTypeOrSelf(weights)) &&
       !weights.getDefiningOp<ConstantOp>())
     return emitError(op->getLoc(), "quantized weights must be constant");
@@ -65,10 +69,14 @@ static LogicalResult verifyOp(Operation *op) {
       llvm::all_of(op->getOperandTypes(), llvm::IsaPred<IndexType>) &&
       llvm::all_of(op->getResultTypes(), llvm::IsaPred<IndexType>))
     return success();
-  if (!op->hasTrait<Pointwise>() && !op->hasTrait<Movement>() &&
-      !isa<ConstantOp, SizesOp, CheckOp, ReduceOp, ArgReduceOp, MinMaxOp,
-           WindowInterface, MatMulOp>(op))
-    return emitError(op->getLoc(), "cannot compile '") << op->getName() << "'";
+  if (!canEmitPointwise(op) &&
+      !isa<KernelInterface, ViewInterface, ConstantOp, ReshapeOp>(op))
+    return emitError(op->getLoc(), "cannot compile '")
+           << op->getName() << "', which has no kernel";
+  if (auto reduce = dyn_cast<ReduceOp>(op);
+      computesInHalves(op) || (reduce && hasScatteredAxes(reduce)))
+    return op->emitOpError("has no kernel in this form; run --qat-legalize "
+                           "first");
   if (auto constant = dyn_cast<ConstantOp>(op);
       constant && !constant.getValue().isSplat() &&
       failed(Tensor::fromAttr(constant.getValue())))
@@ -76,8 +84,22 @@ static LogicalResult verifyOp(Operation *op) {
   for (Value result : op->getResults())
     if (failed(verifyTensor(result, op->getLoc())))
       return failure();
-  if (isa<WindowInterface, MatMulOp>(op))
+  if (!hasKnownSizes(op))
+    return emitError(op->getLoc(), "cannot compile '")
+           << op->getName() << "', which does not tell its sizes";
+  if (isa<WindowInterface, LayerInterface>(op))
     return verifyLayer(op);
+  return success();
+}
+
+static LogicalResult verifyOps(Block &block) {
+  for (Operation &op : block.without_terminator()) {
+    auto kernel = dyn_cast<KernelOp>(op);
+    if (kernel && isa<KernelOp>(block.getParentOp()))
+      return kernel.emitOpError("cannot stand in another kernel");
+    if (failed(kernel ? verifyOps(*kernel.getBody()) : verifyOp(&op)))
+      return failure();
+  }
   return success();
 }
 
@@ -85,11 +107,32 @@ LogicalResult qat::verifyHasKernels(func::FuncOp function) {
   for (BlockArgument argument : function.getArguments())
     if (failed(verifyTensor(argument, argument.getLoc())))
       return failure();
-  for (Operation &op : function.front().without_terminator())
-    if (failed(verifyOp(&op)))
-      return failure();
+  if (failed(verifyOps(function.front())))
+    return failure();
   for (Value result : function.front().getTerminator()->getOperands())
     if (failed(verifyTensor(result, function.getLoc())))
       return failure();
+  return success();
+}
+
+static bool isOnTensors(func::FuncOp function) {
+  return !function.isExternal() &&
+         llvm::any_of(llvm::concat<const Type>(function.getArgumentTypes(),
+                                               function.getResultTypes()),
+                      llvm::IsaPred<TensorType>);
+}
+
+LogicalResult
+qat::forEachTensorFunction(ModuleOp module,
+                           function_ref<LogicalResult(func::FuncOp)> step) {
+  for (func::FuncOp function :
+       llvm::filter_to_vector(module.getOps<func::FuncOp>(), isOnTensors)) {
+    if (!function.getBody().hasOneBlock() ||
+        !SymbolTable::symbolKnownUseEmpty(function.getOperation(), module))
+      return emitError(function.getLoc(), "cannot compile a function that is "
+                                          "called or has branches");
+    if (failed(step(function)))
+      return failure();
+  }
   return success();
 }

@@ -1,7 +1,11 @@
 #include "Plan/Legalize.h"
 
 #include "Emit/Pointwise.h"
+#include "Plan/Fusion.h"
+#include "Plan/Sizes.h"
 #include "Quantizers/ExpandQuantizers.h"
+#include "qat/Codegen/Passes.h"
+#include "qat/Dialect/Phases.h"
 #include "qat/Dialect/QuantizerOps.h"
 #include "qat/Dialect/TensorOps.h"
 
@@ -10,8 +14,23 @@
 #include "mlir/Transforms/CSE.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
+namespace mlir::qat {
+#define GEN_PASS_DEF_LEGALIZEPASS
+#include "qat/Codegen/Passes.h.inc"
+} // namespace mlir::qat
+
 using namespace mlir;
 using namespace mlir::qat;
+
+static bool isHalf(Value value) {
+  return isa<Float16Type, BFloat16Type>(getElementTypeOrSelf(value));
+}
+
+bool qat::computesInHalves(Operation *op) {
+  return isa_and_present<QatDialect>(op->getDialect()) &&
+         !op->hasTrait<Movement>() && !isa<CastOp, SelectOp>(op) &&
+         llvm::any_of(op->getOperands(), isHalf);
+}
 
 namespace {
 /// Computes `f16` and `bf16` arithmetic in `f32`, rounding after each op.
@@ -21,11 +40,7 @@ struct WidenHalves : RewritePattern {
 
   LogicalResult matchAndRewrite(Operation *op,
                                 PatternRewriter &rewriter) const override {
-    auto isHalf = [](Value value) {
-      return isa<Float16Type, BFloat16Type>(getElementTypeOrSelf(value));
-    };
-    if (!isa<QatDialect>(op->getDialect()) || op->hasTrait<Movement>() ||
-        isa<CastOp, SelectOp>(op) || llvm::none_of(op->getOperands(), isHalf))
+    if (!computesInHalves(op))
       return rewriter.notifyMatchFailure(op, "no arithmetic on halves");
     auto widen = [&](Value value) {
       return getRankedType(value).clone(rewriter.getF32Type());
@@ -163,16 +178,21 @@ static LogicalResult absorbPadding(OpT op, PatternRewriter &rewriter) {
   return success();
 }
 
-/// The kernel reduces leading axes and one more run; moves other sets last.
-static LogicalResult gatherReducedAxes(ReduceOp op, PatternRewriter &rewriter) {
+bool qat::hasScatteredAxes(ReduceOp op) {
   ArrayRef<int64_t> axes = op.getAxes();
   size_t runs = 0;
   for (auto [index, axis] : llvm::enumerate(axes))
     runs += index == 0 || axes[index - 1] + 1 != axis;
-  int64_t rank = op.getInput().getType().getRank();
-  if (runs < 2 || (runs == 2 && axes.front() == 0))
+  return runs > 2 || (runs == 2 && axes.front() != 0);
+}
+
+/// Moves scattered axes last.
+static LogicalResult gatherReducedAxes(ReduceOp op, PatternRewriter &rewriter) {
+  if (!hasScatteredAxes(op))
     return rewriter.notifyMatchFailure(op, "the kernel covers these axes");
 
+  ArrayRef<int64_t> axes = op.getAxes();
+  int64_t rank = op.getInput().getType().getRank();
   SmallVector<int64_t> order;
   for (int64_t axis = 0; axis < rank; ++axis)
     if (!llvm::is_contained(axes, axis))
@@ -211,7 +231,9 @@ static LogicalResult pairMinWithMax(ReduceOp min, PatternRewriter &rewriter) {
   return success();
 }
 
-LogicalResult qat::legalizeForKernels(func::FuncOp function) {
+static LogicalResult legalize(func::FuncOp function) {
+  if (isFused(function))
+    return success();
   if (failed(expandQuantizers(function)))
     return failure();
 
@@ -234,5 +256,20 @@ LogicalResult qat::legalizeForKernels(func::FuncOp function) {
   IRRewriter rewriter(context);
   DominanceInfo dominance;
   eliminateCommonSubExpressions(rewriter, dominance, function);
-  return verifyHasKernels(function);
+  if (failed(verifyHasKernels(function)))
+    return failure();
+
+  FunctionType batchType = function.getFunctionType();
+  if (specializeToOneSample(function))
+    function->setAttr(kBatchTypeAttr, TypeAttr::get(batchType));
+  return success();
 }
+
+namespace {
+struct LegalizePass : qat::impl::LegalizePassBase<LegalizePass> {
+  void runOnOperation() override {
+    if (failed(forEachTensorFunction(getOperation(), legalize)))
+      signalPassFailure();
+  }
+};
+} // namespace

@@ -3,12 +3,23 @@
 #ifndef QAT_LIB_CODEGEN_PLAN_LEGALIZE_H
 #define QAT_LIB_CODEGEN_PLAN_LEGALIZE_H
 
+#include "qat/Dialect/TensorOps.h"
+
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/BuiltinOps.h"
 
 namespace mlir::qat {
 
-/// Rewrites what it can, and reports the first op that still has no kernel.
-LogicalResult legalizeForKernels(func::FuncOp function);
+/// Calls `step` on each function of `module` that takes or gives tensors, which
+/// it may erase. One that is called or has branches is reported.
+LogicalResult
+forEachTensorFunction(ModuleOp module,
+                      function_ref<LogicalResult(func::FuncOp)> step);
+
+/// Whether `op` does arithmetic on `f16` or `bf16`, which no kernel does.
+bool computesInHalves(Operation *op);
+/// The kernel reduces leading axes and one more run of them.
+bool hasScatteredAxes(ReduceOp op);
 
 /// Computes an image only at the pixels that its strided users read.
 void hoistStrides(func::FuncOp function);

@@ -1,9 +1,9 @@
-// Fusion: which tensors reach memory, and which kernel computes each.
+// The kernels of a function, as the emitters see them.
 
 #ifndef QAT_LIB_CODEGEN_PLAN_SCHEDULE_H
 #define QAT_LIB_CODEGEN_PLAN_SCHEDULE_H
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "Plan/Fusion.h"
 
 namespace mlir::qat {
 
@@ -13,12 +13,12 @@ struct Step {
   /// The op whose kernel runs. It is `root`, unless `root` ends a chain of
   /// pointwise ops that is applied to this op's accumulators.
   Operation *anchor;
-  /// The tensors in memory, or views of them, that the step reads.
-  SmallVector<Value> reads;
 };
 
 class Schedule {
 public:
+  /// Reads the kernels of `function`, and replaces each by its ops, so that the
+  /// emitters can follow any tensor to the op that computes it.
   explicit Schedule(func::FuncOp function);
 
   ArrayRef<Step> getSteps() const { return steps; }
@@ -34,19 +34,13 @@ public:
   SmallVector<Value> getLeaves(Value tensor, bool asRoot) const;
 
 private:
-  void placeTensors(Block &body);
-  Step makeStep(Operation *root) const;
-  Operation *findAnchor(const Step &step) const;
+  void open(KernelOp kernel);
 
   SmallVector<Step> steps;
   DenseSet<Value> views;
-  /// Tensors that live in registers, with the root of the step that computes
-  /// them; null if several do.
-  DenseMap<Value, Operation *> inlined;
+  /// Tensors that live in registers.
+  DenseSet<Value> inlined;
 };
-
-/// A transpose, slice or broadcast, which strides can express.
-bool isStridedView(Operation *op);
 
 } // namespace mlir::qat
 

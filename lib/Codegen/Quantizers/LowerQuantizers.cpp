@@ -1,6 +1,7 @@
 // Lowers the quantizers of someone else's function to upstream dialects.
 
-#include "Emit/Pointwise.h"
+#include "Emit/Arithmetic.h"
+#include "Interfaces.h"
 #include "Kernels/Kernels.h"
 #include "Quantizers/ExpandQuantizers.h"
 #include "qat/Codegen/Passes.h"
@@ -10,6 +11,7 @@
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::qat {
 #define GEN_PASS_DEF_LOWERQUANTIZERSPASS
@@ -37,7 +39,7 @@ static Value emitElement(Emitter &e, Operation *op, ValueRange elements) {
                      : reinterpret(e, element,
                                    getStorageType(e.getContext(),
                                                   getScalarTypeOf(operand))));
-  Value result = emitOnElements(e, op, in);
+  Value result = cast<ElementInterface>(op).emitOnElements(e, in);
   return reinterpret(e, result, getElementTypeOrSelf(op->getResult(0)));
 }
 
@@ -145,10 +147,11 @@ static Value lowerSizes(Emitter &e, SizesOp op) {
 }
 
 /// Lowers an op that `expandQuantizers` has made.
-static void lowerPrimitive(Operation *op, const TargetInfo &target) {
+static LogicalResult lowerPrimitive(Operation *op, const TargetInfo &target) {
   Emitter e(op->getLoc(), target);
   e.setInsertionPoint(op);
   SmallVector<Value> results;
+  bool isKnown = true;
   TypeSwitch<Operation *>(op)
       .Case([&](ConstantOp op) {
         results = {e.emit<arith::ConstantOp>(op.getValue())};
@@ -161,9 +164,13 @@ static void lowerPrimitive(Operation *op, const TargetInfo &target) {
       .Case([&](ReshapeOp op) { results = {lowerReshape(e, op)}; })
       .Case([&](GatherOp op) { results = {lowerGather(e, op)}; })
       .Case([&](SizesOp op) { results = {lowerSizes(e, op)}; })
-      .Default([&](Operation *op) { results = {lowerPointwise(e, op)}; });
+      .Case([&](ElementInterface op) { results = {lowerPointwise(e, op)}; })
+      .Default([&](Operation *) { isKnown = false; });
+  if (!isKnown)
+    return op->emitOpError("cannot be lowered to upstream dialects");
   op->replaceAllUsesWith(results);
   op->erase();
+  return success();
 }
 
 static bool isOurs(Operation *op) {
@@ -190,8 +197,8 @@ struct LowerQuantizersPass
     TargetInfo anyCpu;
     anyCpu.vectorBytes = 0;
     getOperation()->walk([&](Operation *op) {
-      if (isOurs(op))
-        lowerPrimitive(op, anyCpu);
+      if (isOurs(op) && failed(lowerPrimitive(op, anyCpu)))
+        signalPassFailure();
     });
   }
 };

@@ -1,6 +1,7 @@
 #include "IntegerConverter.h"
 
 #include "Weights.h"
+#include "qat/Dialect/Phases.h"
 #include "qat/Numerics/Quantizers.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -179,8 +180,10 @@ void IntegerConverter::run() {
         isFloatTensor(op->getResult(0)) &&
         llvm::none_of(op->getOperandTypes(), llvm::IsaPred<UnrankedTensorType>))
       visit(op);
-  for (auto [layer, reason] : floatLayers)
+  for (auto [layer, reason] : floatLayers) {
     emitRemark(layer->getLoc(), "stays in float: ") << reason;
+    layer->setAttr(kStaysFloatAttr, builder.getStringAttr(reason));
+  }
   replaceConnected();
   eraseDeadOps(body);
 }

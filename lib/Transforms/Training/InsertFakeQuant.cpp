@@ -1,3 +1,4 @@
+#include "qat/Dialect/Phases.h"
 #include "qat/Placement/FullScheme.h"
 #include "qat/Transforms/Freeze.h"
 #include "qat/Transforms/Passes.h"
@@ -108,6 +109,7 @@ void InsertFakeQuantPass::runOnOperation() {
     emitError(getOperation().getLoc(), toString(options.takeError()));
     return signalPassFailure();
   }
+  forgetPhase(getOperation());
   for (Operation &op : *getOperation().getBody())
     if (isa<GraphOp, FunctionOpInterface>(op) && !op.getRegion(0).empty() &&
         failed(insert(&op, *options)))

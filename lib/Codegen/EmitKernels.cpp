@@ -1,4 +1,4 @@
-// Drives the lowering of each function, and emits its entry points.
+// Emits the loops of each function's kernels, and its entry points.
 
 #include "Emit/Arithmetic.h"
 #include "Kernels/Kernels.h"
@@ -6,6 +6,7 @@
 #include "Plan/Overflow.h"
 #include "qat/Codegen/EntryPoint.h"
 #include "qat/Codegen/Passes.h"
+#include "qat/Dialect/Phases.h"
 #include "qat/Dialect/TensorOps.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -18,7 +19,7 @@
 #include "mlir/IR/Iterators.h"
 
 namespace mlir::qat {
-#define GEN_PASS_DEF_LOWERTOAFFINEPASS
+#define GEN_PASS_DEF_EMITKERNELSPASS
 #include "qat/Codegen/Passes.h.inc"
 } // namespace mlir::qat
 
@@ -151,10 +152,10 @@ void FunctionLowering::emitMeasure(const Arena &arena, SizeResolver &resolver,
 }
 
 LogicalResult FunctionLowering::run() {
-  bool bySample = specializeToOneSample(source);
-  SizeResolver resolver(&source.front());
+  bool bySample = source->hasAttr(kBatchTypeAttr);
+  Arena arena(source);
   Schedule schedule(source);
-  Arena arena(source, schedule);
+  SizeResolver resolver(&source.front());
 
   func::FuncOp entry = createEntry(bySample ? ".sample" : "");
   Program program(entry, source, resolver, schedule, arena, e.target);
@@ -208,7 +209,7 @@ static void tidy(func::FuncOp function) {
 }
 
 namespace {
-struct LowerToAffinePass : qat::impl::LowerToAffinePassBase<LowerToAffinePass> {
+struct EmitKernelsPass : qat::impl::EmitKernelsPassBase<EmitKernelsPass> {
   using Base::Base;
 
   void runOnOperation() override {
@@ -220,35 +221,27 @@ struct LowerToAffinePass : qat::impl::LowerToAffinePassBase<LowerToAffinePass> {
 };
 } // namespace
 
-static bool isOnTensors(func::FuncOp function) {
-  return !function.isExternal() &&
-         llvm::any_of(llvm::concat<const Type>(function.getArgumentTypes(),
-                                               function.getResultTypes()),
-                      llvm::IsaPred<TensorType>);
-}
-
-LogicalResult LowerToAffinePass::lowerModule(ModuleOp module) {
+LogicalResult EmitKernelsPass::lowerModule(ModuleOp module) {
   llvm::Expected<TargetInfo> target = TargetInfo::get(triple, cpu);
   if (!target)
     return emitError(module.getLoc(), llvm::toString(target.takeError()));
   if (!vectorize)
     target->vectorBytes = 0;
 
-  auto sources =
-      llvm::filter_to_vector(module.getOps<func::FuncOp>(), isOnTensors);
-  if (sources.empty())
-    return emitError(module.getLoc(), "there is no function on tensors to "
-                                      "lower; run --qat-convert-to-func first");
-  for (func::FuncOp source : sources) {
-    if (!source.getBody().hasOneBlock() ||
-        !SymbolTable::symbolKnownUseEmpty(source.getOperation(), module))
-      return emitError(source.getLoc(), "cannot compile a function that is "
-                                        "called or has branches");
-    if (failed(legalizeForKernels(source)) ||
+  bool found = false;
+  auto lower = [&](func::FuncOp source) {
+    found = true;
+    if (failed(verifyFusion(source)) || failed(verifyBuffers(source)) ||
         failed(FunctionLowering(source, *target).run()))
       return failure();
     source.erase();
-  }
+    return success();
+  };
+  if (failed(forEachTensorFunction(module, lower)))
+    return failure();
+  if (!found)
+    return emitError(module.getLoc(), "there is no function on tensors to "
+                                      "lower; run --qat-convert-to-func first");
 
   auto builder = OpBuilder::atBlockBegin(module.getBody());
   Type index = builder.getIndexType();

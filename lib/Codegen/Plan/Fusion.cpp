@@ -1,0 +1,110 @@
+#include "Plan/Fusion.h"
+
+#include "Emit/Pointwise.h"
+#include "Interfaces.h"
+#include "Plan/Legalize.h"
+#include "qat/Dialect/IntegerOps.h"
+#include "qat/Dialect/TensorOps.h"
+
+using namespace mlir;
+using namespace mlir::qat;
+
+bool qat::isStridedView(Operation *op) { return isa<ViewInterface>(op); }
+
+bool qat::isView(Operation *op) {
+  return (isa<ReshapeOp>(op) || isStridedView(op)) &&
+         !isa<KernelOp>(op->getParentOp());
+}
+
+static Fusion getFusion(Operation *op) {
+  auto anchor = dyn_cast<KernelInterface>(op);
+  return anchor ? anchor.getFusion() : Fusion::None;
+}
+
+bool qat::takesEpilogue(Operation *op) {
+  return getFusion(op) == Fusion::Results;
+}
+
+bool qat::readsByElement(Operation *op) {
+  return op->hasTrait<Pointwise>() || getFusion(op) == Fusion::Operands;
+}
+
+bool qat::isSizeArithmetic(Operation *op) {
+  return op->getNumResults() == 1 && op->getResult(0).getType().isIndex();
+}
+
+bool qat::spansRowsOrColumns(ArrayRef<int64_t> leaf, ArrayRef<int64_t> result) {
+  if (leaf.empty() ||
+      llvm::all_of(leaf.drop_back(), [](int64_t size) { return size == 1; }))
+    return true;
+  return leaf.drop_back() == result.drop_back();
+}
+
+static bool needsNoKernel(Operation *op) {
+  return isa<ConstantOp, ReshapeOp>(op) || isSizeArithmetic(op);
+}
+
+static LogicalResult verifyStridedUses(Operation *view) {
+  for (Operation *user : view->getUsers()) {
+    auto kernel = dyn_cast<KernelOp>(user->getParentOp());
+    if (isSizeArithmetic(user) || isStridedView(user) ||
+        (kernel && readsByElement(kernel.getAnchor())))
+      continue;
+    return view->emitOpError("must be stored by a kernel, since '")
+           << (kernel ? kernel.getAnchor() : user)->getName()
+           << "' reads only dense tensors";
+  }
+  return success();
+}
+
+static LogicalResult verifyEpilogue(KernelOp kernel, Operation *anchor) {
+  ArrayRef<int64_t> shape = getShape(kernel.getResult(0));
+  if (!takesEpilogue(anchor) || getShape(anchor->getResult(0)) != shape)
+    return kernel.emitOpError("cannot apply these ops to the results of '")
+           << anchor->getName() << "'";
+  for (Operation &op : kernel.getBody()->without_terminator())
+    for (Value operand : op.getOperands())
+      if (&op != anchor && operand.getParentBlock() != kernel.getBody() &&
+          !matchSplat(operand) && !spansRowsOrColumns(getShape(operand), shape))
+        return kernel.emitOpError("cannot read a ")
+               << operand.getType() << " after '" << anchor->getName()
+               << "', since it spans neither the rows nor the columns";
+  return success();
+}
+
+static LogicalResult verifyKernel(KernelOp kernel) {
+  Operation *anchor = kernel.getAnchor();
+  if (needsNoKernel(anchor))
+    return anchor->emitOpError("must stand outside the kernels");
+  if (llvm::count_if(*kernel.getBody(), [](Operation &op) {
+        return op.hasTrait<Pointwise>() && !isa<DequantizeOp>(op);
+      }) > kMostFusedOps)
+    return kernel.emitOpError("holds more than ")
+           << kMostFusedOps << " pointwise ops";
+  if (!readsByElement(anchor) &&
+      llvm::any_of(anchor->getOperands(), [&](Value operand) {
+        return operand.getParentBlock() == kernel.getBody();
+      }))
+    return anchor->emitOpError("needs its operands in memory");
+  return anchor == kernel.getRoot() ? success()
+                                    : verifyEpilogue(kernel, anchor);
+}
+
+static LogicalResult verifyPlace(Operation *op) {
+  if (auto kernel = dyn_cast<KernelOp>(op))
+    return verifyKernel(kernel);
+  if (isStridedView(op))
+    return verifyStridedUses(op);
+  if (needsNoKernel(op))
+    return success();
+  return op->emitOpError("computes outside a kernel; run --qat-fuse first");
+}
+
+LogicalResult qat::verifyFusion(func::FuncOp function) {
+  if (failed(verifyHasKernels(function)))
+    return failure();
+  for (Operation &op : function.front().without_terminator())
+    if (failed(verifyPlace(&op)))
+      return failure();
+  return success();
+}
