@@ -7,6 +7,7 @@ qat_add_library(Conversion
   Integer/IntegerConverter.cpp
   Integer/IntegerModels.cpp
   Integer/LinearForm.cpp
+  Integer/ScaledLevels.cpp
   Integer/Weights.cpp
   Obstacles.cpp
   Passes.cpp

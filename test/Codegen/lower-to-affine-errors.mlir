@@ -66,10 +66,10 @@ func.func @dynamic_depth(%x: tensor<2x?xf32>, %w: tensor<?x2xf32>) -> tensor<2x2
 // -----
 
 !q = !quant.uniform<i8:f32, 0.5>
-func.func @fed_weights(%x: tensor<2x2x!q>) -> tensor<2x2xi32> {
+func.func @fed_weights(%x: tensor<1x1x1x1x!q>) -> tensor<1x1x1x1xi32> {
   // expected-error @below {{quantized weights must be constant}}
-  %0 = qat.matmul %x, %x : (tensor<2x2x!q>, tensor<2x2x!q>) -> tensor<2x2xi32>
-  return %0 : tensor<2x2xi32>
+  %0 = qat.conv2d %x, %x {strides = array<i64: 1, 1>, dilations = array<i64: 1, 1>} : (tensor<1x1x1x1x!q>, tensor<1x1x1x1x!q>) -> tensor<1x1x1x1xi32>
+  return %0 : tensor<1x1x1x1xi32>
 }
 
 // -----

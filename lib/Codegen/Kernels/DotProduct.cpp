@@ -55,6 +55,29 @@ std::optional<Weights> Weights::read(Value tensor, int64_t depth,
   return weights;
 }
 
+/// Both sides are centred as they are packed, so no sum needs a correction.
+static DotProduct chooseForActivations(const TargetInfo &target,
+                                       Operation *layer, DotProduct dot) {
+  auto fitsWords = [](Value operand) {
+    auto type =
+        cast<quant::UniformQuantizedType>(getElementTypeOrSelf(operand));
+    return llvm::isInt<16>(type.getStorageTypeMin() - type.getZeroPoint()) &&
+           llvm::isInt<16>(type.getStorageTypeMax() - type.getZeroPoint());
+  };
+  if (dot.accumulator != ScalarType::I32 || !target.vectorBytes ||
+      !llvm::all_of(layer->getOperands(), fitsWords))
+    return dot;
+  dot.operand = dot.weight = ScalarType::I16;
+  for (const DotInstruction &instruction :
+       target.instructions->getDotInstructions())
+    if (instruction.operand == dot.operand &&
+        instruction.weight == dot.weight) {
+      dot.instruction = instruction;
+      dot.group = instruction.group;
+    }
+  return dot;
+}
+
 DotProduct DotProduct::choose(const TargetInfo &target, Operation *layer,
                               const std::optional<Weights> &weights) {
   DotProduct dot;
@@ -66,6 +89,9 @@ DotProduct DotProduct::choose(const TargetInfo &target, Operation *layer,
   if (!levels)
     return dot;
   dot.shift = dot.zeroPoint = levels.getZeroPoint();
+
+  if (!weights)
+    return chooseForActivations(target, layer, dot);
 
   // The zero point stands in for padding, so it counts as a level.
   int64_t lowest = std::min(levels.getStorageTypeMin(), dot.zeroPoint);

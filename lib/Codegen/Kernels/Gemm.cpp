@@ -18,7 +18,7 @@ namespace {
 /// Where one slice of the product lies in its tensors.
 struct Slice {
   Index input;
-  /// The number of its matrix of weights.
+  /// The number of its matrix of weights or, if panels are packed, its offset.
   Index matrix;
   Index firstRow;
   Index firstColumn;
@@ -116,17 +116,21 @@ Slice GemmKernel::locate(const Index &slice) {
     return {slice * (getShape(op->getOperand(0)).back() / plan.groups), slice,
             0, slice * plan.columns};
   SmallVector<Index> at = e.delinearize(slice, plan.batch);
-  auto getMatrix = [&](Value operand) {
+  auto getMatrix = [&](bool isRight) {
+    Value operand = op->getOperand(isRight);
     SmallVector<Index> sizes = program.getSizes(operand);
     View view = View::getDense({}, ArrayRef(sizes).drop_back(2));
+    if (plan.packsPanels && isRight)
+      view.strides = llvm::to_vector(
+          ArrayRef(program.getView(operand).strides).drop_back(2));
     Index matrix = 0;
     for (auto [coordinate, stride] :
          llvm::zip_equal(at, view.broadcastTo(plan.batch).strides))
       matrix = matrix + coordinate * stride;
     return matrix;
   };
-  Index lhs = getMatrix(op->getOperand(0));
-  return {lhs * plan.rows * plan.depth, getMatrix(op->getOperand(1)),
+  Index lhs = getMatrix(/*isRight=*/false);
+  return {lhs * plan.rows * plan.depth, getMatrix(/*isRight=*/true),
           slice * plan.rows, 0};
 }
 
@@ -158,10 +162,10 @@ Value GemmKernel::loadWeights(const Panel &panel, const Index &step,
                               int64_t vector) {
   int64_t lanes = plan.width * dot.group;
   Index first = panel.weightStart + vector * lanes;
-  if (!plan.weights)
+  if (!plan.weights && !plan.packsPanels)
     return e.load(weights, first + step * (plan.columns * plan.groups),
                   {lanes, (panel.lanes.active - vector * lanes).min(lanes)});
-  Value stored = e.load(plan.nibbles ? unpacked : weights,
+  Value stored = e.load(unpacked.memref ? unpacked : weights,
                         first + step * (panel.vectors * lanes), lanes);
   return emitCast(e, stored, plan.storedWeight, dot.weight);
 }
@@ -250,6 +254,13 @@ Panel GemmKernel::openPanel(const Slice &slice, const Index &number,
                             int64_t count) {
   Index column = number * plan.getPanelWidth();
   int64_t vectors = llvm::divideCeil(count, plan.width);
+  if (plan.packsPanels) {
+    View view = program.getView(op->getOperand(1));
+    emitPackPanel(program, op, plan,
+                  view.offset + slice.matrix + column * view.strides.back(),
+                  count, unpacked);
+    return {column, {vectors * plan.width, count}, vectors, 0, 0};
+  }
   Index start =
       plan.weights
           ? slice.matrix * plan.getMatrixSize() +
@@ -398,6 +409,9 @@ void GemmKernel::emit() {
     if (plan.nibbles)
       unpacked =
           e.allocateScratch(e.getI8Type(), 2 * plan.getPanelSize(panelWidth));
+    if (plan.packsPanels)
+      unpacked = e.allocateScratch(getStorageType(e.getContext(), dot.weight),
+                                   plan.getPanelSize(panelWidth));
     if (plan.overlapsEpilogue)
       parked = e.allocateScratch(e.getI32Type(), plan.tileRows * panelWidth);
     e.loop(begin, end, 1, [&](const Index &task) {
@@ -438,7 +452,7 @@ void GemmKernel::emit() {
 
 LogicalResult qat::emitGemm(Program &program, const Step &step) {
   GemmPlan plan(program, step.anchor);
-  if (plan.packsRows && !plan.isDirect &&
+  if ((plan.packsRows || plan.packsPanels) && !plan.isDirect &&
       plan.paddedDepth * int64_t(getByteSize(plan.dot.operand)) >
           kLongestPackedRowBytes)
     return emitError(step.anchor->getLoc(), "each output sums ")

@@ -118,7 +118,8 @@ void GemmPlan::chooseWeightStorage(Operation *op) {
   storedWeight = dot.weight;
   auto levels = dyn_cast<quant::UniformQuantizedType>(
       getElementTypeOrSelf(op->getOperand(0)));
-  if (!levels)
+  packsPanels = multipliesActivations(op);
+  if (!levels || packsPanels)
     return;
   storedWeight = weights->getNarrowestType();
   nibbles =
@@ -157,7 +158,7 @@ double GemmPlan::chooseTile(const TargetInfo &target, int64_t totalRows) {
   };
   double best = INFINITY;
   int64_t mostVectors = width == 1 ? 1 : std::min<int64_t>(totalVectors, 8);
-  if (nibbles)
+  if (nibbles || packsPanels)
     mostVectors = std::clamp<int64_t>(kUnpackedPanelBytes / (rowBytes * width),
                                       1, mostVectors);
   for (int64_t vectors = 1; vectors <= mostVectors; ++vectors)
@@ -185,6 +186,9 @@ void GemmPlan::chooseBlock() {
   // Small weights stay near for all rows, so the rows might as well. Large ones
   // are fetched again for each block, so blocks are few.
   int64_t budget = std::clamp(weightBytes, kNearBytes, kBlockBytes);
+  // Each block packs the panels anew.
+  if (packsPanels)
+    budget = kBlockBytes;
   int64_t units = std::max<int64_t>(1, budget / inputBytes);
   if (weightBytes < kBlockBytes)
     units = std::clamp<int64_t>(2 * budget / unitBytes, 1, units);
@@ -194,6 +198,7 @@ void GemmPlan::chooseBlock() {
     // Threads that share out rows keep their activations from layer to layer,
     // and those that share out panels each fetch part of the weights.
     if (weightBytes <= 4 * total * unitBytes &&
+        (!packsPanels || batch.empty()) &&
         total * unitTiles >= kLeastSharedTiles)
       blocks = llvm::alignTo(blocks, 2);
     blocks = std::min(blocks, total);

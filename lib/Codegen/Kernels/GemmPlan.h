@@ -67,6 +67,9 @@ struct GemmPlan {
   /// Whether weights are stored in four bits. A panel is then unpacked on the
   /// stack before use, which keeps the inner loop free of it.
   bool nibbles = false;
+  /// Whether the right-hand side holds levels that are no constant. Each panel
+  /// is then laid out on the stack, as constant weights are in memory.
+  bool packsPanels = false;
   /// A row is read in so many runs, each padded to whole steps.
   int64_t runs = 1;
   int64_t paddedDepth;
@@ -108,6 +111,10 @@ private:
 void emitPackRows(Program &program, Operation *op, const GemmPlan &plan,
                   const Index &start, const Index &begin, const Index &end,
                   const Buffer &scratch);
+
+/// Writes `count` columns of the right-hand side, from `start` on, to `panel`.
+void emitPackPanel(Program &program, Operation *op, const GemmPlan &plan,
+                   const Index &start, int64_t count, const Buffer &panel);
 
 } // namespace mlir::qat
 

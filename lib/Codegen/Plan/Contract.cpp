@@ -4,6 +4,7 @@
 
 #include "Emit/Pointwise.h"
 #include "Interfaces.h"
+#include "Plan/Fusion.h"
 #include "qat/Dialect/KernelOps.h"
 #include "qat/Dialect/TensorOps.h"
 
@@ -55,8 +56,9 @@ static LogicalResult verifyLayer(Operation *op) {
     return success();
   Value weights = layer.getWeightsOperand().get();
   if (isa<quant::QuantizedType>(getElementTypeOrSelf(weights)) &&
-      !weights.getDefiningOp<ConstantOp>())
-    return emitError(op->getLoc(), "quantized weights must be constant");
+      !weights.getDefiningOp<ConstantOp>() && !multipliesActivations(op))
+    return emitError(op->getLoc(), "quantized weights must be constant, except "
+                                   "those of a matrix product with one scale");
   if (getElementTypeOrSelf(weights).isInteger(1))
     return emitError(op->getLoc(), "a layer cannot multiply booleans");
   return success();

@@ -85,7 +85,8 @@ void Grouping::placeTensors() {
     Operation *root = isPointwise(user) ? getRoot(user) : nullptr;
     if (isa<SliceOp>(view) && root && sources.lookup(root->getResult(0)))
       return false;
-    return readsByElement(user) || isStridedView(user);
+    return readsByElement(user) || isStridedView(user) ||
+           packsOperand(user, view->getResult(0));
   };
 
   for (Operation &op : llvm::reverse(body)) {

@@ -29,6 +29,17 @@ bool qat::readsByElement(Operation *op) {
   return op->hasTrait<Pointwise>() || getFusion(op) == Fusion::Operands;
 }
 
+bool qat::multipliesActivations(Operation *op) {
+  auto product = dyn_cast<MatMulOp>(op);
+  return product && !product.getRhs().getDefiningOp<ConstantOp>() &&
+         isa<quant::UniformQuantizedType>(
+             getElementTypeOrSelf(product.getRhs()));
+}
+
+bool qat::packsOperand(Operation *op, Value tensor) {
+  return multipliesActivations(op) && op->getOperand(0) != tensor;
+}
+
 bool qat::isSizeArithmetic(Operation *op) {
   return op->getNumResults() == 1 && op->getResult(0).getType().isIndex();
 }
@@ -48,6 +59,7 @@ static LogicalResult verifyStridedUses(Operation *view) {
   for (Operation *user : view->getUsers()) {
     auto kernel = dyn_cast<KernelOp>(user->getParentOp());
     if (isSizeArithmetic(user) || isStridedView(user) ||
+        packsOperand(user, view->getResult(0)) ||
         (kernel && readsByElement(kernel.getAnchor())))
       continue;
     return view->emitOpError("must be stored by a kernel, since '")

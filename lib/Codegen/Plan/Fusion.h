@@ -22,6 +22,11 @@ bool isView(Operation *op);
 bool takesEpilogue(Operation *op);
 /// Whether the op reads its operands through the element-wise emitter.
 bool readsByElement(Operation *op);
+/// Whether the op is an integer matrix product whose right-hand side is no
+/// constant.
+bool multipliesActivations(Operation *op);
+/// Whether `op` takes `tensor` at any strides, though not by element.
+bool packsOperand(Operation *op, Value tensor);
 bool isSizeArithmetic(Operation *op);
 
 /// Whether a matrix of `result`, with its last axis as columns, can read `leaf`

@@ -23,15 +23,20 @@ void IntegerConverter::setLevels(Value tensor, Value quantized) {
       DequantizeOp::create(builder, tensor.getType(), quantized);
 }
 
-void IntegerConverter::setScaled(Value tensor, Value sums, Value scales) {
+void IntegerConverter::setScaled(Value tensor, Value sums,
+                                 ArrayRef<Value> scales) {
   Value floats = CastOp::create(
       builder, getRankedType(sums).clone(builder.getF32Type()), sums);
-  replacements[tensor] =
-      BinaryOp::create(builder, BinaryKind::Mul, floats, scales);
+  for (Value scale : scales)
+    floats = BinaryOp::create(builder, BinaryKind::Mul, floats, scale);
+  replacements[tensor] = floats;
 }
 
 void IntegerConverter::noteIntegerLayer(LayerInterface layer) {
   nextToLayers.append({layer.getDataOperand().get(), layer->getResult(0)});
+  if (Value weights = layer.getWeightsOperand().get();
+      !isMovedConstant(weights))
+    nextToLayers.push_back(weights);
 }
 
 std::optional<LinearForm> IntegerConverter::getForm(Value tensor) const {

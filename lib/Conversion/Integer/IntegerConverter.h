@@ -40,8 +40,8 @@ public:
   void setForm(Value tensor, LinearForm form) {
     forms[tensor] = std::move(form);
   }
-  /// `tensor` is the accumulators `sums` times `scales`.
-  void setScaled(Value tensor, Value sums, Value scales);
+  /// `tensor` is the accumulators `sums` times each of `scales`.
+  void setScaled(Value tensor, Value sums, ArrayRef<Value> scales);
   /// The levels of `tensor` would have the linear form `form` at some of its
   /// positions, but not at all.
   void addPartialForm(Value tensor, LinearForm form) {

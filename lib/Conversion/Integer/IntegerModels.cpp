@@ -1,6 +1,7 @@
 // How each typed op works on the levels of quantized tensors.
 
 #include "IntegerConverter.h"
+#include "ScaledLevels.h"
 #include "Weights.h"
 #include "qat/Conversion/Passes.h"
 
@@ -187,7 +188,9 @@ static void convertAverage(Pool2DOp op, IntegerConverter &converter) {
       converter.addPartialForm(op, getForm(scale));
   }
   converter.setScaled(
-      op, sums, ConstantOp::create(builder, Tensor::fromFloats(shape, scales)));
+      op, sums,
+      ConstantOp::create(builder, Tensor::fromFloats(shape, scales))
+          .getResult());
 }
 
 static bool commutes(Pool2DOp op) { return op.getKind() == PoolKind::Max; }
@@ -205,21 +208,40 @@ static void convert(Pool2DOp op, IntegerConverter &converter) {
 /// `emitSums` gets the levels of the data and of the weights.
 static void convertLayer(LayerInterface op, IntegerConverter &converter,
                          function_ref<Value(Value, Value)> emitSums) {
-  Value input = converter.getLevels(op.getDataOperand().get());
-  StringRef reason =
-      "its input is not quantized per tensor, to at most 16 bits";
-  std::optional<IntegerWeights> weights;
-  if (input)
-    weights = emitIntegerWeights(converter.builder, op, reason);
+  Value data = op.getDataOperand().get(), other = op.getWeightsOperand().get();
+  bool isProduct = isa<MatMulOp>(op);
+  // A window crosses pixels, so an image has one scale.
+  std::optional<ScaledLevels> input = ScaledLevels::find(
+      converter, data,
+      isProduct ? AxisRange{getRankedType(data).getRank() - 1}
+                : AxisRange{1, 3});
+  if (!input)
+    return converter.noteFloatLayer(
+        op, "its input is not quantized per tensor, to at most 16 bits");
+
+  StringRef reason;
+  std::optional<IntegerWeights> weights =
+      emitIntegerWeights(converter.builder, op, reason);
+  SmallVector<Value> factors = {input->factor};
+  if (!weights && isProduct)
+    if (std::optional<ScaledLevels> second = ScaledLevels::find(
+            converter, other, {getRankedType(other).getRank() - 2})) {
+      weights = IntegerWeights{second->levels, {getScale(second->levels)}};
+      factors.push_back(second->factor);
+    }
   if (!weights)
     return converter.noteFloatLayer(op, reason);
 
-  Value sums = emitSums(input, weights->levels), result = op->getResult(0);
+  Value sums = emitSums(input->levels, weights->levels);
+  Value result = op->getResult(0);
   for (double &scale : weights->scales)
-    scale *= getScale(input);
-  converter.setForm(result, {{{sums, weights->scales}}});
-  converter.setScaled(result, sums,
-                      emitCoefficients(converter.builder, weights->scales));
+    scale *= getScale(input->levels);
+  llvm::erase(factors, Value());
+  if (factors.empty())
+    converter.setForm(result, {{{sums, weights->scales}}});
+  factors.insert(factors.begin(),
+                 emitCoefficients(converter.builder, weights->scales));
+  converter.setScaled(result, sums, factors);
   converter.noteIntegerLayer(op);
 }
 

@@ -93,6 +93,10 @@ std::optional<Tensor> qat::evaluateConstant(Value tensor) {
   return succeeded(data) ? chain->move(*data) : data;
 }
 
+bool qat::isMovedConstant(Value tensor) {
+  return ConstantChain::match(tensor).has_value();
+}
+
 /// The quantizer's grids; one that measures its range does so on the constant.
 static SmallVector<std::optional<Grid>>
 getWeightGrids(const ConstantChain &chain) {

@@ -10,6 +10,9 @@ namespace mlir::qat {
 /// The value of a constant, seen through a quantizer and data movement.
 std::optional<Tensor> evaluateConstant(Value tensor);
 
+/// Whether `tensor` is such a constant.
+bool isMovedConstant(Value tensor);
+
 struct IntegerWeights {
   /// A quantized constant whose zero points are 0.
   Value levels;

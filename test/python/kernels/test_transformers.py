@@ -1,0 +1,128 @@
+"""The kernels of transformers on random shapes, against the interpreter."""
+
+import re
+
+import numpy as np
+import pytest
+from function_builder import Function, Value
+from test_integer_conversion import fake_quant
+from test_layers import add_layer, draw_input, draw_levels
+
+
+def reshape(f, x, shape):
+    """Keeps an open first axis, which must then stay as long."""
+    sizes = ""
+    if x.dynamic:
+        zero = f"%c{len(f.lines)}"
+        f.lines += [
+            f"{zero} = arith.constant 0 : index",
+            f"{zero}_size = tensor.dim {x.name}, {zero} : {x.type}",
+        ]
+        sizes = f"[{zero}_size]"
+    return f.convert("reshape", x, shape=shape, attributes=sizes)
+
+
+def transpose(f, x, order):
+    return f.op("transpose", [x], [x.shape[axis] for axis in order], permutation=order)
+
+
+def reduce(f, kind, x, axes=(-1,)):
+    """Keeps the reduced axes, with size 1."""
+    axes = [axis % len(x.shape) for axis in axes]
+    kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
+    reduced = f.op(f"reduce {kind}", [x], kept, axes=axes)
+    return reshape(f, reduced, [1 if axis in axes else n for axis, n in enumerate(x.shape)])
+
+
+def binary(f, kind, *operands):
+    a, b = (x if isinstance(x, Value) else f.constant((), data=x) for x in operands)
+    shape = np.broadcast_shapes(a.shape, b.shape)
+    return f.op(f"binary {kind}", [a, b], shape, dynamic=a.dynamic | b.dynamic)
+
+
+def measure(f, x, axes=(-1,)):
+    return binary(f, "max", reduce(f, "max", f.op("unary abs", [x]), axes), 1e-30)
+
+
+def scale_at_run_time(f, x, axes, bits=8):
+    largest = measure(f, x, axes)
+    levels = fake_quant(f, binary(f, "div", x, largest), -1.0, 1.0, bits, narrow=True)
+    return binary(f, "mul", levels, largest)
+
+
+def draw_weights(f, shape, bits=8):
+    return fake_quant(f, f.constant(shape), -2.5, 2.5, bits, narrow=True)
+
+
+def check_conversion(harness, f, layers):
+    """Every layer works on levels, and gives what the simulation does."""
+    converted = harness.transform(f, "--qat-convert-to-integer")
+    sums = re.findall(r"qat\.(?:matmul|\w*conv2d) .*x(\w+)>$", converted, re.M)
+    assert len(sums) == layers
+    assert set(sums) <= {"i32", "i64"}
+    expected = harness.interpret(f, "--arithmetic=float")
+    harness.compile(f)
+    for got, want in zip(harness.execute(f, expected, threads=2), expected, strict=True):
+        np.testing.assert_allclose(got, want, rtol=0, atol=1e-5 * np.abs(want).max())
+
+
+@pytest.mark.parametrize("dynamic", [(), (0,)], ids=["fixed", "open"])
+def test_layers_with_run_time_scales(harness, seed, dynamic):
+    f = Function(seed)
+    batch = f.between(2, 4)
+    for bits in (2, 8, 12, 16):
+        tokens, depth = f.between(1, 20), f.between(2, 90)
+        x = scale_at_run_time(f, f.argument([batch, tokens, depth], dynamic=dynamic), [2], bits)
+        weights = draw_weights(f, [depth, f.between(1, 40)], f.pick(4, 8))
+        f.output(f.op("matmul", [x, weights], [batch, tokens, weights.shape[1]]))
+
+    # As an Einsum lays out its operand.
+    x = scale_at_run_time(f, f.argument([batch, 3, 5, 4], dynamic=dynamic), [1, 3])
+    x = reshape(f, transpose(f, x, [0, 2, 1, 3]), [batch, 5, 12])
+    f.output(f.op("matmul", [x, draw_weights(f, [12, 7])], [batch, 5, 7]))
+
+    image = scale_at_run_time(f, f.argument([batch, 6, 7, 5], dynamic=dynamic), [1, 2, 3])
+    border = {"low": [0, 1, 1, 0], "high": [0, 1, 1, 0], "interior": [0] * 4}
+    image = f.op("pad", [image, f.constant((), data=0)], [batch, 8, 9, 5], **border)
+    window = {"strides": [1, 1], "dilations": [1, 1]}
+    for name, last, channels in (("conv2d", 9, 9), ("depthwise_conv2d", 2, 10)):
+        weights = draw_weights(f, [3, 3, 5, last])
+        f.output(f.op(name, [image, weights], [batch, 8, 9, channels], **window))
+    check_conversion(harness, f, 7)
+
+
+def test_products_of_activations_follow_the_simulation(harness, seed):
+    f = Function(seed)
+
+    def draw(shape, axis, at_run_time):
+        x, bits = f.argument(shape), f.pick(4, 8, 8, 12, 16)
+        if at_run_time:
+            return scale_at_run_time(f, x, [axis], bits)
+        return fake_quant(f, x, -2.0, 3.0, bits)
+
+    for left, right in np.ndindex(2, 2):
+        m, k, n = (f.between(2, 40) for _ in "mkn")
+        rhs = draw([2, k, n], 1, right)
+        if left == right:
+            rhs = transpose(f, draw([2, n, k], 2, right), [0, 2, 1])
+        f.output(f.op("matmul", [draw([2, m, k], 2, left), rhs], [2, m, n]))
+    check_conversion(harness, f, 4)
+
+
+def add_product_of_activations(f):
+    m, k, n = f.pick(1, f.between(2, 70)), f.between(1, f.pick(9, 100)), f.between(1, 70)
+    left, right = f.pick(([], []), ([2], []), ([3], [3]), ([2, 1], [3]))
+    lhs, rhs = (draw_levels(f, f.pick(8, 8, 8, 4, 12, 16)) for _ in "lr")
+    shape = [*right, k, n]
+    order = [int(axis) for axis in f.rng.permutation(len(shape))]
+    stored = draw_input(f, [shape[axis] for axis in order], rhs)
+    weights = transpose(f, stored, [int(axis) for axis in np.argsort(order)])
+    result = [*np.broadcast_shapes(left, right), m, n]
+    add_layer(f, "matmul", draw_input(f, [*left, m, k], lhs), weights, result, k)
+
+
+def test_products_of_activations(harness, seed, cpu):
+    f = Function(seed)
+    for _ in range(6):
+        add_product_of_activations(f)
+    harness.check(f, cpu)
