@@ -38,6 +38,7 @@ qat_add_library(Codegen
   Kernels/MinMax.cpp
   Kernels/Patches.cpp
   Kernels/Reduce.cpp
+  Kernels/Rows.cpp
   Kernels/Window.cpp
   Passes.cpp
   Pipeline.cpp
@@ -48,6 +49,7 @@ qat_add_library(Codegen
   Plan/Legalize.cpp
   Plan/Overflow.cpp
   Plan/PlanMemory.cpp
+  Plan/Rows.cpp
   Plan/Samples.cpp
   Plan/Schedule.cpp
   Plan/Sizes.cpp

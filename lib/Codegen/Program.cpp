@@ -137,7 +137,7 @@ View Program::makeView(Value tensor) {
     buffer =
         within(arguments.inputs[cast<BlockArgument>(tensor).getArgNumber()], 0,
                /*padded=*/false);
-  else if (isa<ReshapeOp>(op))
+  else if (schedule.isView(tensor))
     buffer = views.at(op->getOperand(0)).buffer;
   else if (auto constant = dyn_cast<ConstantOp>(op))
     buffer = addConstant(*Tensor::fromAttr(constant.getValue()));

@@ -1,5 +1,7 @@
 #include "qat/Dialect/KernelOps.h"
 
+#include "qat/Dialect/TensorOps.h"
+
 using namespace mlir;
 using namespace mlir::qat;
 
@@ -18,7 +20,7 @@ void QatDialect::registerKernelOps() {
 
 Operation *KernelOp::getAnchor() {
   for (Operation &op : getBody()->without_terminator())
-    if (!op.hasTrait<Pointwise>())
+    if (getByRows() ? isa<ReduceOp>(op) : !op.hasTrait<Pointwise>())
       return &op;
   return getRoot();
 }
@@ -54,14 +56,19 @@ LogicalResult KernelOp::verifyRegions() {
   // Rule 1.
   auto yield = dyn_cast<YieldOp>(getBody()->back());
   Operation *root = getRoot();
-  if (!yield || !root || !llvm::equal(yield.getTensors(), root->getResults()) ||
-      !llvm::equal(root->getResultTypes(), getResultTypes()))
+  if (!yield || !root ||
+      (!getByRows() && !llvm::equal(getStored(), root->getResults())) ||
+      !llvm::equal(getStored().getTypes(), getResultTypes()))
     return emitOpError("must yield, and give, the results of its last op");
+  for (Value tensor : getStored())
+    if (tensor.getParentBlock() != getBody() ||
+        llvm::count(getStored(), tensor) > 1)
+      return emitOpError("must yield tensors that it computes, each once");
 
   // Rule 2.
   Operation *anchor = getAnchor();
   for (Operation &op : getBody()->without_terminator()) {
-    if (&op != anchor && !op.hasTrait<Pointwise>())
+    if (&op != anchor && !op.hasTrait<Pointwise>() && !getByRows())
       return emitOpError("has two anchors, '")
              << anchor->getName() << "' and '" << op.getName() << "'";
     if (&op != root && op.use_empty())

@@ -15,12 +15,18 @@ def Qat_KernelOp : Qat_Op<"kernel", [
     the anchor are applied to its accumulators, and those before it to the
     elements that it reads.
 
+    A kernel that is `by_rows` takes each row of the last axis through all its
+    ops before the next. It may hold several reductions of that axis, reshapes
+    that keep it, and pointwise ops, and may yield any of their results.
+
     A reshape, transpose, slice or broadcast that stands outside every kernel
     is a view: it rearranges its operand and has no memory of its own.
 
     Rules:
-    1. The region yields the results of its root, which are the kernel's too.
-    2. It holds at most one op that is not pointwise, and none that is unused.
+    1. The region yields the kernel's results. Unless it is `by_rows`, those are
+       the results of its root.
+    2. It holds no op that is unused. Unless it is `by_rows`, it holds at most
+       one that is not pointwise.
     3. `buffers`, once memory is planned, has one entry for each result.
     4. A tensor at an offset in the arena has a static shape, and the offset is
        a multiple of 64 below 2^56.
@@ -34,15 +40,19 @@ def Qat_KernelOp : Qat_Op<"kernel", [
     ```
   }];
   let arguments = (ins OptionalAttr<
-      TypedArrayAttrBase<Qat_BufferAttr, "array of buffers">>:$buffers);
+      TypedArrayAttrBase<Qat_BufferAttr, "array of buffers">>:$buffers,
+      UnitAttr:$by_rows);
   let results = (outs Variadic<AnyRankedTensor>:$results);
   let regions = (region SizedRegion<1>:$body_region);
   let assemblyFormat = [{
-    (`in` $buffers^)? (`->` type($results)^)? $body_region attr-dict
+    (`by_rows` $by_rows^)? (`in` $buffers^)? (`->` type($results)^)?
+    $body_region attr-dict
   }];
   let extraClassDeclaration = [{
     ::mlir::Operation *getRoot() { return getBody()->back().getPrevNode(); }
     ::mlir::Operation *getAnchor();
+    /// The tensors within the kernel that become its results.
+    ::mlir::OperandRange getStored() { return getBody()->back().getOperands(); }
     /// Null until memory is planned.
     BufferAttr getBuffer(unsigned result);
   }];

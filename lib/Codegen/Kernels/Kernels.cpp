@@ -113,6 +113,10 @@ LogicalResult qat::emitStep(Program &program, const Step &step) {
         return llvm::is_contained(getShape(result), 0);
       }))
     return success();
+  if (!step.rowOps.empty()) {
+    emitRows(program, step);
+    return success();
+  }
   if (auto anchor = dyn_cast<KernelInterface>(step.anchor))
     return anchor.emitKernel(program, step);
   if (!canEmitPointwise(step.anchor) && !isStridedView(step.anchor))

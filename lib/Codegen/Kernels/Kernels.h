@@ -29,6 +29,8 @@ void emitConcat(Program &program, ConcatOp op);
 void emitPad(Program &program, PadOp op);
 void emitGather(Program &program, GatherOp op);
 void emitReduce(Program &program, const Step &step);
+/// A kernel by rows.
+void emitRows(Program &program, const Step &step);
 void emitMinMax(Program &program, MinMaxOp op);
 void emitArgReduce(Program &program, ArgReduceOp op);
 /// `qat.matmul` and `qat.conv2d`.
@@ -72,6 +74,9 @@ private:
   SmallVector<Operand> operands;
 };
 
+/// How many totals a reduction along `length` adjacent elements keeps. That is
+/// the same on every CPU, and so is the order of a float sum.
+int64_t getReductionWidth(const TargetInfo &target, const Index &length);
 /// The value that `kind` leaves unchanged, for elements of `tensor`.
 Value emitIdentity(Emitter &e, ReduceKind kind, Value tensor, ScalarType type,
                    int64_t lanes);

@@ -7,6 +7,13 @@
 using namespace mlir;
 using namespace mlir::qat;
 
+int64_t qat::getReductionWidth(const TargetInfo &target, const Index &length) {
+  int64_t width = target.vectorBytes ? 64 : 1;
+  if (!length.isStatic())
+    return width;
+  return std::clamp<int64_t>(llvm::PowerOf2Ceil(length.getStatic()), 1, width);
+}
+
 Value qat::emitIdentity(Emitter &e, ReduceKind kind, Value tensor,
                         ScalarType type, int64_t lanes) {
   bool isMin = kind == ReduceKind::Min;
@@ -139,11 +146,7 @@ void ReduceKernel::emitAcrossInner(const Index &row, const Index &column,
 }
 
 void ReduceKernel::emitAlongReduced(const Index &row) {
-  // The width is the same on every CPU, and so is the order of a float sum.
-  int64_t width = e.target.vectorBytes ? 64 : 1;
-  if (reduced.isStatic())
-    width =
-        std::clamp<int64_t>(llvm::PowerOf2Ceil(reduced.getStatic()), 1, width);
+  int64_t width = getReductionWidth(e.target, reduced);
   auto totals = e.loop(0, leading, 1, emitIdentity(e, kind, input, type, width),
                        [&](Index first, ValueRange in) {
                          Index start = (first * outer + row) * reduced;

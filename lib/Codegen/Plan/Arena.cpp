@@ -184,8 +184,8 @@ LogicalResult qat::verifyBuffers(func::FuncOp function) {
 Arena::Arena(func::FuncOp function) {
   SmallVector<Lifetime, 0> fixed;
   for (const Lifetime &lifetime : findLifetimes(function)) {
-    Value tensor = lifetime.getKernel().getRoot()->getResult(
-        lifetime.tensor.getResultNumber());
+    Value tensor =
+        lifetime.getKernel().getStored()[lifetime.tensor.getResultNumber()];
     uint64_t position = lifetime.getBuffer().getPosition();
     switch (lifetime.getBuffer().getKind()) {
     case BufferKind::Output:

@@ -3,6 +3,7 @@
 #include "Emit/Pointwise.h"
 #include "Plan/Fusion.h"
 #include "Plan/Legalize.h"
+#include "Plan/Rows.h"
 #include "qat/Codegen/Passes.h"
 #include "qat/Dialect/IntegerOps.h"
 #include "qat/Dialect/SizeResolver.h"
@@ -46,10 +47,20 @@ private:
 
 static bool isPointwise(Operation *op) { return op->hasTrait<Pointwise>(); }
 
-static auto getDataUsers(Value tensor) {
-  return llvm::make_filter_range(tensor.getUsers(), [](Operation *user) {
-    return !isSizeArithmetic(user);
-  });
+/// A kernel by rows stands for the users within it.
+static SmallVector<Operation *> getDataUsers(Value tensor) {
+  SmallVector<Operation *> users;
+  for (Operation *user : tensor.getUsers())
+    if (!isSizeArithmetic(user))
+      users.push_back(tensor.getParentBlock()->findAncestorOpInBlock(*user));
+  return users;
+}
+
+/// Whether the rows of a strided view are rows of its operand.
+static bool keepsRows(Operation *view) {
+  SmallVector<ViewAxis> axes = cast<ViewInterface>(view).getViewAxes();
+  return !axes.empty() && axes.back().step == 1 &&
+         axes.back().source == getRankedType(view->getOperand(0)).getRank() - 1;
 }
 
 /// For each pointwise result, the last layer whose accumulators reach it.
@@ -80,6 +91,8 @@ void Grouping::placeTensors() {
   };
 
   auto canReadView = [&](Operation *view, Operation *user) {
+    if (isa<KernelOp>(user))
+      return keepsRows(view);
     // A layer's epilogue reads only dense tensors, and copying a slice costs
     // less than storing the accumulators.
     Operation *root = isPointwise(user) ? getRoot(user) : nullptr;
@@ -99,7 +112,7 @@ void Grouping::placeTensors() {
       continue;
 
     Value tensor = op.getResult(0);
-    auto users = llvm::to_vector(getDataUsers(tensor));
+    auto users = getDataUsers(tensor);
     if (users.empty() || !llvm::all_of(users, readsByElement))
       continue;
     Operation *root = getRoot(users.front());
@@ -167,7 +180,8 @@ SmallVector<Group> Grouping::findGroups() const {
   SmallVector<Group> groups;
   DenseSet<Operation *> grouped;
   for (Operation &op : llvm::reverse(body.without_terminator())) {
-    if (isa<ConstantOp>(op) || isSizeArithmetic(&op) || grouped.contains(&op) ||
+    if (isa<ConstantOp, KernelOp>(op) || isSizeArithmetic(&op) ||
+        grouped.contains(&op) ||
         (op.getNumResults() == 1 && views.contains(op.getResult(0))))
       continue;
     grouped.insert_range(groups.emplace_back(makeGroup(&op)));
@@ -203,8 +217,9 @@ static LogicalResult hoistSizes(Block &body) {
 static void createKernel(const Group &group) {
   Operation *root = group.back();
   OpBuilder builder(root);
-  auto kernel = KernelOp::create(builder, root->getLoc(),
-                                 root->getResultTypes(), ArrayAttr());
+  auto kernel =
+      KernelOp::create(builder, root->getLoc(), root->getResultTypes(),
+                       ArrayAttr(), /*by_rows=*/false);
   builder.createBlock(&kernel.getBodyRegion());
   IRMapping copies;
   for (Operation *op : group)
@@ -219,6 +234,7 @@ static LogicalResult fuse(func::FuncOp function) {
   Block &body = function.front();
   if (failed(verifyHasKernels(function)) || failed(hoistSizes(body)))
     return failure();
+  fuseRows(body);
   DenseSet<Operation *> copied;
   for (const Group &group : Grouping(body).findGroups()) {
     createKernel(group);

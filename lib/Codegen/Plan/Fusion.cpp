@@ -3,6 +3,7 @@
 #include "Emit/Pointwise.h"
 #include "Interfaces.h"
 #include "Plan/Legalize.h"
+#include "Plan/Rows.h"
 #include "qat/Dialect/IntegerOps.h"
 #include "qat/Dialect/TensorOps.h"
 
@@ -60,7 +61,7 @@ static LogicalResult verifyStridedUses(Operation *view) {
     auto kernel = dyn_cast<KernelOp>(user->getParentOp());
     if (isSizeArithmetic(user) || isStridedView(user) ||
         packsOperand(user, view->getResult(0)) ||
-        (kernel && readsByElement(kernel.getAnchor())))
+        (kernel && (kernel.getByRows() || readsByElement(kernel.getAnchor()))))
       continue;
     return view->emitOpError("must be stored by a kernel, since '")
            << (kernel ? kernel.getAnchor() : user)->getName()
@@ -93,6 +94,12 @@ static LogicalResult verifyKernel(KernelOp kernel) {
       }) > kMostFusedOps)
     return kernel.emitOpError("holds more than ")
            << kMostFusedOps << " pointwise ops";
+  if (kernel.getByRows()) {
+    if (RowOps::match(llvm::to_vector(
+            llvm::make_pointer_range(kernel.getBody()->without_terminator()))))
+      return success();
+    return kernel.emitOpError("holds ops that do not work on the same rows");
+  }
   if (!readsByElement(anchor) &&
       llvm::any_of(anchor->getOperands(), [&](Value operand) {
         return operand.getParentBlock() == kernel.getBody();

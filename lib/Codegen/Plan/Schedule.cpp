@@ -18,14 +18,20 @@ Schedule::Schedule(func::FuncOp function) {
 
 void Schedule::open(KernelOp kernel) {
   Step step = {kernel.getRoot(), kernel.getAnchor()};
+  SmallVector<Value, 0> stored(kernel.getStored());
+  if (kernel.getByRows()) {
+    for (Operation &op : kernel.getBody()->without_terminator())
+      step.rowOps.push_back(&op);
+    step.stored = stored;
+  }
   steps.push_back(step);
   for (Operation &op :
        llvm::make_early_inc_range(kernel.getBody()->without_terminator())) {
-    if (&op != step.root && &op != step.anchor)
+    if (&op != step.root && &op != step.anchor && !kernel.getByRows())
       inlined.insert(op.getResult(0));
     op.moveBefore(kernel);
   }
-  kernel->replaceAllUsesWith(step.root);
+  kernel->replaceAllUsesWith(stored);
   kernel.erase();
 }
 

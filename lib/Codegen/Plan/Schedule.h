@@ -13,6 +13,10 @@ struct Step {
   /// The op whose kernel runs. It is `root`, unless `root` ends a chain of
   /// pointwise ops that is applied to this op's accumulators.
   Operation *anchor;
+  /// Of a kernel by rows: all its ops, and the tensors that it stores. Its
+  /// anchor is its first reduction.
+  SmallVector<Operation *, 0> rowOps;
+  SmallVector<Value, 0> stored;
 };
 
 class Schedule {

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from function_builder import Function, Value
+from function_builder import Function, Levels, Value
 from test_integer_conversion import fake_quant
 from test_layers import add_layer, draw_input, draw_levels
 
@@ -126,3 +126,63 @@ def test_products_of_activations(harness, seed, cpu):
     for _ in range(6):
         add_product_of_activations(f)
     harness.check(f, cpu)
+
+
+def add_norm(f, x):
+    mean = reduce(f, "mean", x)
+    centred = binary(f, "sub", x, mean)
+    variance = reduce(f, "mean", binary(f, "mul", centred, centred))
+    inverse = f.op("unary rsqrt", [binary(f, "add", variance, 1e-5)])
+    gain = binary(f, "mul", inverse, f.constant(x.shape[-1:]))
+    return binary(f, "sub", binary(f, "mul", x, gain), binary(f, "mul", mean, gain))
+
+
+def add_softmax(f, x):
+    powers = f.op("unary exp", [binary(f, "sub", x, reduce(f, "max", x))])
+    return binary(f, "div", powers, reduce(f, "sum", powers))
+
+
+def draw_length(f):
+    return f.pick(32, 64, f.between(8, 70), f.between(8, 400))
+
+
+@pytest.mark.parametrize("dynamic", [(), (0,)], ids=["fixed", "open"])
+def test_rows(harness, seed, cpu, dynamic):
+    f = Function(seed)
+    shape = [f.between(2, 3), f.between(1, 4), f.between(1, 30)]
+
+    # A residual sum, which is needed again, and its norm.
+    x = f.argument([*shape, draw_length(f)], dynamic=dynamic)
+    x = binary(f, "add", x, f.constant(x.shape[-2:]))
+    f.output(add_norm(f, x), 2e-5)
+    f.output(x)
+
+    # A mask for each head, or for each query.
+    x = f.argument([*shape, draw_length(f)], dynamic=dynamic)
+    mask = f.argument([*f.pick([shape[1], 1], [shape[2]]), x.shape[-1]])
+    f.output(add_softmax(f, binary(f, "add", x, mask)), 2e-5)
+
+    # Heads that lie side by side, and levels with their scales.
+    x = transpose(f, f.argument([*shape, draw_length(f)], dynamic=dynamic), [0, 2, 1, 3])
+    x = reshape(f, binary(f, "mul", x, 0.5), [shape[0], shape[1] * shape[2], x.shape[-1]])
+    x = binary(f, "mul", x, f.constant(x.shape[-1:]))
+    largest = measure(f, x)
+    levels = f.pick(Levels(1, 255, 128, 1 / 128), Levels(1, 4095, 2048, 1 / 2048))
+    f.output(f.convert("quantize", binary(f, "div", x, largest), levels))
+    f.output(largest)
+
+    fused = harness.transform(f, "--qat-legalize", "--qat-fuse")
+    assert fused.count("qat.kernel") == fused.count("qat.kernel by_rows") == 3
+    harness.check(f, cpu)
+
+
+def test_columns_do_not_pass_for_rows(harness, seed):
+    f = Function(seed)
+    x = f.argument([16, 16])
+    sums = f.op("reduce max", [x], [16], axes=[1])
+    f.output(binary(f, "sub", x, sums))
+    # A user outside the kernel, on which a later op depends.
+    centred = binary(f, "sub", x, reduce(f, "min", x))
+    f.output(binary(f, "add", centred, transpose(f, centred, [1, 0])))
+    f.output(binary(f, "mul", centred, reduce(f, "max", centred)))
+    harness.check(f)
