@@ -30,6 +30,7 @@ qat_add_library(Codegen
   Kernels/DotProduct.cpp
   Kernels/Gather.cpp
   Kernels/Gemm.cpp
+  Kernels/GemmOutliers.cpp
   Kernels/GemmPanels.cpp
   Kernels/GemmPlan.cpp
   Kernels/Kernels.cpp

@@ -37,9 +37,11 @@ struct Weights {
 /// that the whole sum fits. No instruction used here can saturate.
 struct DotProduct {
   /// `layer` multiplies its first operand by `weights`, if those are constant.
-  /// A depthwise layer has too few steps to gain from narrow sums.
+  /// A depthwise layer has too few steps to gain from narrow sums. With
+  /// `limitsPairs`, the caller will keep to any `largestPair`.
   static DotProduct choose(const TargetInfo &target, Operation *layer,
-                           const std::optional<Weights> &weights);
+                           const std::optional<Weights> &weights,
+                           bool limitsPairs = false);
 
   int64_t getLanes(const TargetInfo &target) const {
     return target.getLanes(std::max<int64_t>(4, getByteSize(accumulator)));
@@ -79,6 +81,9 @@ struct DotProduct {
   int64_t zeroPoint = 0;
   /// How many steps fit a 16-bit sum.
   int64_t narrowSteps = 1;
+  /// Unless it is 0, no two weights that share a 16-bit sum may add up to a
+  /// greater magnitude.
+  int64_t largestPair = 0;
 };
 
 } // namespace mlir::qat

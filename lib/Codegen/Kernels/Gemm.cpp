@@ -3,6 +3,7 @@
 #include "Kernels/Kernels.h"
 
 #include "Emit/Arithmetic.h"
+#include "Kernels/GemmOutliers.h"
 #include "Kernels/GemmPlan.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -69,7 +70,7 @@ private:
                        const Index &firstRow, const Index &endRow);
   void emitTilesOfLines(const Slice &slice, const Panel &panel,
                         const Index &firstRow, const Index &endRow);
-  Emitter::Values getInitialSums(const Slice &slice, const Panel &panel);
+  Emitter::Values getInitialSums(const Slice &slice, const Tile &tile);
   void emitTile(const Slice &slice, const Tile &tile);
   void finishRow(const Slice &slice, const Panel &panel, const Index &row,
                  Value sums);
@@ -91,6 +92,9 @@ private:
   const DotProduct &dot;
   Buffer input, weights, scratch, unpacked, parked;
   std::optional<Buffer> corrections;
+  std::optional<OutlierSums> outliers;
+  /// The first row of the present block.
+  Index blockStart;
   Epilogue epilogue;
 };
 } // namespace
@@ -106,6 +110,8 @@ GemmKernel::GemmKernel(Program &program, const Step &step, const GemmPlan &plan)
   weights = program.addConstant(plan.packWeights());
   if (Tensor sums = dot.getCorrections(*plan.weights))
     corrections = program.addConstant(sums);
+  if (!plan.outliers.empty())
+    outliers.emplace(program, plan);
 }
 
 Slice GemmKernel::locate(const Index &slice) {
@@ -270,6 +276,8 @@ Panel GemmKernel::openPanel(const Slice &slice, const Index &number,
                 column;
   if (plan.nibbles)
     unpackPanel(start, count);
+  if (outliers)
+    outliers->openPanel(number, vectors);
   return {column,
           {vectors * plan.width, count},
           vectors,
@@ -278,7 +286,8 @@ Panel GemmKernel::openPanel(const Slice &slice, const Index &number,
 }
 
 Emitter::Values GemmKernel::getInitialSums(const Slice &slice,
-                                           const Panel &panel) {
+                                           const Tile &tile) {
+  const Panel &panel = tile.panel;
   int64_t vectors = panel.vectors;
   Emitter::Values initial;
   for (int64_t vector = 0; vector < vectors; ++vector)
@@ -290,6 +299,11 @@ Emitter::Values GemmKernel::getInitialSums(const Slice &slice,
                           : emitConstant(e, dot.accumulator, plan.width, 0));
   for (int64_t index = vectors; index < plan.tileRows * vectors; ++index)
     initial.push_back(Value(initial[index - vectors]));
+  if (outliers)
+    for (auto [index, sums] : llvm::enumerate(initial))
+      sums = e.emit<arith::AddIOp>(
+          sums, outliers->load(tile.rows[index / vectors] - blockStart,
+                               int64_t(index) % vectors));
   return initial;
 }
 
@@ -319,7 +333,7 @@ void GemmKernel::emitTile(const Slice &slice, const Tile &tile) {
                              : emitSteps(shifted, steps, sums);
   };
   Emitter::Values sums =
-      e.loop(tile.firstPart, tile.endPart, 1, getInitialSums(slice, panel),
+      e.loop(tile.firstPart, tile.endPart, 1, getInitialSums(slice, tile),
              [&](const Index &part, ValueRange in) {
                Emitter::Values next = emitPart(part, partSteps, in);
                if (plan.overlapsEpilogue)
@@ -412,6 +426,8 @@ void GemmKernel::emit() {
     if (plan.packsPanels)
       unpacked = e.allocateScratch(getStorageType(e.getContext(), dot.weight),
                                    plan.getPanelSize(panelWidth));
+    if (outliers)
+      outliers->allocate();
     if (plan.overlapsEpilogue)
       parked = e.allocateScratch(e.getI32Type(), plan.tileRows * panelWidth);
     e.loop(begin, end, 1, [&](const Index &task) {
@@ -422,9 +438,13 @@ void GemmKernel::emit() {
       if (plan.rows.isStatic() && !plan.isDirect)
         firstRow = firstRow.min(plan.rows - plan.tileRows);
 
+      blockStart = firstRow;
+
       // A thread's later panels of a block find its rows packed.
-      if (plan.packsRows)
+      if (plan.packsRows || outliers)
         e.branch(e.isWithin(at[2].min(task - begin), 1), [&] {
+          if (outliers)
+            return outliers->openBlock(input, firstRow, endRow);
           emitPackRows(program, op, plan, slice.input, firstRow, endRow,
                        scratch);
         });

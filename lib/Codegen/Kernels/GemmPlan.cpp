@@ -19,16 +19,17 @@ GemmPlan::GemmPlan(Program &program, Operation *op) {
   readShape(program, op);
   weights = Weights::read(op->getOperand(1), depth, columns * groups);
   dot = DotProduct::choose(program.e.target, op, weights);
-  width = dot.getLanes(program.e.target);
-  chooseWeightStorage(op);
-  paddedDepth = llvm::alignTo(depth, dot.group);
-
   auto isPlain = [](const WindowAxis &axis) {
     return axis.taps == 1 && axis.stride == 1 && axis.padBefore == 0 &&
            axis.padAfter == 0;
   };
   if (window && llvm::all_of(*window, isPlain))
     window.reset();
+  considerOutliers(program, op);
+  width = dot.getLanes(program.e.target);
+  chooseWeightStorage(op);
+  paddedDepth = llvm::alignTo(depth, dot.group);
+
   // Whatever follows a row meets zero weights, but it has to be readable.
   packsRows =
       window || !dot.takesInputAsStored() ||
@@ -314,5 +315,14 @@ Tensor GemmPlan::packWeights() const {
   else if (to == 8)
     copy = copyWeights<int64_t, int64_t>;
   copy(*this, packed);
+  int64_t panelWidth = getPanelWidth();
+  for (const Outlier &outlier : outliers) {
+    int64_t panel = outlier.column / panelWidth;
+    int64_t count = std::min(panelWidth, columns - panel * panelWidth);
+    int64_t lane = outlier.depth / dot.group * llvm::alignTo(count, width) +
+                   outlier.column % panelWidth;
+    packed.getMutableBytes()[panel * getPanelSize(panelWidth) +
+                             lane * dot.group + outlier.depth % dot.group] = 0;
+  }
   return packed;
 }

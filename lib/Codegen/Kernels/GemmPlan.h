@@ -70,6 +70,14 @@ struct GemmPlan {
   /// Whether the right-hand side holds levels that are no constant. Each panel
   /// is then laid out on the stack, as constant weights are in memory.
   bool packsPanels = false;
+  /// The first weight of a pair that could saturate; see GemmOutliers.h.
+  struct Outlier {
+    int64_t depth;
+    int64_t column;
+    int32_t weight;
+  };
+  /// These are stored as zeros.
+  std::vector<Outlier> outliers;
   /// A row is read in so many runs, each padded to whole steps.
   int64_t runs = 1;
   int64_t paddedDepth;
@@ -96,6 +104,7 @@ struct GemmPlan {
 
 private:
   void readShape(Program &program, Operation *op);
+  void considerOutliers(Program &program, Operation *op);
   void chooseWeightStorage(Operation *op);
   double chooseTile(const TargetInfo &target, int64_t totalRows);
   void considerDirect(Program &program, Operation *op, double patchCost);

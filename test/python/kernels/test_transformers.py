@@ -186,3 +186,27 @@ def test_columns_do_not_pass_for_rows(harness, seed):
     f.output(binary(f, "add", centred, transpose(f, centred, [1, 0])))
     f.output(binary(f, "mul", centred, reduce(f, "max", centred)))
     harness.check(f)
+
+
+@pytest.mark.parametrize("dynamic", [(), (0,)], ids=["fixed", "open"])
+def test_pairs_that_could_saturate(harness, seed, cpu, dynamic):
+    f = Function(seed)
+    for share in (0, 0.003):
+        m, k, n = f.between(16, 150), 4 * f.between(40, 120), f.between(100, 200)
+        # Small weights, among which a few pairs are at the limit or beyond it.
+        pairs = f.rng.integers(-40, 41, [k // 2, n, 2])
+        pairs[f.rng.random([k // 2, n]) < 0.01] = (127, -128)
+        for pair in ((64, 64), (-64, -64)):
+            pairs[f.rng.random([k // 2, n]) < 0.01] = pair
+        for pair in ((127, 127), (-128, -128), (2, 127), (-127, -2)):
+            pairs[f.rng.random([k // 2, n]) < share / 2] = pair
+        weights = f.constant([k, n], Levels(-128, 127), pairs.transpose(0, 2, 1).reshape(k, n))
+        x = draw_input(f, [m, k], Levels(f.pick(0, 1), 255, f.between(1, 255)), dynamic)
+        add_layer(f, "matmul", x, weights, [m, n], k)
+    if dynamic:
+        # Keeps the rows from becoming a loop over samples.
+        f.output(f.op("reduce max", [x], [k], dynamic=(), axes=[0]))
+    harness.check(f, cpu)
+    loops = harness.transform(f, "--qat-lower-to-affine=target=x86_64-linux-gnu cpu=haswell")
+    for kernel in re.findall(r"func.func private @main.matmul.*?\n  }", loops, re.S):
+        assert "pmadd.ub.sw" in kernel
