@@ -66,3 +66,41 @@ func.func @not_legalized(%x: tensor<4xf16>) -> tensor<4xf16> {
   %0 = qat.unary exp %x : (tensor<4xf16>) -> tensor<4xf16>
   return %0 : tensor<4xf16>
 }
+
+// -----
+
+// A reduction that returns to its rows takes in the ops around it. The sum is
+// needed again, so it is stored too.
+
+// CHECK-LABEL: func @rows
+// CHECK-NEXT: %[[ROWS:.*]]:2 = qat.kernel by_rows
+// CHECK-NEXT: %[[SUM:.*]] = qat.binary add
+// CHECK-NEXT: qat.reduce max
+// CHECK-NEXT: qat.reshape
+// CHECK-NEXT: %[[SCALED:.*]] = qat.binary div
+// CHECK-NEXT: qat.yield %[[SUM]], %[[SCALED]]
+// CHECK: qat.matmul %[[ROWS]]#1, %[[ROWS]]#0
+!t = tensor<8x8xf32>
+func.func @rows(%x: !t) -> !t {
+  %0 = qat.binary add %x, %x : (!t, !t) -> !t
+  %1 = qat.reduce max %0 {axes = array<i64: 1>} : (!t) -> tensor<8xf32>
+  %2 = qat.reshape %1 : tensor<8xf32> to tensor<8x1xf32>
+  %3 = qat.binary div %0, %2 : (!t, tensor<8x1xf32>) -> !t
+  %4 = qat.matmul %3, %0 : (!t, !t) -> !t
+  return %4 : !t
+}
+
+// -----
+
+// An integer product packs its right operand straight from a view.
+
+// CHECK-LABEL: func @activations
+// CHECK-NEXT: %[[VIEW:.*]] = qat.transpose %arg0
+// CHECK-NEXT: qat.kernel
+// CHECK-NEXT: qat.matmul %arg0, %[[VIEW]]
+!t = tensor<4x4x!quant.uniform<u8:f32, 0.5>>
+func.func @activations(%x: !t) -> tensor<4x4xi32> {
+  %0 = qat.transpose %x {permutation = array<i64: 1, 0>} : (!t) -> !t
+  %1 = qat.matmul %x, %0 : (!t, !t) -> tensor<4x4xi32>
+  return %1 : tensor<4x4xi32>
+}

@@ -1,4 +1,4 @@
-// RUN: qat-opt %s --split-input-file --qat-fuse --qat-plan-memory | FileCheck %s
+// RUN: qat-opt %s --split-input-file --qat-fuse --qat-plan-memory --verify-diagnostics | FileCheck %s
 // RUN: not qat-opt %s --split-input-file --qat-plan-memory 2>&1 | FileCheck %s --check-prefix=UNFUSED
 
 // UNFUSED: 'qat.matmul' op computes outside a kernel; run --qat-fuse first
@@ -35,4 +35,16 @@ func.func @dynamic(%x: !t, %w: !w) -> !t {
   %2 = qat.matmul %1, %w : (!t, !w) -> !t
   %3 = qat.matmul %2, %w : (!t, !w) -> !t
   return %3 : !t
+}
+
+// -----
+
+func.func @columns_for_rows(%x: tensor<8x8xf32>) -> tensor<8x8xf32> {
+  // expected-error @below {{holds ops that do not work on the same rows}}
+  %y = qat.kernel by_rows -> tensor<8x8xf32> {
+    %0 = qat.reduce max %x {axes = array<i64: 1>} : (tensor<8x8xf32>) -> tensor<8xf32>
+    %1 = qat.binary sub %x, %0 : (tensor<8x8xf32>, tensor<8xf32>) -> tensor<8x8xf32>
+    qat.yield %1 : tensor<8x8xf32>
+  }
+  return %y : tensor<8x8xf32>
 }

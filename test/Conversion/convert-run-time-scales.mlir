@@ -3,7 +3,7 @@
 // The scale follows the levels through the reshape, and then the product.
 
 // CHECK-LABEL: func @per_token
-// CHECK-SAME: %[[SCALE:\w+]]: tensor<2x3x1xf32>) -> tensor<6x5x!
+// CHECK-SAME: %[[SCALE:[a-z0-9]+]]: tensor<2x3x1xf32>) -> tensor<6x5x!
 // CHECK: %[[ROWS:.*]] = qat.reshape %[[SCALE]] : tensor<2x3x1xf32> to tensor<6x1xf32>
 // CHECK: %[[SUMS:.*]] = qat.matmul {{.*}} -> tensor<6x5xi32>
 // CHECK: %[[FLOATS:.*]] = qat.cast %[[SUMS]]
@@ -27,7 +27,7 @@ func.func @per_token(%x: tensor<2x3x4xf32>, %scale: tensor<2x3x1xf32>) -> tensor
 // -----
 
 // CHECK-LABEL: func @two_activations
-// CHECK-SAME: %[[Q:\w+]]: tensor<3x4x!{{\w+}}>, %[[K:\w+]]: tensor<5x4x!{{\w+}}>, %[[SCALE:\w+]]:
+// CHECK-SAME: %[[Q:[a-z0-9]+]]: tensor<3x4x!{{[a-z0-9]+}}>, %[[K:[a-z0-9]+]]: tensor<5x4x!{{[a-z0-9]+}}>, %[[SCALE:[a-z0-9]+]]:
 // CHECK-DAG: %[[COLUMNS:.*]] = qat.transpose %[[SCALE]]
 // CHECK-DAG: %[[KT:.*]] = qat.transpose %[[K]]
 // CHECK: qat.matmul %[[Q]], %[[KT]] {{.*}} -> tensor<3x5xi32>

@@ -81,3 +81,14 @@ func.func @rule_4_alignment(%x: !t) -> !t {
   }
   return %y : !t
 }
+
+// -----
+
+func.func @yields_an_operand(%x: tensor<8xf32>) {
+  // expected-error @below {{must yield tensors that it computes, each once}}
+  %y = qat.kernel by_rows -> tensor<8xf32> {
+    %0 = qat.unary neg %x : (tensor<8xf32>) -> tensor<8xf32>
+    qat.yield %x : tensor<8xf32>
+  }
+  return
+}

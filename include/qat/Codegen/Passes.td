@@ -24,7 +24,9 @@ def LegalizePass : Pass<"qat-legalize", "::mlir::ModuleOp"> {
 def FusePass : Pass<"qat-fuse", "::mlir::ModuleOp"> {
   let summary = "Groups the ops of legalized functions into kernels";
   let description = [{
-    Chains of pointwise ops join each other, the layer or reduction before them,
+    A reduction of the last axis whose result returns to its rows, as in a norm
+    or a softmax, makes a kernel `by_rows` with the ops around it. Other
+    chains of pointwise ops join each other, the layer or reduction before them,
     or the concatenation or padding after them. A `qat.dequantize` is repeated
     in each kernel that needs it. Constants, arithmetic on sizes and reshapes
     stay outside the kernels. So does a transpose, slice or broadcast whose

@@ -31,6 +31,10 @@ def ConvertToIntegerPass : Pass<"qat-convert-to-integer", "::mlir::ModuleOp"> {
     Data movement, pools and means work on levels; any other op stands between
     a `qat.dequantize` and a `qat.quantize`.
 
+    An operand may also be a quantizer's result times a scale that is found at
+    run time, if that scale does not vary within a sum. The scale then multiplies
+    the sums. Both operands of a `qat.matmul` may be activations.
+
     A quantizer that is connected to no integer layer stays as it is. A remark
     names each layer that stays in float, and the reason, which the layer keeps
     in `qat.stays_float`.
