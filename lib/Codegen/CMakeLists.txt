@@ -17,6 +17,7 @@ qat_add_library(Codegen
   Emit/Arithmetic.cpp
   Emit/Control.cpp
   Emit/Conversions.cpp
+  Emit/Division.cpp
   Emit/ElementModels.cpp
   Emit/MathFunctions.cpp
   Emit/Pointwise.cpp

@@ -1,5 +1,6 @@
 #include "Emit/Pointwise.h"
 
+#include "Emit/Division.h"
 #include "Emit/Table.h"
 #include "Interfaces.h"
 #include "qat/Dialect/IntegerOps.h"
@@ -249,8 +250,7 @@ static Value emitSteps(Emitter &e, const Grid &grid, Value value,
   auto stepsToZero = float(grid.zeroPoint - grid.lowest);
   value = subtract(value, grid.getValue(grid.lowest));
   value = grid.formula == FakeQuantFormula::Vars
-              ? subtract(e.emit<arith::DivFOp>(value, number(grid.scale)),
-                         stepsToZero)
+              ? subtract(emitDivisionByStep(e, grid, value), stepsToZero)
               : scaleAndSubtract(value, stepsToZero);
   return e.emit<math::FloorOp>(subtract(value, -0.5f));
 }

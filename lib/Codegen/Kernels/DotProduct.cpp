@@ -80,7 +80,7 @@ static DotProduct chooseForActivations(const TargetInfo &target,
 
 DotProduct DotProduct::choose(const TargetInfo &target, Operation *layer,
                               const std::optional<Weights> &weights,
-                              bool limitsPairs) {
+                              bool limitsSums) {
   DotProduct dot;
   dot.input = getScalarTypeOf(layer->getOperand(0));
   dot.operand = dot.weight = dot.accumulator =
@@ -128,9 +128,9 @@ DotProduct DotProduct::choose(const TargetInfo &target, Operation *layer,
         2 * std::max(highest - candidate.shift, candidate.shift - lowest) *
         std::max({-weights->lowest, weights->highest, int64_t(1)});
     candidate.narrowSteps = INT16_MAX / std::max<int64_t>(largestPair, 1);
-    if (candidate.narrowSteps == 0 && limitsPairs) {
+    if (candidate.narrowSteps == 0 && limitsSums) {
       candidate.narrowSteps = 1;
-      candidate.largestPair = INT16_MAX / (highest - candidate.shift);
+      candidate.largestSum = INT16_MAX / (highest - candidate.shift);
     }
     if (candidate.narrowSteps > 0 && !isa<DepthwiseConv2DOp>(layer))
       return candidate;

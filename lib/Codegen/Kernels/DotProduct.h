@@ -38,10 +38,10 @@ struct Weights {
 struct DotProduct {
   /// `layer` multiplies its first operand by `weights`, if those are constant.
   /// A depthwise layer has too few steps to gain from narrow sums. With
-  /// `limitsPairs`, the caller will keep to any `largestPair`.
+  /// `limitsSums`, the caller will keep to any `largestSum`.
   static DotProduct choose(const TargetInfo &target, Operation *layer,
                            const std::optional<Weights> &weights,
-                           bool limitsPairs = false);
+                           bool limitsSums = false);
 
   int64_t getLanes(const TargetInfo &target) const {
     return target.getLanes(std::max<int64_t>(4, getByteSize(accumulator)));
@@ -81,9 +81,9 @@ struct DotProduct {
   int64_t zeroPoint = 0;
   /// How many steps fit a 16-bit sum.
   int64_t narrowSteps = 1;
-  /// Unless it is 0, no two weights that share a 16-bit sum may add up to a
-  /// greater magnitude.
-  int64_t largestPair = 0;
+  /// Unless it is 0, the weights of one sign that share a 16-bit sum must not
+  /// add up to a greater magnitude.
+  int64_t largestSum = 0;
 };
 
 } // namespace mlir::qat

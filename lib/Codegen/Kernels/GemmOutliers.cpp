@@ -2,44 +2,101 @@
 
 #include "Emit/Arithmetic.h"
 
+#include <map>
+
 using namespace mlir;
 using namespace mlir::qat;
 
 // An entry has 32 bits: from the lowest, the weight, its column in the panel,
-// and the number of its pair in the column.
+// and its place in the column.
 static constexpr int kColumnShift = 8;
-static constexpr int kPairShift = 16;
+static constexpr int kDepthShift = 16;
+
+// Cycles for each row, as measured with AVX2: of one weight in 16-bit products,
+// of one in 16-bit sums over so many steps, and of one outlier.
+static constexpr double kWordCycles = 1 / 26.0;
+static constexpr std::pair<int64_t, double> kByteCycles[] = {
+    {1, 1 / 31.0}, {2, 1 / 35.0}, {4, 1 / 38.0}, {8, 1 / 42.0}};
+static constexpr double kOutlierCycles = 0.25;
+/// Keeps the entries to a few hundredths of the matrix's size.
+static constexpr double kLargestShare = 0.01;
+
+/// Takes the largest weights out of each 16-bit sum, until it cannot overflow.
+/// Looks at one column in `stride`, and fails if the outliers are too many.
+static std::optional<std::vector<GemmPlan::Outlier>>
+findOutliers(const Weights &weights, const DotProduct &dot, int64_t stride) {
+  int64_t columns = weights.columns, burst = dot.narrowSteps * dot.group;
+  const int32_t *values = weights.values.getValues<int32_t>().data();
+  double most = kLargestShare * double(weights.depth) *
+                double(llvm::divideCeil(columns, stride));
+  std::vector<GemmPlan::Outlier> found;
+  for (int64_t first = 0; first < weights.depth; first += burst)
+    for (int64_t pair = first; pair < first + dot.group; pair += 2) {
+      SmallVector<int64_t, 16> depths;
+      for (int64_t k = pair; k < std::min(first + burst, weights.depth);
+           k += dot.group)
+        depths.append({k, k + 1});
+      for (int64_t column = 0; column < columns; column += stride) {
+        // Operands are not negative, so weights of unlike signs cannot add up.
+        int64_t positive = 0, negative = 0;
+        for (int64_t k : depths) {
+          int32_t weight = values[k * columns + column];
+          positive += weight > 0 ? weight : 0;
+          negative += weight < 0 ? weight : 0;
+        }
+        if (positive <= dot.largestSum && -negative <= dot.largestSum)
+          continue;
+        SmallVector<GemmPlan::Outlier, 16> all;
+        for (int64_t k : depths)
+          all.push_back({k, column, values[k * columns + column]});
+        llvm::sort(all, [](const auto &lhs, const auto &rhs) {
+          return std::tie(lhs.weight, lhs.depth) <
+                 std::tie(rhs.weight, rhs.depth);
+        });
+        for (auto *next = all.begin(); -negative > dot.largestSum; ++next)
+          negative -= found.emplace_back(*next).weight;
+        while (positive > dot.largestSum)
+          positive -= found.emplace_back(all.pop_back_val()).weight;
+        if (double(found.size()) > most)
+          return std::nullopt;
+      }
+    }
+  return found;
+}
 
 void GemmPlan::considerOutliers(Program &program, Operation *op) {
-  constexpr int64_t kLeastRows = 16, kMostDepth = 2 << (32 - kPairShift);
+  constexpr int64_t kLeastRows = 16, kSampledColumns = 128;
   DotProduct bytes =
-      DotProduct::choose(program.e.target, op, weights, /*limitsPairs=*/true);
-  if (bytes.largestPair == 0 || !bytes.takesInputAsStored() || window ||
+      DotProduct::choose(program.e.target, op, weights, /*limitsSums=*/true);
+  if (bytes.largestSum == 0 || !bytes.takesInputAsStored() || window ||
       groups != 1 || !batch.empty() || depth % bytes.group != 0 ||
-      depth > kMostDepth || (rows.isStatic() && rows.getStatic() < kLeastRows))
+      !llvm::isUIntN(32 - kDepthShift, depth) ||
+      (rows.isStatic() && rows.getStatic() < kLeastRows))
     return;
 
-  // In cycles for each row, as measured with AVX2. The gain must be clear, and
-  // the entries must add little to the model's size.
-  auto size = double(depth * columns);
-  double gain = 0.006 * size;
-  double transposing = 0.3 * double(columns) + 0.1 * double(depth);
-  double most = std::min(0.01 * size, (gain - transposing) / 0.25);
-
-  std::vector<Outlier> found;
-  const int32_t *pair = weights->values.getValues<int32_t>().data();
-  for (int64_t k = 0; k < depth; k += 2, pair += 2 * columns)
-    for (int64_t column = 0; column < columns; ++column) {
-      // Operands are not negative, so weights of unlike signs cannot add up.
-      int64_t sum = pair[column] + pair[columns + column];
-      if (sum <= bytes.largestPair && -sum <= bytes.largestPair)
-        continue;
-      found.push_back({k, column, pair[column]});
-      if (double(found.size()) > most)
-        return;
+  // Some columns tell how long the sums should be. Costs are per weight.
+  int64_t stride = llvm::divideCeil(columns, kSampledColumns);
+  auto sampled = double(depth * llvm::divideCeil(columns, stride));
+  double transposing = 0.3 / double(depth) + 0.1 / double(columns);
+  std::map<double, int64_t> candidates;
+  for (auto [steps, cycles] : kByteCycles) {
+    bytes.narrowSteps = steps;
+    auto found = findOutliers(*weights, bytes, stride);
+    if (!found)
+      break;
+    if (!found->empty())
+      cycles += transposing + kOutlierCycles * double(found->size()) / sampled;
+    if (cycles < kWordCycles)
+      candidates[cycles] = steps;
+  }
+  for (int64_t steps : llvm::make_second_range(candidates)) {
+    bytes.narrowSteps = steps;
+    if (auto found = findOutliers(*weights, bytes, 1)) {
+      dot = bytes;
+      outliers = std::move(*found);
+      return;
     }
-  dot = bytes;
-  outliers = std::move(found);
+  }
 }
 
 OutlierSums::OutlierSums(Program &program, const GemmPlan &plan)
@@ -49,7 +106,7 @@ OutlierSums::OutlierSums(Program &program, const GemmPlan &plan)
   std::vector<SmallVector<int64_t, 0>> panels(plan.getPanels());
   for (const GemmPlan::Outlier &outlier : plan.outliers)
     panels[outlier.column / panelWidth].push_back(int32_t(
-        outlier.depth / 2 << kPairShift |
+        outlier.depth << kDepthShift |
         outlier.column % panelWidth << kColumnShift | uint8_t(outlier.weight)));
   SmallVector<int64_t> all, firsts = {0};
   for (ArrayRef<int64_t> panel : panels) {
@@ -119,10 +176,10 @@ void OutlierSums::addEntry(const Index &position) {
     return Index(e, e.emit<arith::IndexCastOp>(e.getIndexType(), field));
   };
   Index column = getIndex(getField(kColumnShift, 0xff)) * height;
-  Index step = getIndex(getField(kPairShift + 1, 0x7fff)) * height;
-  // The lowest bit of the pair's number picks the first or the third byte.
+  Index step = getIndex(getField(kDepthShift + 2, 0x3fff)) * height;
+  // The two lowest bits of its place pick the weight's byte in the group.
   Value weight =
-      e.emit<arith::ShLIOp>(getField(0, 0xff), getField(kPairShift - 4, 16));
+      e.emit<arith::ShLIOp>(getField(0, 0xff), getField(kDepthShift - 3, 24));
   Value weights = e.bitcast(e.splat(weight, plan.width), e.getI8Type());
   e.loop(0, height, plan.width, [&](const Index &row) {
     Value bytes =

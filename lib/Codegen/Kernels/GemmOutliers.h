@@ -1,8 +1,8 @@
 // The few weights that keep a matrix from the faster product of bytes.
 //
-// That instruction adds two products in 16 bits, and saturates. Trained weights
-// are mostly small, so hardly a pair can. One weight of each such pair is left
-// out of the matrix, and its products are added separately and exactly.
+// That instruction adds products in 16 bits. Trained weights are mostly small,
+// so hardly a sum can overflow. The largest weights of those that can are left
+// out of the matrix, and their products are added separately and exactly.
 
 #ifndef QAT_LIB_CODEGEN_KERNELS_GEMMOUTLIERS_H
 #define QAT_LIB_CODEGEN_KERNELS_GEMMOUTLIERS_H

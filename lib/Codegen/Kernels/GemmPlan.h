@@ -70,7 +70,7 @@ struct GemmPlan {
   /// Whether the right-hand side holds levels that are no constant. Each panel
   /// is then laid out on the stack, as constant weights are in memory.
   bool packsPanels = false;
-  /// The first weight of a pair that could saturate; see GemmOutliers.h.
+  /// A weight that could make a 16-bit sum overflow; see GemmOutliers.h.
   struct Outlier {
     int64_t depth;
     int64_t column;

@@ -191,13 +191,12 @@ def test_columns_do_not_pass_for_rows(harness, seed):
 @pytest.mark.parametrize("dynamic", [(), (0,)], ids=["fixed", "open"])
 def test_pairs_that_could_saturate(harness, seed, cpu, dynamic):
     f = Function(seed)
-    for share in (0, 0.003):
+    for spread, share in ((40, 0), (40, 0.003), (22, 0.001), (9, 0.001)):
         m, k, n = f.between(16, 150), 4 * f.between(40, 120), f.between(100, 200)
         # Small weights, among which a few pairs are at the limit or beyond it.
-        pairs = f.rng.integers(-40, 41, [k // 2, n, 2])
-        pairs[f.rng.random([k // 2, n]) < 0.01] = (127, -128)
-        for pair in ((64, 64), (-64, -64)):
-            pairs[f.rng.random([k // 2, n]) < 0.01] = pair
+        pairs = f.rng.integers(-spread, spread + 1, [k // 2, n, 2])
+        for pair in ((127, -128), (64, 64), (-64, -64)):
+            pairs[f.rng.random([k // 2, n]) < (share / 2 or 0.01)] = pair
         for pair in ((127, 127), (-128, -128), (2, 127), (-127, -2)):
             pairs[f.rng.random([k // 2, n]) < share / 2] = pair
         weights = f.constant([k, n], Levels(-128, 127), pairs.transpose(0, 2, 1).reshape(k, n))
@@ -208,5 +207,22 @@ def test_pairs_that_could_saturate(harness, seed, cpu, dynamic):
         f.output(f.op("reduce max", [x], [k], dynamic=(), axes=[0]))
     harness.check(f, cpu)
     loops = harness.transform(f, "--qat-lower-to-affine=target=x86_64-linux-gnu cpu=haswell")
-    for kernel in re.findall(r"func.func private @main.matmul.*?\n  }", loops, re.S):
-        assert "pmadd.ub.sw" in kernel
+    kernels = re.findall(r"func.func private @main.matmul.*?\n  }", loops, re.S)
+    assert ["pmadd.ub.sw" in kernel for kernel in kernels] == [True] * 4
+
+
+def test_levels_next_to_every_tie(harness, seed, cpu):
+    f = Function(seed)
+    for bits in (2, 4, 8, 8, 8, 8, 12):
+        highest = 2**bits - 1
+        scale = np.float32(f.pick(1 / 127, 1 / 255, 10 ** f.rng.uniform(-4, 2)))
+        levels = Levels(0, highest, f.pick(0, f.between(0, highest)), float(scale))
+        ties = ((np.arange(highest) - levels.zero_point + 0.5) * scale).astype(np.float32)
+        near = (
+            ties[:, None]
+            + np.arange(-6, 7) * np.spacing(np.abs(ties) + scale * f.pick(0, 9))[:, None]
+        )
+        data = np.append(near, [np.inf, -np.inf, np.nan, 3e38]).astype(np.float32)
+        x = f.argument(data.shape, data=data)
+        f.output(f.convert("quantize vars", x, levels, attributes="{ties_up}"))
+    harness.check(f, cpu)
