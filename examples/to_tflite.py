@@ -17,6 +17,12 @@ from tensorflow.lite.tools import flatbuffer_utils
 LAYERS = ("MatMul", "Conv2D", "DepthwiseConv2dNative", "Conv2DBackpropInput")
 # This leaves room in 32 bits for the sum of 4,096 of the largest products.
 LARGEST_BIAS = 2**31 - 4096 * 255 * 128
+# Keys of `qat inspect --json`. The converter would round these anew, with one range.
+UNSUPPORTED = {
+    "run_time_scale": "a scale found at run time; quantize with --activations=static",
+    "block_size": "a scale for each block; quantize without --block-size",
+    "table": "a table with a scale for each row",
+}
 
 
 def make_constant(name: str, value: object) -> NodeDef:
@@ -114,6 +120,10 @@ def find_lost_bias(converted: bytes) -> str | None:
 def convert(model: Path) -> bytes:
     command = ["qat", "inspect", "--json", str(model)]
     facts = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    for key, what in UNSUPPORTED.items():
+        for quantizer in facts["quantizers"]:
+            if key in quantizer:
+                sys.exit(f"error: {model}: {quantizer['name']}: LiteRT's integers lack {what}")
     # The converter would store other widths as 8 bits without a word.
     widths = {quantizer["bits"] for quantizer in facts["quantizers"]}
     if widths != {8}:

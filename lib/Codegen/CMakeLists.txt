@@ -27,6 +27,7 @@ qat_add_library(Codegen
   EmitKernels.cpp
   EntryPoint.cpp
   Kernels/Assemble.cpp
+  Kernels/CodeProduct.cpp
   Kernels/Depthwise.cpp
   Kernels/DotProduct.cpp
   Kernels/Gather.cpp
@@ -35,9 +36,12 @@ qat_add_library(Codegen
   Kernels/GemmPanels.cpp
   Kernels/GemmPlan.cpp
   Kernels/Kernels.cpp
+  Kernels/Lookup.cpp
   Kernels/Map.cpp
   Kernels/MapRun.cpp
   Kernels/MinMax.cpp
+  Kernels/PackedMatrix.cpp
+  Kernels/PackedProduct.cpp
   Kernels/Patches.cpp
   Kernels/Reduce.cpp
   Kernels/Rows.cpp

@@ -103,6 +103,14 @@ Buffer Program::addConstant(const Tensor &data) {
                   data.getType(), data.size(), /*padded=*/true);
 }
 
+Buffer Program::getSharedConstant(const ConstantKey &key,
+                                  function_ref<Tensor()> make) {
+  auto [entry, isNew] = sharedConstants.try_emplace(key);
+  if (isNew)
+    entry->second = addConstant(make());
+  return entry->second;
+}
+
 View Program::getOutput(unsigned index) {
   OpBuilder::InsertionGuard guard(e);
   e.setInsertionPointToEnd(&entry.front());

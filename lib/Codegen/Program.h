@@ -57,6 +57,10 @@ public:
   View getSourceView(Operation *op);
   View getOutput(unsigned index);
   Buffer addConstant(const Tensor &data);
+  /// The constants that a shared constant is made of, and a parameter.
+  using ConstantKey = std::tuple<Value, Value, int64_t>;
+  /// Adds what `make` gives, the first time that `key` is seen.
+  Buffer getSharedConstant(const ConstantKey &key, function_ref<Tensor()> make);
 
   /// Emits a kernel for `op` and its call. `work` estimates the vector
   /// instructions of all `tasks` together; little work stays on one thread.
@@ -89,6 +93,7 @@ private:
   std::optional<Sizes> sizes;
   DenseMap<Value, Index> slotOffsets;
   DenseMap<Value, View> views;
+  DenseMap<ConstantKey, Buffer> sharedConstants;
   Value status;
   SmallVector<std::string> messages;
   unsigned symbols = 0;

@@ -3,9 +3,11 @@ qat_tablegen(Integer/IntegerInterface.td IntegerInterface.cpp.inc -gen-op-interf
 
 qat_add_library(Conversion
   ConvertToFunc.cpp
+  Integer/BlockLayers.cpp
   Integer/ConvertToInteger.cpp
   Integer/IntegerConverter.cpp
   Integer/IntegerModels.cpp
+  Integer/LevelMatrix.cpp
   Integer/LinearForm.cpp
   Integer/ScaledLevels.cpp
   Integer/Weights.cpp

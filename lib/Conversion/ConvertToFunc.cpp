@@ -38,6 +38,7 @@ public:
 private:
   LogicalResult addArguments();
   LogicalResult addReturn();
+  void markUnroundedPorts();
   LogicalResult foldConstants();
 
   GraphOp graph;
@@ -138,6 +139,26 @@ LogicalResult FunctionBuilder::addReturn() {
   return success();
 }
 
+void FunctionBuilder::markUnroundedPorts() {
+  // An identity shares the value of its operand, so either may have the mark.
+  DenseSet<Value> unrounded;
+  SmallVector<Operation *> nodes = order;
+  for (Value tensor : inputs.keys())
+    nodes.push_back(tensor.getDefiningOp());
+  for (Operation *op : nodes)
+    if (auto node = dyn_cast<NodeOp>(op); node && node.lookup(kUnroundedAttr))
+      for (Value tensor : node.getResults())
+        unrounded.insert(translator.lookup(tensor));
+  auto mark = UnitAttr::get(graph.getContext());
+  for (BlockArgument argument : body->getArguments())
+    if (unrounded.contains(argument))
+      function->setArgAttr(argument.getArgNumber(), kUnroundedPortAttr, mark);
+  for (OpOperand &result : body->getTerminator()->getOpOperands())
+    if (unrounded.contains(result.get()))
+      function->setResultAttr(result.getOperandNumber(), kUnroundedPortAttr,
+                              mark);
+}
+
 /// Goes backwards, so that only the constants that live ops read are computed.
 LogicalResult FunctionBuilder::foldConstants() {
   SmallVector<Operation *> ops =
@@ -177,7 +198,10 @@ FailureOr<func::FuncOp> FunctionBuilder::build() {
     if (llvm::Error error = translator.translate(node))
       return emitError(node->getLoc())
              << getOpDisplayName(node) << ": " << toString(std::move(error));
-  if (failed(addReturn()) || failed(foldConstants()))
+  if (failed(addReturn()))
+    return failure();
+  markUnroundedPorts();
+  if (failed(foldConstants()))
     return failure();
   return function.release();
 }

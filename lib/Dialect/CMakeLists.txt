@@ -2,6 +2,7 @@ qat_add_library(Dialect
   Aliases.cpp
   Attributes.cpp
   Axes.cpp
+  BlockOps.cpp
   Constants.cpp
   Dialect.cpp
   Graph.cpp

@@ -1,5 +1,6 @@
 #include "qat/Dialect/IntegerOps.h"
 
+#include "qat/Dialect/BlockOps.h"
 #include "qat/Dialect/Shapes.h"
 
 using namespace mlir;
@@ -12,6 +13,10 @@ void QatDialect::registerIntegerOps() {
   addOperations<
 #define GET_OP_LIST
 #include "qat/Dialect/IntegerOps.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "qat/Dialect/BlockOps.cpp.inc"
       >();
 }
 

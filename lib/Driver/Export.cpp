@@ -2,6 +2,7 @@
 
 #include "ModelFlags.h"
 
+#include "qat/Conversion/LevelMatrices.h"
 #include "qat/Onnx/Export.h"
 
 using namespace mlir;
@@ -36,6 +37,7 @@ public:
         convertModel(*model->module, model->options);
     if (failed(function))
       return failure();
+    exposeLevelMatrices(*function);
     return console.writeFile(
         path, [&](raw_ostream &os) { return exportOnnx(*function, os); });
   }

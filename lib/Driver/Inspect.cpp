@@ -79,6 +79,13 @@ static void printReport(raw_ostream &os, const json::Value &value) {
            << " bits";
         if (!show(entry, "min").empty())
           os << ", " << show(entry, "min") << " to " << show(entry, "max");
+        const json::Object &facts = *entry.getAsObject();
+        if (facts.get("run_time_scale"))
+          os << " times a scale found at run time";
+        if (facts.get("table"))
+          os << ", a table";
+        if (facts.get("block_size"))
+          os << ", in blocks of " << show(entry, "block_size");
       });
   if (report.getString("problem"))
     os << "Cannot be compiled as it is: " << show(value, "problem") << '\n';

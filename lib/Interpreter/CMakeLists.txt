@@ -1,6 +1,7 @@
 set(kernels LayerKernels.cpp MovementKernels.cpp PointwiseKernels.cpp)
 
 qat_add_library(Interpreter
+  BlockKernels.cpp
   EvaluateQuantizers.cpp
   EvaluateTensorOps.cpp
   Folding.cpp

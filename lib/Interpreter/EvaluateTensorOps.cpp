@@ -2,6 +2,7 @@
 
 #include "Evaluate.h"
 #include "Kernels.h"
+#include "qat/Dialect/BlockOps.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/Dialect/IntegerOps.h"
 #include "qat/Dialect/TensorOps.h"
@@ -269,6 +270,31 @@ static Tensor compute(MatMulOp op, Operands in, Shape shape) {
   return kernels::matmul(getFactor(0), getFactor(1), shape);
 }
 
+static Tensor getMatrix(const Tensor &levels) {
+  return levels.reshape(levels.getShape().take_back(2));
+}
+
+static Tensor compute(BlockMatMulOp op, Operands in, Shape shape) {
+  Tensor rows = subtractZeroPoints(in[0], op.getInput())
+                    .reshape({llvm::product_of(shape.drop_back()),
+                              in[0].getShape().back()});
+  return kernels::blockMatmul(
+             rows, kernels::convert(getMatrix(in[1]), rows.getType()), in[2],
+             int64_t(op.getBlockSize()))
+      .reshape(shape);
+}
+
+static Tensor compute(LookupOp op, Operands in, Shape shape) {
+  Tensor indices = in[0].reshape(in[0].size());
+  auto pick = [&](const Tensor &matrix) {
+    return kernels::gather(matrix, indices, 1,
+                           {matrix.getShape().front(), indices.size()});
+  };
+  Tensor columns = kernels::scaleBlocks(pick(getMatrix(in[1])), pick(in[2]),
+                                        int64_t(op.getBlockSize()));
+  return kernels::transpose(columns, {1, 0}).reshape(shape);
+}
+
 static Tensor compute(Pool2DOp op, Operands in, Shape) {
   return kernels::pool(op.getKind(), in[0],
                        makeWindow(in[0].getShape(), op.getExtent(),
@@ -313,11 +339,12 @@ void qat::attachTensorOpEvaluations(MLIRContext *context) {
                    CastOp, QuantizeOp, DequantizeOp, RequantizeOp, ReshapeOp,
                    BroadcastOp, TransposeOp, SliceOp, ConcatOp, PadOp, GatherOp,
                    ReduceOp, ArgReduceOp, Conv2DOp, DepthwiseConv2DOp, MatMulOp,
-                   Pool2DOp>(context, [](auto op, Operands operands) {
-    return evaluateWith(op, operands, [&](Operands in, Shape shape) {
-      return compute(op, in, shape);
-    });
-  });
+                   BlockMatMulOp, LookupOp, Pool2DOp>(
+      context, [](auto op, Operands operands) {
+        return evaluateWith(op, operands, [&](Operands in, Shape shape) {
+          return compute(op, in, shape);
+        });
+      });
   attachEvaluation<CheckOp>(context, [](CheckOp op, Operands in) -> Results {
     if (llvm::is_contained(in[0].getBytes(), 0))
       return op.emitError(op.getMessage());

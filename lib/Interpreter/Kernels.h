@@ -45,6 +45,14 @@ Tensor convolve(const Tensor &image, const Tensor &filter,
 Tensor matmul(const Tensor &lhs, const Tensor &rhs, Shape shape);
 Tensor pool(PoolKind kind, const Tensor &image, const Window &window);
 
+// A matrix of levels, with a row of scales for each block of its rows.
+
+Tensor scaleBlocks(const Tensor &levels, const Tensor &scales,
+                   int64_t blockSize);
+/// `lhs` is a matrix of floats, or of integers of the type of `levels`.
+Tensor blockMatmul(const Tensor &lhs, const Tensor &levels,
+                   const Tensor &scales, int64_t blockSize);
+
 template <typename T>
 constexpr ScalarType kScalarTypeOf =
     std::is_same_v<T, float>     ? ScalarType::F32

@@ -6,7 +6,7 @@
 using namespace mlir;
 using namespace mlir::qat;
 
-static Recipe getRecipe(const FakeQuantSpec &spec, float min, float max) {
+static LevelRecipe getRecipe(const FakeQuantSpec &spec, float min, float max) {
   FlushToZero flush;
   if (spec.formula == FakeQuantFormula::Qdq) {
     formulas::ScaledRange<float> range(spec, min, max, /*clamps=*/true);
@@ -17,7 +17,7 @@ static Recipe getRecipe(const FakeQuantSpec &spec, float min, float max) {
           range.stepsToZero, range.divides};
 }
 
-SmallVector<Recipe> qat::getRecipes(FakeQuantOp op) {
+SmallVector<LevelRecipe> qat::getRecipes(FakeQuantOp op) {
   MinMax range = *getConstantRange(op);
   return llvm::map_to_vector(llvm::seq(range.min.size()), [&](int64_t channel) {
     return getRecipe(op.getSpec(), float(range.min.getFloat(channel)),

@@ -1,4 +1,5 @@
 qat_add_library(Onnx
+  Blocks.cpp
   Export.cpp
   Layers.cpp
   Movement.cpp

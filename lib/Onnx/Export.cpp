@@ -100,7 +100,7 @@ OnnxExporter::Result OnnxExporter::dispatch(Operation *op) {
       .Case<FakeQuantOp, UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp,
             tensor::DimOp, SizesOp, ReshapeOp, BroadcastOp, TransposeOp,
             SliceOp, ConcatOp, PadOp, GatherOp, Conv2DOp, DepthwiseConv2DOp,
-            MatMulOp, Pool2DOp, ReduceOp, ArgReduceOp>(
+            MatMulOp, Pool2DOp, ReduceOp, ArgReduceOp, BlockMatMulOp, LookupOp>(
           [&](auto typed) { return emit(typed); })
       .Case<arith::AddIOp>(as("Add"))
       .Case<arith::SubIOp>(as("Sub"))
@@ -159,6 +159,13 @@ static bool isPlainTensor(Type type) {
          getScalarType(tensor.getElementType());
 }
 
+static bool isMatrixOfLevels(Operation &op) {
+  return isa<ConstantOp>(op) && llvm::all_of(op.getUses(), [](OpOperand &use) {
+           return isa<BlockMatMulOp, LookupOp>(use.getOwner()) &&
+                  use.getOperandNumber() == 1;
+         });
+}
+
 static std::string getPortName(Attribute name, StringRef kind, size_t index) {
   auto text = dyn_cast_or_null<StringAttr>(name);
   if (text && text.getValue().contains(':') && llvm::json::isUTF8(text))
@@ -183,7 +190,8 @@ LogicalResult OnnxExporter::run(func::FuncOp function, raw_ostream &os) {
     auto isSupported = [](Type type) {
       return type.isIndex() || isPlainTensor(type);
     };
-    if (!llvm::all_of(op.getResultTypes(), isSupported))
+    if (!isMatrixOfLevels(op) &&
+        !llvm::all_of(op.getResultTypes(), isSupported))
       return refuse(&op) << "the result type of " << op.getName();
     if (failed(convert(&op)))
       return failure();

@@ -5,6 +5,7 @@
 
 #include "Values.h"
 
+#include "qat/Dialect/BlockOps.h"
 #include "qat/Dialect/Shapes.h"
 #include "qat/Dialect/TensorOps.h"
 
@@ -88,6 +89,7 @@ private:
   // Movement.cpp
   Name joinSizes(ArrayRef<int64_t> shape, ValueRange dynamicSizes);
   Name getSize(Value tensor, int64_t axis);
+  Name clampIndices(Value indices, const Name &size);
   Name clampIndices(GatherOp op);
   Result emit(tensor::DimOp op);
   Result emit(SizesOp op);
@@ -109,7 +111,7 @@ private:
   Result emit(Pool2DOp op);
 
   // Layers.cpp
-  SmallVector<Grid> getKernelGrids(Operation *layer, const KnownTensor &weights,
+  SmallVector<Grid> getKernelGrids(Value input, const KnownTensor &weights,
                                    int64_t channelAxis) const;
   bool addIntegerBias(Operation *layer, ArrayRef<Grid> grids,
                       SmallVectorImpl<Name> &inputs);
@@ -119,6 +121,22 @@ private:
   Result emit(DepthwiseConv2DOp op) { return emitConvolution(op); }
   OnnxTensor emitProductOfActivations(MatMulOp op);
   Result emit(MatMulOp op);
+
+  // Blocks.cpp
+  /// A matrix of levels as the file stores it.
+  struct Codes {
+    Name name;
+    LevelType type = {};
+    int64_t zeroPoint = 0;
+  };
+  const Codes &getCodes(Value levels, int64_t blocks);
+  Name getScales(Value scales);
+  /// The codes and the scale of each row that make up `input`; or else `input`.
+  std::pair<Value, Value> splitRowScale(Value input) const;
+  /// An integer product, times `factor` if there is one.
+  OnnxTensor multiplyCodes(Value codes, const Name &weights, Value factor);
+  Result emit(LookupOp op);
+  Result emit(BlockMatMulOp op);
 
   // Reductions.cpp
   Name sumIntegers(ReduceOp op);
@@ -134,6 +152,8 @@ private:
   /// The results of ops that ONNX Runtime can fuse with the quantizers on both
   /// sides into a right integer kernel.
   DenseMap<Value, Lattice> fusible;
+  DenseMap<Value, Codes> matrices;
+  DenseMap<Value, Name> scaleNames;
   /// Scalars that are zero, and fail to compute unless a check holds.
   SmallVector<Name> checks;
   /// Whether a `qat.pad` has been exported.

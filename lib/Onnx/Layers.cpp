@@ -12,13 +12,13 @@ using namespace mlir::qat;
 /// Products and a bias each get half of a 32-bit accumulator.
 static constexpr double kLargestSum = 0x1p30;
 
-/// The grid of each output channel, if an integer kernel can compute `layer`.
-SmallVector<Grid> OnnxExporter::getKernelGrids(Operation *layer,
+/// The grid of each output channel, if an integer kernel can multiply `input`
+/// by `weights`.
+SmallVector<Grid> OnnxExporter::getKernelGrids(Value input,
                                                const KnownTensor &weights,
                                                int64_t channelAxis) const {
   SmallVector<Grid> grids = weights.getGridsAlong(channelAxis);
-  if (!values.getGrid(layer->getOperand(0)) || grids.empty() ||
-      weights.quantization.bits != 8)
+  if (!values.getGrid(input) || grids.empty() || weights.quantization.bits != 8)
     return {};
   int64_t stride =
       llvm::product_of(weights.values.getShape().drop_front(channelAxis + 1));
@@ -120,7 +120,7 @@ OnnxExporter::Result OnnxExporter::emitConvolution(WindowInterface op) {
   SmallVector<Name> inputs = {getConvolved(op)};
   if (const KnownTensor *known = values.getKnown(filter)) {
     KnownTensor weights = known->reshape(shape).transpose(toOutputsFirst);
-    SmallVector<Grid> grids = getKernelGrids(op, weights, /*channelAxis=*/0);
+    SmallVector<Grid> grids = getKernelGrids(input, weights, /*channelAxis=*/0);
     // QLinearConv fails on weights with several zero points.
     if (grids.empty() ||
         !llvm::all_equal(llvm::map_range(
@@ -161,12 +161,18 @@ OnnxExporter::Result OnnxExporter::emit(MatMulOp op) {
   ScalarType work = getWorkType(getDataType(op));
   const KnownTensor *weights = values.getKnown(op.getRhs());
   int64_t axis = getRankedType(op.getRhs()).getRank() - 1;
+  auto [input, factor] = splitRowScale(op.getLhs());
   SmallVector<Grid> grids;
   if (weights)
-    grids = getKernelGrids(op, *weights, axis);
+    grids = getKernelGrids(input, *weights, axis);
   // The integer kernels take a vector of scales only for a single matrix.
   if (axis > 1 && !llvm::all_equal(grids))
     grids.clear();
+  if (factor && !grids.empty())
+    return multiplyCodes(
+        input,
+        values.dequantizeKnown(*weights, grids, axis, /*isSigned=*/false),
+        factor);
 
   bool isMatrix = getShape(op).size() == 2;
   Name product;

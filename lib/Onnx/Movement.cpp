@@ -153,6 +153,12 @@ OnnxExporter::Result OnnxExporter::emit(PadOp op) {
 
 /// ONNX counts a negative index from the end, and fails on one that is too
 /// high.
+OnnxWriter::Name OnnxExporter::clampIndices(Value indices, const Name &size) {
+  Name last = writer.add("Sub", {size, writer.addScalar(1, ScalarType::I64)});
+  Name below = writer.add("Min", {getAs(indices, ScalarType::I64), last});
+  return writer.add("Max", {below, writer.addScalar(0, ScalarType::I64)});
+}
+
 OnnxWriter::Name OnnxExporter::clampIndices(GatherOp op) {
   auto axis = int64_t(op.getAxis());
   int64_t size = getShape(op.getInput())[axis];
@@ -160,11 +166,7 @@ OnnxWriter::Name OnnxExporter::clampIndices(GatherOp op) {
     if (llvm::all_of(known->values.toInts(),
                      [&](int64_t index) { return index >= 0 && index < size; }))
       return values.get(op.getIndices());
-  Name last = writer.add("Sub", {getSize(op.getInput(), axis),
-                                 writer.addScalar(1, ScalarType::I64)});
-  Name below =
-      writer.add("Min", {getAs(op.getIndices(), ScalarType::I64), last});
-  return writer.add("Max", {below, writer.addScalar(0, ScalarType::I64)});
+  return clampIndices(op.getIndices(), getSize(op.getInput(), axis));
 }
 
 OnnxExporter::Result OnnxExporter::emit(GatherOp op) {

@@ -33,10 +33,12 @@ FailureOr<Quantization> OnnxExporter::getQuantization(FakeQuantOp op) {
   SmallVector<std::optional<Grid>> grids = getGrids(op);
   if (grids.empty())
     return refuse(op) << "a quantizer without a constant float32 range";
-  Quantization quantization = {op.getNumBits()};
-  if (!llvm::is_contained({4U, 8U, 16U}, quantization.bits))
-    return refuse(op) << "a width of " << quantization.bits
-                      << " bits; its quantizers have 4, 8 or 16";
+  if (op.getNumBits() > 16)
+    return refuse(op) << "a width of " << op.getNumBits()
+                      << " bits; its quantizers have at most 16";
+  // Any other width takes the next of ONNX's types.
+  Quantization quantization = {
+      std::max(4U, llvm::bit_ceil(unsigned(op.getNumBits())))};
   for (const std::optional<Grid> &grid : grids) {
     if (!grid)
       return refuse(op) << "a quantizer whose range is empty or not finite";
@@ -91,7 +93,7 @@ void OnnxExporter::offerFusion(
 OnnxWriter::Name OnnxExporter::roundToLevels(FakeQuantOp op,
                                              const Quantization &quantization,
                                              Layout layout, int64_t axis) {
-  SmallVector<Recipe> recipes = getRecipes(op);
+  SmallVector<LevelRecipe> recipes = getRecipes(op);
   Ints shape;
   if (recipes.size() > 1) {
     shape.assign(getShape(op).size() - axis, 1);
@@ -111,18 +113,26 @@ OnnxWriter::Name OnnxExporter::roundToLevels(FakeQuantOp op,
     return writer.addScalar(value, ScalarType::F32);
   };
 
-  apply("Sub", recipes, &Recipe::origin);
-  apply(recipes.front().divides ? "Div" : "Mul", recipes, &Recipe::factor);
-  apply("Sub", recipes, &Recipe::shift);
+  apply("Sub", recipes, &LevelRecipe::origin);
+  apply(recipes.front().divides ? "Div" : "Mul", recipes, &LevelRecipe::factor);
+  apply("Sub", recipes, &LevelRecipe::shift);
   const Grid &grid = quantization.grids.front();
   if (grid.ties == Rounding::HalfUp)
     result = writer.add("Floor", writer.add("Add", {result, scalar(0.5)}));
   else
     result = writer.add("Round", result);
-  // A narrow range leaves out the lowest code.
-  if (grid.lowest + quantization.getOffset(/*isSigned=*/false) != 0)
-    result = writer.add("Max",
-                        {result, scalar(double(grid.lowest - grid.zeroPoint))});
+  // A narrow range leaves out the lowest code, and another width many more.
+  auto bound = [&](StringRef opType, int64_t level, int64_t lastCode) {
+    if (level + quantization.getOffset(/*isSigned=*/false) == lastCode)
+      return;
+    auto steps = llvm::map_to_vector(quantization.grids, [&](const Grid &own) {
+      return float(level - own.zeroPoint);
+    });
+    result = writer.add(
+        opType, {result, writer.addConstant(Tensor::fromFloats(shape, steps))});
+  };
+  bound("Max", grid.lowest, 0);
+  bound("Min", grid.highest, int64_t(llvm::maxUIntN(quantization.bits)));
   apply("Mul", quantization.grids, &Grid::scale);
   return result;
 }

@@ -15,6 +15,7 @@ enum class Layout : uint8_t { Plain, ChannelsFirst };
 
 /// The grids of a quantizer, one per channel or one in all.
 struct Quantization {
+  /// Of the type that holds the codes: 4, 8 or 16.
   unsigned bits = 0;
   SmallVector<Grid, 1> grids;
 

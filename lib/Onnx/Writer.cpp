@@ -97,6 +97,13 @@ Name OnnxWriter::addLevels(ArrayRef<int64_t> shape, ArrayRef<int64_t> levels,
   return addInitializer(shape, type.isSigned ? kInt4 : kUInt4, pairs);
 }
 
+Name OnnxWriter::addBlockwiseDequantize(const Name &codes, const Name &scales,
+                                        int64_t blockSize) {
+  usesNewTypes = true;
+  return add("DequantizeLinear", {codes, scales},
+             {{"axis", 0}, {"block_size", blockSize}});
+}
+
 static void describePort(onnx::Port &port, StringRef name,
                          RankedTensorType type) {
   port.set_name(name.str());

@@ -43,6 +43,10 @@ public:
   Name addLevels(ArrayRef<int64_t> shape, ArrayRef<int64_t> levels,
                  LevelType type);
 
+  /// Dequantizes a matrix with a row of scales for each block of its rows.
+  Name addBlockwiseDequantize(const Name &codes, const Name &scales,
+                              int64_t blockSize);
+
   void addInput(StringRef name, RankedTensorType type);
   void addOutput(StringRef name, RankedTensorType type, const Name &value);
 

@@ -88,3 +88,12 @@ func.func @long_patch(%x: !image, %w: tensor<1x2x300000x1xf32>) -> tensor<1x1x2x
   %0 = qat.conv2d %x, %w {strides = array<i64: 1, 1>, dilations = array<i64: 1, 1>} : (!image, tensor<1x2x300000x1xf32>) -> tensor<1x1x2x1xf32>
   return %0 : tensor<1x1x2x1xf32>
 }
+
+// -----
+
+!levels = tensor<8x3x!quant.uniform<i8:f32, 1.0>>
+func.func @main(%ids: tensor<2xi32>, %levels: !levels, %scales: tensor<1x3xf32>) -> tensor<2x8xf32> {
+  // expected-error @below {{needs constant levels and scales}}
+  %0 = qat.lookup %ids, %levels, %scales {block_size = 8 : i64} : (tensor<2xi32>, !levels, tensor<1x3xf32>) -> tensor<2x8xf32>
+  return %0 : tensor<2x8xf32>
+}

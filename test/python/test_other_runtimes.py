@@ -105,6 +105,13 @@ BODIES = {
     "remainders": lambda x: x % 0.7 + x % -0.3,
     "narrow": lambda x: fake_quant(x, -1.0, 1.0, narrow_range=True),
     "narrow 4": lambda x: fake_quant(x, -1.0, 1.0, 4, narrow_range=True),
+    "3 bits": lambda x: fake_quant(x, -1.0, 2.0, 3),
+    "5 bits": lambda x: conv(fake_quant(x, -1.0, 1.0, 5)),
+    "narrow 12": lambda x: fake_quant(x, -1.0, 1.0, 12, narrow_range=True),
+    "channels 6": lambda x: per_channel(x, -tf.range(1.0, 5) / 4, tf.ones(4), 6),
+    "signed 7": lambda x: tf.quantization.quantize_and_dequantize_v2(
+        x, -1, 1, num_bits=7, range_given=True
+    ),
     "16 bits": lambda x: fake_quant(x, -1.0, 2.0, 16),
     "channels": lambda x: per_channel(conv(x), -tf.range(1.0, 5), tf.range(2.0, 6)),
     "codes move": lambda x: tf.pad(fake_quant(x, -1.0, 3.0), [[0, 0], [1, 1], [0, 0], [0, 0]])[
@@ -130,7 +137,12 @@ def test_onnx_agrees_with_tensorflow(name, tmp_path):
 @pytest.mark.parametrize(
     "body, message",
     [
-        (lambda x: fake_quant(x, -1.0, 1.0, 5), "a width of 5 bits"),
+        (
+            lambda x: tf.quantization.quantize_and_dequantize_v2(
+                x, -2, 2, num_bits=17, range_given=True
+            ),
+            "a width of 17 bits",
+        ),
         (lambda x: fake_quant(x, -1.0, tf.reduce_max(x)), "a quantizer without a constant"),
         (lambda x: fake_quant(x, 0.0, 0.0), "a quantizer whose range is empty"),
         (lambda x: per_channel(x, -tf.ones(4), tf.ones(4), narrow_range=True), "a narrow range"),

@@ -12,6 +12,8 @@ namespace mlir::qat {
 
 /// Marks an input or output node that calibration has left without a quantizer.
 inline constexpr StringLiteral kUnroundedAttr = "_qat_unrounded";
+/// The same on the argument or result of a function.
+inline constexpr StringLiteral kUnroundedPortAttr = "qat.unrounded";
 
 /// Replaces a frozen graph by a public `func.func @main`, whose arguments and
 /// results have their tensors' names, as `node:port`, in `qat.name`. Empty

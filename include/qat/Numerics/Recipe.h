@@ -11,7 +11,7 @@ namespace mlir::qat {
 /// Before it is clamped, `x` lies `round((x - origin) * factor - shift)` steps
 /// from zero. Each operation rounds to `f32`, and `round` treats ties as the
 /// grid says: `HalfUp` is `floor(y + 0.5)`.
-struct Recipe {
+struct LevelRecipe {
   float origin = 0;
   float factor = 1;
   float shift = 0;
@@ -20,7 +20,7 @@ struct Recipe {
 };
 
 /// One for each of `getGrids(op)`, all of which must exist.
-SmallVector<Recipe> getRecipes(FakeQuantOp op);
+SmallVector<LevelRecipe> getRecipes(FakeQuantOp op);
 
 } // namespace mlir::qat
 

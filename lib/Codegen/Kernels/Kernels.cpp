@@ -4,6 +4,7 @@
 
 #include "Emit/Pointwise.h"
 #include "Interfaces.h"
+#include "qat/Dialect/BlockOps.h"
 #include "qat/Dialect/QuantizerOps.h"
 
 using namespace mlir;
@@ -125,6 +126,11 @@ LogicalResult qat::emitStep(Program &program, const Step &step) {
   return success();
 }
 
+static LogicalResult emitMatMul(Program &program, const Step &step) {
+  return tryEmitPackedMatMul(program, step) ? success()
+                                            : emitGemm(program, step);
+}
+
 static void emitDepthwise(Program &program, const Step &step) {
   if (!tryEmitDepthwise(program, step))
     emitWindow(program, step);
@@ -162,7 +168,9 @@ static void attach(MLIRContext *context) {
 }
 
 void qat::attachKernelModels(MLIRContext *context) {
-  attach<MatMulOp, emitGemm, Fusion::Results>(context);
+  attach<MatMulOp, emitMatMul, Fusion::Results>(context);
+  attach<BlockMatMulOp, emitBlockMatMul, Fusion::Results>(context);
+  attach<LookupOp, emitLookup, Fusion::Results>(context);
   attach<Conv2DOp, emitGemm, Fusion::Results>(context);
   attach<DepthwiseConv2DOp, emitDepthwise, Fusion::Results>(context);
   attach<Pool2DOp, emitWindow, Fusion::Results>(context);

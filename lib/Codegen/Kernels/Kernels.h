@@ -35,6 +35,10 @@ void emitMinMax(Program &program, MinMaxOp op);
 void emitArgReduce(Program &program, ArgReduceOp op);
 /// `qat.matmul` and `qat.conv2d`.
 LogicalResult emitGemm(Program &program, const Step &step);
+void emitBlockMatMul(Program &program, const Step &step);
+/// A `qat.matmul` of few rows, or with shared weights; false for any other.
+bool tryEmitPackedMatMul(Program &program, const Step &step);
+void emitLookup(Program &program, const Step &step);
 /// A depthwise convolution with a small filter; false if there is no such
 /// kernel for it.
 bool tryEmitDepthwise(Program &program, const Step &step);

@@ -5,6 +5,7 @@
 #include "Emit/Pointwise.h"
 #include "Interfaces.h"
 #include "Plan/Fusion.h"
+#include "qat/Dialect/BlockOps.h"
 #include "qat/Dialect/KernelOps.h"
 #include "qat/Dialect/TensorOps.h"
 
@@ -32,7 +33,8 @@ static LogicalResult verifyTensor(Value value, Location loc) {
     return success();
   auto isWeights = [](OpOperand &use) {
     auto layer = dyn_cast<LayerInterface>(use.getOwner());
-    return layer && &layer.getWeightsOperand() == &use;
+    return layer ? &layer.getWeightsOperand() == &use
+                 : isa<BlockMatMulOp, LookupOp>(use.getOwner());
   };
   if (!isa<quant::UniformQuantizedPerAxisType>(type.getElementType()) ||
       !llvm::all_of(value.getUses(), isWeights))
@@ -89,6 +91,11 @@ static LogicalResult verifyOp(Operation *op) {
   if (!hasKnownSizes(op))
     return emitError(op->getLoc(), "cannot compile '")
            << op->getName() << "', which does not tell its sizes";
+  if (isa<BlockMatMulOp, LookupOp>(op) &&
+      !llvm::all_of(op->getOperands().drop_front(), [](Value operand) {
+        return bool(operand.getDefiningOp<ConstantOp>());
+      }))
+    return op->emitOpError("needs constant levels and scales");
   if (isa<WindowInterface, LayerInterface>(op))
     return verifyLayer(op);
   return success();

@@ -3,6 +3,7 @@
 #include "Plan/Sizes.h"
 
 #include "qat/Codegen/Passes.h"
+#include "qat/Dialect/BlockOps.h"
 #include "qat/Dialect/TensorOps.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -105,7 +106,8 @@ LogicalResult SampleAnalysis::addOp(Operation *op) {
 
 LogicalResult SampleAnalysis::run() {
   // Without a layer, whole tensors make better loops than samples do.
-  if (llvm::none_of(body, llvm::IsaPred<WindowInterface, LayerInterface>))
+  if (llvm::none_of(
+          body, llvm::IsaPred<WindowInterface, LayerInterface, BlockMatMulOp>))
     return failure();
   auto inputs = llvm::filter_to_vector(body.getArguments(), isBatched);
   for (Value input : inputs)

@@ -1,6 +1,7 @@
 // Rewrites the regions between quantizers to integer ops.
 
 #include "IntegerConverter.h"
+#include "qat/Conversion/ConvertToFunc.h"
 #include "qat/Conversion/Passes.h"
 
 namespace mlir::qat {
@@ -10,6 +11,23 @@ namespace mlir::qat {
 
 using namespace mlir;
 using namespace mlir::qat;
+
+/// Fails on a port that calibration has left without a quantizer.
+static LogicalResult verifyRounded(func::FuncOp function, ArrayAttr ports,
+                                   StringRef side) {
+  if (!ports)
+    return success();
+  for (DictionaryAttr port : ports.getAsRange<DictionaryAttr>()) {
+    if (!port.contains(kUnroundedPortAttr))
+      continue;
+    auto name = port.getAs<StringAttr>(QatDialect::kTensorNameAttr);
+    return emitError(function.getLoc(), "--integer-io needs a quantizer on ")
+           << side << " '" << (name ? name.getValue() : "")
+           << "', which was left unrounded; quantize with "
+              "--activations=static to keep one";
+  }
+  return success();
+}
 
 /// Makes the function take and give levels where it would convert them.
 static void exposeLevels(func::FuncOp function) {
@@ -43,6 +61,11 @@ struct ConvertToIntegerPass
     for (auto function : getOperation().getOps<func::FuncOp>()) {
       if (!function.getBody().hasOneBlock())
         continue;
+      if (integerIO && (failed(verifyRounded(
+                            function, function.getArgAttrsAttr(), "input")) ||
+                        failed(verifyRounded(
+                            function, function.getResAttrsAttr(), "output"))))
+        return signalPassFailure();
       IntegerConverter(function).run();
       if (integerIO)
         exposeLevels(function);

@@ -1,5 +1,6 @@
 #include "IntegerConverter.h"
 
+#include "BlockLayers.h"
 #include "Weights.h"
 #include "qat/Dialect/Phases.h"
 #include "qat/Numerics/Quantizers.h"
@@ -25,8 +26,10 @@ void IntegerConverter::setLevels(Value tensor, Value quantized) {
 
 void IntegerConverter::setScaled(Value tensor, Value sums,
                                  ArrayRef<Value> scales) {
-  Value floats = CastOp::create(
-      builder, getRankedType(sums).clone(builder.getF32Type()), sums);
+  Value floats = sums;
+  if (!isFloatTensor(sums))
+    floats = CastOp::create(
+        builder, getRankedType(sums).clone(builder.getF32Type()), sums);
   for (Value scale : scales)
     floats = BinaryOp::create(builder, BinaryKind::Mul, floats, scale);
   replacements[tensor] = floats;
@@ -190,5 +193,6 @@ void IntegerConverter::run() {
     layer->setAttr(kStaysFloatAttr, builder.getStringAttr(reason));
   }
   replaceConnected();
+  keepWeightsAsLevels(body, matrices);
   eraseDeadOps(body);
 }

@@ -5,7 +5,7 @@
 #ifndef QAT_LIB_CONVERSION_INTEGER_INTEGERCONVERTER_H
 #define QAT_LIB_CONVERSION_INTEGER_INTEGERCONVERTER_H
 
-#include "LinearForm.h"
+#include "LevelMatrix.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/EquivalenceClasses.h"
@@ -62,6 +62,7 @@ public:
 
   /// Stands before the op that is being converted.
   ImplicitLocOpBuilder builder;
+  LevelMatrices matrices;
 
 private:
   /// How far a quantizer moves up through data movement to reach integers.

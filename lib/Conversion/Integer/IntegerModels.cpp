@@ -1,5 +1,6 @@
 // How each typed op works on the levels of quantized tensors.
 
+#include "BlockLayers.h"
 #include "IntegerConverter.h"
 #include "ScaledLevels.h"
 #include "Weights.h"
@@ -205,6 +206,22 @@ static void convert(Pool2DOp op, IntegerConverter &converter) {
 // Layers
 //===----------------------------------------------------------------------===//
 
+static LogicalResult convertBlockLayer(LayerInterface op,
+                                       IntegerConverter &converter,
+                                       const ScaledLevels &input) {
+  Value sums =
+      emitBlockLayer(converter.builder, converter.matrices, op, input.levels);
+  if (!sums)
+    return failure();
+  SmallVector<Value> factors = {
+      emitCoefficients(converter.builder, {getScale(input.levels)})};
+  if (input.factor)
+    factors.push_back(input.factor);
+  converter.setScaled(op->getResult(0), sums, factors);
+  converter.noteIntegerLayer(op);
+  return success();
+}
+
 /// `emitSums` gets the levels of the data and of the weights.
 static void convertLayer(LayerInterface op, IntegerConverter &converter,
                          function_ref<Value(Value, Value)> emitSums) {
@@ -221,8 +238,10 @@ static void convertLayer(LayerInterface op, IntegerConverter &converter,
 
   StringRef reason;
   std::optional<IntegerWeights> weights =
-      emitIntegerWeights(converter.builder, op, reason);
+      emitIntegerWeights(converter.builder, converter.matrices, op, reason);
   SmallVector<Value> factors = {input->factor};
+  if (!weights && succeeded(convertBlockLayer(op, converter, *input)))
+    return;
   if (!weights && isProduct)
     if (std::optional<ScaledLevels> second = ScaledLevels::find(
             converter, other, {getRankedType(other).getRank() - 2})) {

@@ -1,5 +1,6 @@
 #include "Weights.h"
 
+#include "BlockLayers.h"
 #include "qat/Dialect/QuantizerOps.h"
 #include "qat/Interpreter/Interpreter.h"
 #include "qat/Numerics/Quantizers.h"
@@ -163,32 +164,32 @@ static Tensor narrow(const Tensor &levels, ScalarType type) {
   return stored;
 }
 
-static Value emitLevelConstant(ImplicitLocOpBuilder &builder,
-                               const Tensor &levels, const Coefficients &scales,
-                               int32_t axis, int64_t lowest, int64_t highest) {
+static Tensor narrow(const Tensor &levels, int64_t lowest, int64_t highest) {
   auto fit = [&](unsigned bits) {
     return llvm::isIntN(bits, lowest) && llvm::isIntN(bits, highest);
   };
-  Tensor stored = fit(8)    ? narrow<int8_t>(levels, ScalarType::I8)
-                  : fit(16) ? narrow<int16_t>(levels, ScalarType::I16)
-                            : levels;
-  ElementsAttr value = stored.toAttr(builder.getContext());
-  constexpr unsigned kSigned = quant::QuantizationFlags::Signed;
-  Type storage = value.getElementType(), real = builder.getF32Type(), element;
-  if (scales.size() == 1)
-    element = quant::UniformQuantizedType::get(
-        kSigned, storage, real, scales.front(), 0, lowest, highest);
-  else
-    element = quant::UniformQuantizedPerAxisType::get(
-        kSigned, storage, real, scales, SmallVector<int64_t>(scales.size()),
-        axis, lowest, highest);
-  return ConstantOp::create(builder, value.getShapedType().clone(element),
-                            value);
+  return fit(8)    ? narrow<int8_t>(levels, ScalarType::I8)
+         : fit(16) ? narrow<int16_t>(levels, ScalarType::I16)
+                   : levels;
+}
+
+static IntegerWeights getColumnWeights(const LevelMatrix &matrix) {
+  return {matrix.levels, *getCoefficients(*readConstant(matrix.scales))};
 }
 
 std::optional<IntegerWeights>
-qat::emitIntegerWeights(ImplicitLocOpBuilder &builder, LayerInterface layer,
-                        StringRef &reason) {
+qat::emitIntegerWeights(ImplicitLocOpBuilder &builder, LevelMatrices &matrices,
+                        LayerInterface layer, StringRef &reason) {
+  if (isa<MatMulOp>(*layer) && isOneProduct(layer))
+    if (std::optional<LevelMatrix> matrix =
+            matrices.get(builder, layer.getWeightsOperand().get())) {
+      if (matrix->getBlocks() == 1)
+        return getColumnWeights(*matrix);
+      reason = "the sum of a block of its weights may not fit 32 bits";
+      return std::nullopt;
+    }
+
+  // Any other arrangement is evaluated, and must leave one grid to a channel.
   reason = "its weights are not a quantized constant";
   std::optional<ConstantChain> chain =
       ConstantChain::match(layer.getWeightsOperand().get());
@@ -235,7 +236,7 @@ qat::emitIntegerWeights(ImplicitLocOpBuilder &builder, LayerInterface layer,
   result.scales.assign(columnScales.begin(), llvm::all_equal(columnScales)
                                                  ? columnScales.begin() + 1
                                                  : columnScales.end());
-  result.levels =
-      emitLevelConstant(builder, levels, result.scales, axis, lowest, highest);
+  result.levels = emitLevelConstant(builder, narrow(levels, lowest, highest),
+                                    result.scales, axis, lowest, highest);
   return result;
 }

@@ -3,7 +3,7 @@
 #ifndef QAT_LIB_CONVERSION_INTEGER_WEIGHTS_H
 #define QAT_LIB_CONVERSION_INTEGER_WEIGHTS_H
 
-#include "LinearForm.h"
+#include "LevelMatrix.h"
 
 namespace mlir::qat {
 
@@ -23,6 +23,7 @@ struct IntegerWeights {
 /// The levels of the weights of `layer`, exactly as the quantizer in front of
 /// them rounds. If there are none, `reason` says why.
 std::optional<IntegerWeights> emitIntegerWeights(ImplicitLocOpBuilder &builder,
+                                                 LevelMatrices &matrices,
                                                  LayerInterface layer,
                                                  StringRef &reason);
 

@@ -1,0 +1,432 @@
+// Products with a packed matrix. One row, or a few, are multiplied by codes
+// that are unpacked in registers, as fast as memory delivers them. More rows
+// share a panel that is unpacked on the stack.
+
+#include "Kernels/Kernels.h"
+
+#include "Emit/Arithmetic.h"
+#include "Kernels/CodeProduct.h"
+#include "qat/Dialect/BlockOps.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+using namespace mlir;
+using namespace mlir::qat;
+
+static constexpr int64_t kChunk = PackedMatrix::kChunk;
+static constexpr int64_t kVectors = PackedMatrix::kVectors;
+static constexpr int64_t kLineWords = 16;
+/// The operands of a band of rows fit the second-level cache.
+static constexpr int64_t kBandBytes = 256 << 10;
+/// Up to this many rows, a product waits for its weights.
+static constexpr int64_t kFewRows = 4;
+/// Smaller weights stay in the caches, and cost little if stored twice.
+static constexpr int64_t kLeastStreamedWeights = 1 << 16;
+
+namespace {
+using Values = Emitter::Values;
+using MatrixBlock = PackedMatrix::Block;
+
+/// Sums that stay in registers: `tileRows` by `tileVectors`.
+struct Tile {
+  Index panel;
+  /// Which of the panel's groups of `tileVectors` registers it covers.
+  Index part;
+  /// Its first row in the band.
+  Index top;
+  /// Its place among the tiles of the panel.
+  Index number;
+};
+
+class PackedProduct {
+public:
+  PackedProduct(Program &program, const Step &step, const PackedMatrix &matrix);
+  void emit();
+
+private:
+  void chooseTile();
+  int64_t getParts() const { return kVectors / tileVectors; }
+  int64_t getRowSize() const { return matrix.getChunks() * kChunk; }
+  int64_t getWeightLanes() const { return matrix.lanes * dot.group; }
+
+  void packRow(const Index &row, const Index &place);
+  Value unpack(const Index &panel, const MatrixBlock &block, const Index &start,
+               int64_t step, int64_t vector);
+  Index locateUnpacked(const Index &part, const Index &chunk, int64_t step,
+                       int64_t vector) const;
+  void unpackPanel(const Index &panel);
+  Value broadcastOperands(const Index &offset);
+  void prefetch(const Tile &tile, const Index &start, const Index &chunk);
+  Values emitChunk(const Tile &tile, const MatrixBlock &block,
+                   const Index &chunk, Values sums, bool narrow);
+  Values emitChunks(const Tile &tile, const MatrixBlock &block,
+                    ValueRange initial);
+  Values emitBlock(const Tile &tile, const MatrixBlock &block,
+                   ValueRange totals);
+  void emitTile(const Tile &tile, const Index &firstRow, const Index &count);
+
+  Program &program;
+  Emitter &e;
+  Operation *op;
+  const PackedMatrix &matrix;
+  CodeProduct dot;
+  Epilogue epilogue;
+  /// `f32`, or `i32` if the one block's sums are the result.
+  ScalarType resultType;
+  Index rows;
+  int64_t tileRows = 1, tileVectors = kVectors, bandRows = 1;
+  bool unpacksPanels = false;
+  Buffer input, operands, rowTerms, unpacked, parked;
+};
+} // namespace
+
+PackedProduct::PackedProduct(Program &program, const Step &step,
+                             const PackedMatrix &matrix)
+    : program(program), e(program.e), op(step.anchor), matrix(matrix),
+      dot(CodeProduct::choose(e.target, op->getOperand(0), matrix)),
+      epilogue(program, step), resultType(getScalarTypeOf(op->getResult(0))),
+      rows(getProduct(
+          ArrayRef(program.getSizes(op->getOperand(0))).drop_back())),
+      input(program.getBuffer(op->getOperand(0))) {
+  chooseTile();
+  int64_t tileBytes =
+      tileRows * getRowSize() * int64_t(getByteSize(dot.operand));
+  int64_t tiles = std::max<int64_t>(1, kBandBytes / tileBytes);
+  if (rows.isStatic()) {
+    int64_t total = llvm::divideCeilSigned(rows.getStatic(), tileRows);
+    tiles = llvm::divideCeilSigned(total, llvm::divideCeilSigned(total, tiles));
+  }
+  bandRows = tiles * tileRows;
+}
+
+void PackedProduct::chooseTile() {
+  constexpr int64_t kTypicalRows = 24, kBesideSums = 4;
+  int64_t total = rows.isStatic() ? rows.getStatic() : kTypicalRows;
+  int64_t registers = e.target.vectorRegisters;
+  int64_t extra = dot.hasZeroRow() ? 1 : 0;
+  if (rows.isStatic() && total <= kFewRows &&
+      (total + extra) * kVectors + kBesideSums <= registers) {
+    tileRows = total;
+    return;
+  }
+  unpacksPanels = true;
+  if (registers < 32)
+    tileVectors = kVectors / 2;
+  // The weights, the operands, a product and perhaps a constant need registers.
+  int64_t most =
+      (registers - tileVectors - (dot.isNarrow() ? 3 : 2)) / tileVectors -
+      extra;
+  auto getCost = [&](int64_t height) {
+    return llvm::divideCeilSigned(total, height) * (2 * (height + extra) + 1);
+  };
+  for (int64_t height = 2; height <= most; ++height)
+    if (getCost(height) < getCost(tileRows))
+      tileRows = height;
+}
+
+/// Converts a row of the input to operands, with each block in whole chunks,
+/// and finds what each block's sums start from.
+void PackedProduct::packRow(const Index &row, const Index &place) {
+  int64_t width = matrix.lanes == 1 ? 1 : kChunk;
+  ScalarType stored = getScalarTypeOf(op->getOperand(0));
+  ScalarType wide = dot.isFloat() ? ScalarType::F32 : ScalarType::I32;
+  matrix.forEachBlock({}, [&](const MatrixBlock &block, ValueRange) {
+    Value zeros = emitConstant(e, wide, width, 0);
+    Index to = place * getRowSize() + block.firstChunk * kChunk;
+    auto put = [&](const Index &position, Value centred) {
+      if (dot.hasZeroRow())
+        centred = e.emit<arith::AddIOp>(
+            centred, e.getInt(centred.getType(), dot.zeroPoint - dot.shift));
+      if (dot.group == 2)
+        centred = e.shuffle(centred, centred, width, [&](int64_t lane) {
+          return PackedMatrix::getRowAt(lane, dot.group);
+        });
+      e.store(emitCast(e, centred, wide, dot.operand), operands, to + position,
+              width);
+    };
+    Values sums = e.vectorLoop(
+        0, block.rows, width, zeros,
+        [&](const Index &position, const Lanes &lanes, ValueRange in) {
+          Value x = emitCast(
+              e,
+              e.load(input, row * matrix.depth + block.firstRow + position,
+                     lanes),
+              stored, wide);
+          if (dot.zeroPoint != 0)
+            x = e.emit<arith::SubIOp>(x, e.getInt(x.getType(), dot.zeroPoint));
+          if (!lanes.isFull())
+            x = e.emit<arith::SelectOp>(e.getMask(lanes), x, zeros);
+          put(position, x);
+          return Values{emitBinary(e, BinaryKind::Add, wide, in.front(), x)};
+        });
+    e.loop(int64_t(llvm::alignTo(block.rows, width)), block.chunks * kChunk, 1,
+           [&](const Index &position) { put(position, zeros); });
+    if (dot.isFloat())
+      return Values();
+    Value sum = emitCombineLanes(e, ReduceKind::Sum, wide, sums.front());
+    Value base = e.getInt(sum.getType(), matrix.lowest + dot.codeShift);
+    e.store(e.emit<arith::MulIOp>(sum, base), rowTerms,
+            place * matrix.getBlocks() + block.number, 1);
+    return Values();
+  });
+}
+
+/// One register of weights, as the dot product takes them.
+Value PackedProduct::unpack(const Index &panel, const MatrixBlock &block,
+                            const Index &start, int64_t step, int64_t vector) {
+  Value codes = matrix.loadCodes(start, step, vector, dot.group);
+  auto add = [&](int64_t amount) {
+    return e.createOrFold<arith::AddIOp>(codes,
+                                         e.getInt(codes.getType(), amount));
+  };
+  if (!dot.isFloat())
+    return add(-dot.codeShift);
+  Value levels =
+      emitCast(e, add(matrix.lowest), ScalarType::I32, ScalarType::F32);
+  return e.emit<arith::MulFOp>(
+      levels,
+      matrix.loadScales(panel, block, vector * matrix.lanes, matrix.lanes));
+}
+
+Index PackedProduct::locateUnpacked(const Index &part, const Index &chunk,
+                                    int64_t step, int64_t vector) const {
+  int64_t stepSize = tileVectors * getWeightLanes();
+  return (part * matrix.getChunks() + chunk) *
+             (dot.getStepsPerChunk() * stepSize) +
+         (step * stepSize + vector * getWeightLanes());
+}
+
+void PackedProduct::unpackPanel(const Index &panel) {
+  matrix.forEachBlock({}, [&](const MatrixBlock &block, ValueRange) {
+    e.loop(0, block.chunks, 1, [&](const Index &chunk) {
+      Index start = matrix.locate(panel, block, chunk);
+      for (int64_t step : llvm::seq(dot.getStepsPerChunk()))
+        for (int64_t vector : llvm::seq(kVectors))
+          e.store(unpack(panel, block, start, step, vector), unpacked,
+                  locateUnpacked(vector / tileVectors, block.firstChunk + chunk,
+                                 step, vector % tileVectors),
+                  getWeightLanes());
+    });
+    return Values();
+  });
+}
+
+Value PackedProduct::broadcastOperands(const Index &offset) {
+  Value group = e.load(operands, offset, dot.group);
+  if (dot.group == 1)
+    return e.splat(group, matrix.lanes);
+  return e.bitcast(e.splat(e.bitcast(group, e.getI32Type()), matrix.lanes),
+                   operands.getElementType());
+}
+
+/// The tiles of an unpacked panel share out the fetching of the next one.
+void PackedProduct::prefetch(const Tile &tile, const Index &start,
+                             const Index &chunk) {
+  int64_t chunks = matrix.getChunks();
+  if (!unpacksPanels)
+    return e.prefetchAhead(
+        matrix.words, start,
+        llvm::divideCeilSigned(matrix.getPanelWords(), chunks));
+  int64_t stride = llvm::divideCeilSigned(
+      matrix.getPanelWords(), chunks * getParts() * (bandRows / tileRows));
+  Index first = (tile.panel + 1) * matrix.getPanelWords() +
+                (tile.number * chunks + chunk) * stride;
+  for (int64_t line = 0; line < stride; line += kLineWords)
+    memref::PrefetchOp::create(e, matrix.words.memref,
+                               e.materialize(first + line), /*isWrite=*/false,
+                               /*localityHint=*/2, /*isDataCache=*/true);
+}
+
+Values PackedProduct::emitChunk(const Tile &tile, const MatrixBlock &block,
+                                const Index &chunk, Values sums, bool narrow) {
+  Index start = matrix.locate(tile.panel, block, chunk);
+  Index inPanel = block.firstChunk + chunk;
+  prefetch(tile, start, inPanel);
+  for (int64_t step : llvm::seq(dot.getStepsPerChunk())) {
+    Values weights;
+    for (int64_t vector : llvm::seq(tileVectors))
+      weights.push_back(
+          unpacksPanels
+              ? e.load(unpacked,
+                       locateUnpacked(tile.part, inPanel, step, vector),
+                       getWeightLanes())
+              : unpack(tile.panel, block, start, step, vector));
+    for (int64_t row : llvm::seq(std::ssize(sums) / tileVectors)) {
+      Value factors =
+          row < tileRows
+              ? broadcastOperands(tile.top * getRowSize() + inPanel * kChunk +
+                                  (row * getRowSize() + step * dot.group))
+              : e.getInt(weights.front().getType(), dot.zeroPoint - dot.shift);
+      for (auto [vector, weight] : llvm::enumerate(weights)) {
+        Value &sum = sums[row * tileVectors + vector];
+        sum = dot.emitStep(e, sum, factors, weight, narrow);
+      }
+    }
+  }
+  return sums;
+}
+
+/// Adds the products of a block to `initial`, in 16 bits for as long as that
+/// holds them.
+Values PackedProduct::emitChunks(const Tile &tile, const MatrixBlock &block,
+                                 ValueRange initial) {
+  auto walk = [&](const Index &first, int64_t count, ValueRange sums,
+                  bool narrow) {
+    return e.loop(0, count, 1, sums, [&](const Index &chunk, ValueRange in) {
+      return emitChunk(tile, block, first + chunk, in, narrow);
+    });
+  };
+  int64_t burst =
+      std::min(block.chunks, dot.narrowSteps / dot.getStepsPerChunk());
+  if (burst == 0)
+    return walk(0, block.chunks, initial, /*narrow=*/false);
+
+  auto emitBurst = [&](const Index &first, int64_t count, ValueRange sums) {
+    Values zeros(sums.size(),
+                 emitConstant(e, ScalarType::I16, 2 * matrix.lanes, 0));
+    Values next = walk(first, count, zeros, /*narrow=*/true);
+    for (auto [narrowSum, sum] : llvm::zip_equal(next, sums))
+      narrowSum = dot.instruction->emitWiden(e, sum, narrowSum);
+    return next;
+  };
+  int64_t whole = block.chunks / burst * burst;
+  Values sums =
+      e.loop(0, whole, burst, initial, [&](const Index &first, ValueRange in) {
+        return emitBurst(first, burst, in);
+      });
+  return whole < block.chunks ? emitBurst(whole, block.chunks - whole, sums)
+                              : sums;
+}
+
+Values PackedProduct::emitBlock(const Tile &tile, const MatrixBlock &block,
+                                ValueRange totals) {
+  if (dot.isFloat())
+    return emitChunks(tile, block, totals);
+  Values sums =
+      emitChunks(tile, block,
+                 Values(totals.size() + (dot.hasZeroRow() ? tileVectors : 0),
+                        emitConstant(e, ScalarType::I32, matrix.lanes, 0)));
+  Values next;
+  for (int64_t row : llvm::seq(tileRows)) {
+    Value term =
+        e.splat(e.load(rowTerms,
+                       (tile.top + row) * matrix.getBlocks() + block.number, 1),
+                matrix.lanes);
+    for (int64_t vector : llvm::seq(tileVectors)) {
+      Value sum = e.emit<arith::AddIOp>(sums[next.size()], term);
+      if (dot.hasZeroRow())
+        sum = e.emit<arith::SubIOp>(sum, sums[totals.size() + vector]);
+      if (resultType == ScalarType::F32) {
+        Value scales = matrix.loadScales(
+            tile.panel, block,
+            (tile.part * tileVectors + vector) * matrix.lanes, matrix.lanes);
+        Value scaled = e.emit<arith::MulFOp>(
+            emitCast(e, sum, ScalarType::I32, resultType), scales);
+        sum = e.emit<arith::AddFOp>(totals[next.size()], scaled);
+      }
+      next.push_back(sum);
+    }
+  }
+  return next;
+}
+
+/// Only the first `count` rows of the tile exist, from `firstRow` on.
+void PackedProduct::emitTile(const Tile &tile, const Index &firstRow,
+                             const Index &count) {
+  Values totals =
+      matrix.forEachBlock(Values(tileRows * tileVectors,
+                                 emitConstant(e, resultType, matrix.lanes, 0)),
+                          [&](const MatrixBlock &block, ValueRange in) {
+                            return emitBlock(tile, block, in);
+                          });
+  for (auto [index, total] : llvm::enumerate(totals))
+    e.store(total, parked, int64_t(index) * matrix.lanes, matrix.lanes);
+
+  int64_t width = tileVectors * matrix.lanes;
+  Index number = tile.panel * getParts() + tile.part;
+  auto finish = [&](const Lanes &lanes) {
+    if (lanes.active == 0)
+      return;
+    e.loop(0, count, 1, [&](const Index &row) {
+      epilogue.store(e.load(parked, row * width, width), firstRow + row,
+                     number * width, lanes);
+    });
+  };
+  e.branch(
+      e.isWithin(number, matrix.columns / width), [&] { finish(width); },
+      [&] { finish({width, matrix.columns % width}); });
+}
+
+void PackedProduct::emit() {
+  SmallVector<Index> grid = {rows.ceilDiv(bandRows), matrix.getPanels()};
+  Index work = (rows + 1) * (matrix.getPanels() * kVectors *
+                             matrix.getChunks() * dot.getStepsPerChunk());
+  program.launch(op, getProduct(grid), work, [&](Index begin, Index end) {
+    Type operand = getStorageType(e.getContext(), dot.operand);
+    operands = e.allocateScratch(operand, bandRows * getRowSize());
+    rowTerms = e.allocateScratch(e.getI32Type(), bandRows * matrix.getBlocks());
+    parked = e.allocateScratch(getStorageType(e.getContext(), resultType),
+                               tileRows * tileVectors * matrix.lanes);
+    if (unpacksPanels)
+      unpacked =
+          e.allocateScratch(operand, getRowSize() * matrix.getPanelWidth());
+    e.loop(begin, end, 1, [&](const Index &task) {
+      SmallVector<Index> at = e.delinearize(task, grid);
+      Index firstRow = at[0] * bandRows, panel = at[1];
+      Index count = (rows - firstRow).min(bandRows);
+      Index tiles = count.ceilDiv(tileRows);
+      // A thread's later panels of a band find its rows packed. The last row is
+      // repeated to fill the last tile.
+      e.branch(e.isWithin(panel.min(task - begin), 1), [&] {
+        e.loop(0, tiles * tileRows, 1, [&](const Index &place) {
+          packRow(firstRow + place.min(count - 1), place);
+        });
+      });
+      if (!unpacksPanels)
+        return emitTile({panel, 0, 0, 0}, firstRow, count);
+
+      unpackPanel(panel);
+      int64_t allParts =
+          llvm::divideCeilSigned(matrix.columns, tileVectors * matrix.lanes);
+      Index parts = (Index(allParts) - panel * getParts()).min(getParts());
+      e.loop(0, parts, 1, [&](const Index &part) {
+        e.loop(0, tiles, 1, [&](const Index &tile) {
+          Index top = tile * tileRows;
+          emitTile({panel, part, top, part * tiles + tile}, firstRow + top,
+                   (count - top).min(tileRows));
+        });
+      });
+    });
+  });
+}
+
+void qat::emitBlockMatMul(Program &program, const Step &step) {
+  auto op = cast<BlockMatMulOp>(step.anchor);
+  PackedMatrix matrix(program, op.getLevels(), op.getScales(),
+                      int64_t(op.getBlockSize()));
+  PackedProduct(program, step, matrix).emit();
+}
+
+bool qat::tryEmitPackedMatMul(Program &program, const Step &step) {
+  auto op = cast<MatMulOp>(step.anchor);
+  Value weights = op.getRhs();
+  if (!weights.getDefiningOp<ConstantOp>() ||
+      !isLevelMatrix(getRankedType(weights)) ||
+      getScalarTypeOf(op) != ScalarType::I32)
+    return false;
+  const TargetInfo &target = program.e.target;
+  Index rows = getProduct(ArrayRef(program.getSizes(op)).drop_back());
+  bool isStreamed = rows.isStatic() && rows.getStatic() <= kFewRows &&
+                    target.vectorBytes &&
+                    !target.instructions->getDotInstructions().empty();
+  bool isLarge =
+      getRankedType(weights).getNumElements() >= kLeastStreamedWeights;
+  // The general kernel lays the weights out anew for each product.
+  bool isShared = !weights.hasOneUse();
+  if (!(isLarge && (isStreamed || isShared)) &&
+      llvm::none_of(weights.getUsers(), llvm::IsaPred<LookupOp>))
+    return false;
+  PackedMatrix matrix(program, weights);
+  PackedProduct(program, step, matrix).emit();
+  return true;
+}
