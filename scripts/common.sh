@@ -50,5 +50,7 @@ install_python_packages() {
   echo "Installing the Python packages of the tests into $venv"
   python3 -m venv "$venv" &&
     "$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile -r "$wanted" &&
+    # It would bring a second TensorFlow, the one for GPUs.
+    "$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile --no-deps tf-keras==2.19.0 &&
     cp "$wanted" "$venv/requirements.txt"
 }

@@ -4,6 +4,7 @@ qat_add_library(Calibration
   Candidate.cpp
   Choice.cpp
   Correction.cpp
+  Equalization.cpp
   Estimate.cpp
   Feedback.cpp
   Floor.cpp
@@ -28,6 +29,7 @@ qat_add_library(Calibration
   SmoothingFactors.cpp
   Trials.cpp
   WeightPlan.cpp
+  WeightView.cpp
   Yardstick.cpp
 
   LINK
@@ -40,5 +42,5 @@ qat_add_library(Calibration
 )
 target_link_libraries(QatCalibration PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)
 qat_always_optimize(
-  Feedback.cpp InputCovariance.cpp LayerFit.cpp LayerInputs.cpp
-  SmoothingFactors.cpp WeightPlan.cpp Yardstick.cpp)
+  Equalization.cpp Feedback.cpp InputCovariance.cpp LayerFit.cpp LayerInputs.cpp
+  SmoothingFactors.cpp WeightView.cpp Yardstick.cpp)

@@ -138,6 +138,7 @@ FailureOr<Candidate> Candidate::place(const CalibrationModel &exact,
             [&](Value tensor) { return facts->getConstant(tensor); });
   SmallVector<Value> unroundedEdges =
       relax(*plan, flow, recipe, candidate.result);
+  applyEqualizations(*plan, flow, *facts, recipe.equalizations);
   int64_t blockSize = recipe.widths.blockSize;
   if (inputs && failed(smoothInputs(*plan, flow, *facts, *inputs, blockSize)))
     return failure();
@@ -229,8 +230,6 @@ LogicalResult Candidate::setRanges(const Statistics &statistics,
   };
   // Folding drops the observers, by which statistics are found.
   SmallVector<Known, 0> entries;
-  DenseSet<Value> afterLayers =
-      findTensorsAfterLayers(*Dataflow::analyze(model->getBody()));
   for (FakeQuantOp quantizer : quantizers) {
     Known &known = entries.emplace_back(Known{origins.at(quantizer)});
     if (quantizer.getAxis() || known.origin.hasRuntimeScale)
@@ -238,9 +237,8 @@ LogicalResult Candidate::setRanges(const Statistics &statistics,
     known.own = statistics.lookup(getObservedName(quantizer));
     known.all = findStatistics(statistics, quantizer);
     known.early = fitted ? findStatistics(*fitted, quantizer) : nullptr;
-    known.takesRoom = recipe.room > 1 && known.all &&
-                      quantizer.getNumBits() >= 8 &&
-                      afterLayers.contains(quantizer.getInput());
+    known.takesRoom =
+        recipe.room > 1 && known.all && quantizer.getNumBits() >= 8;
   }
   if (failed(foldMinMax(model->getBody(), {&statistics, options})) ||
       failed(model->foldConstants(quantizers)))

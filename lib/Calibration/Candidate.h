@@ -3,7 +3,7 @@
 #ifndef QAT_LIB_CALIBRATION_CANDIDATE_H
 #define QAT_LIB_CALIBRATION_CANDIDATE_H
 
-#include "LayerInputs.h"
+#include "Equalization.h"
 #include "qat/Calibration/Quantize.h"
 #include "qat/Placement/RuntimeScales.h"
 
@@ -13,6 +13,7 @@ namespace mlir::qat {
 struct Recipe {
   Widths widths;
   Relaxation relaxation;
+  Equalizations equalizations = Equalizations();
   /// Whether no activation has a fixed range.
   bool isDynamic = false;
   /// If above 1, the fixed ranges reach so many times as far as the samples

@@ -17,7 +17,7 @@ static double toNoise(double decibels) {
 /// Takes `other` if it gains at least `decibels`.
 static LogicalResult keepBetter(Trial &best, FailureOr<Trial> other,
                                 double decibels) {
-  if (succeeded(other) && other->getDecibels() >= best.getDecibels() + decibels)
+  if (succeeded(other) && other->getDecibels() - best.getDecibels() >= decibels)
     best = std::move(*other);
   return success(succeeded(other));
 }
@@ -146,9 +146,12 @@ FailureOr<Trial> ActivationChoice::relax(Recipe recipe, double toBeat,
   recipe = bare->recipe;
 
   // The edges may cost a decibel, and the others a fifth of one.
-  constexpr double kEdgeShare = 0.26, kInnerShare = 0.05, kAmpleDecibels = 36;
+  // Beyond some score, either may cost more.
+  struct Step {
+    bool edges;
+    double share, mostLoss, ampleDecibels;
+  };
   double noise = bare->score.getNoise();
-  double spare = std::max(toNoise(kAmpleDecibels) - noise, 0.0);
   auto restore = [&](bool edges, double budget) {
     size_t before = unrounded.size();
     for (const Group &group : chosen)
@@ -159,20 +162,16 @@ FailureOr<Trial> ActivationChoice::relax(Recipe recipe, double toBeat,
           unrounded.erase(tensor);
     return unrounded.size() < before;
   };
-  SmallVector<Recipe, 2> recipes;
-  if (restore(/*edges=*/true, std::max(kEdgeShare * noise, spare / 2)))
-    recipes.push_back(recipe);
-  if (restore(/*edges=*/false, std::max(kInnerShare * noise, spare / 2)))
-    recipes.push_back(recipe);
-
-  // Each group was weighed on a few samples only.
-  constexpr double kMostLoss = 1.5;
-  for (const Recipe &mixed : llvm::reverse(recipes)) {
-    FailureOr<Trial> candidate = trials.attempt(mixed);
-    if (failed(candidate) ||
-        candidate->getDecibels() >=
-            std::min(bare->getDecibels(), kAmpleDecibels) - kMostLoss)
-      return candidate;
+  // Each group was weighed on a few samples only, so the whole is scored too.
+  for (Step step : {Step{true, 0.26, 1.5, 34}, Step{false, 0.05, 0.3, 36}}) {
+    recipe = bare->recipe;
+    double spare = toNoise(step.ampleDecibels) - bare->score.getNoise();
+    if (!restore(step.edges, std::max(step.share * noise, spare)))
+      continue;
+    double gain =
+        std::min(step.ampleDecibels - bare->getDecibels(), 0.0) - step.mostLoss;
+    if (failed(keepBetter(*bare, trials.attempt(recipe), gain)))
+      return failure();
   }
   return bare;
 }
@@ -183,7 +182,10 @@ LogicalResult ActivationChoice::dropWorst(Trial &best) {
   Recipe recipe = best.recipe;
   DenseSet<Value> &unrounded = recipe.relaxation.unrounded;
   auto left = llvm::filter_to_vector(groups, [&](const Group &group) {
-    return !unrounded.contains(group.tensors.front());
+    return !unrounded.contains(group.tensors.front()) &&
+           llvm::none_of(group.tensors, [&](Value v) {
+             return recipe.equalizations.contains(v);
+           });
   });
   double total = 0, dropped = 0;
   for (const Group &group : left)
@@ -193,7 +195,8 @@ LogicalResult ActivationChoice::dropWorst(Trial &best) {
       unrounded.insert_range(group.tensors);
       dropped += std::min(group.noise, 1.0);
     }
-  if (dropped == 0 || total - dropped > toNoise(kLeastGain) * total)
+  double noise = std::min(best.score.getNoise(), 1.0);
+  if (dropped < noise / 2 || total - dropped > toNoise(kLeastGain) * total)
     return success();
   FailureOr<Trial> other = trials.attempt(recipe);
   if (failed(other) || failed(widenWorst(*other)))
@@ -234,40 +237,51 @@ LogicalResult ActivationChoice::widenWorst(Trial &best) {
   return keepBetter(best, trials.attempt(recipe), kLeastGain);
 }
 
+LogicalResult ActivationChoice::equalize(Trial &best) {
+  constexpr double kLeastGain = 1;
+  Recipe recipe = best.recipe;
+  FailureOr<Equalizations> found = trials.equalize(recipe);
+  if (failed(found) || found->empty())
+    return success(succeeded(found));
+  recipe.equalizations = std::move(*found);
+  return keepBetter(best, trials.attempt(recipe), kLeastGain);
+}
+
 /// A few samples do not show how far others reach, and clipping those costs far
 /// more than a coarser step does.
 LogicalResult ActivationChoice::addRoom(Trial &best) {
-  constexpr int64_t kManySamples = 256;
+  constexpr int64_t kManySamples = 64;
   constexpr double kMostLoss = 0.5;
-  if (trials.statistics.samples >= kManySamples ||
-      trials.options.ranges.method != RangeMethod::Mse ||
-      llvm::none_of(groups, [&](const Group &group) {
-        return group.kind == Group::Kind::Convolved &&
-               !best.recipe.relaxation.unrounded.contains(
-                   group.tensors.front());
-      }))
+  int64_t samples = trials.statistics.samples;
+  if (samples >= kManySamples ||
+      trials.options.ranges.method != RangeMethod::Mse || !best.hasFixedRanges)
     return success();
   Recipe recipe = best.recipe;
-  for (float room : {2.0F, 1.4F}) {
-    recipe.room = getenv("QROOM") ? atof(getenv("QROOM")) : room;
-    if (failed(keepBetter(best, trials.attempt(recipe),
-                          getenv("QROOM") ? -99 : -kMostLoss)))
+  float room = 1 + 2 / std::sqrt(float(samples));
+  for (float tried : {room, std::sqrt(room)}) {
+    recipe.room = tried;
+    double gain = std::min(kGoodDecibels - best.getDecibels(), -kMostLoss);
+    if (failed(keepBetter(best, trials.attempt(recipe), gain)))
       return failure();
-    if (best.recipe.room > 1)
+    if (best.recipe.room > 1 || !best.recipe.relaxation.unrounded.empty())
       break;
   }
   return success();
 }
 
 FailureOr<Trial> ActivationChoice::choose() {
-  FailureOr<Trial> plain =
+  FailureOr<Trial> best =
       trials.attempt({raiseToEightBits(trials.options.widths)});
-  if (failed(plain) || plain->getDecibels() >= kGoodDecibels)
-    return plain;
-  if (failed(weighGroups(plain->recipe)))
+  if (failed(best) ||
+      (best->getDecibels() < kGoodDecibels && failed(improve(*best))) ||
+      failed(addRoom(*best)))
     return failure();
-  Trial best = std::move(*plain);
+  return best;
+}
 
+LogicalResult ActivationChoice::improve(Trial &best) {
+  if (failed(weighGroups(best.recipe)))
+    return failure();
   using enum Group::Kind;
   constexpr std::array kAroundProducts = {Edge, Operand, Inner};
   constexpr double kLeastGain = 2;
@@ -280,11 +294,12 @@ FailureOr<Trial> ActivationChoice::choose() {
           relax(best.recipe, best.getDecibels() + kLeastGain, kAroundProducts),
           kLeastGain)))
     return failure();
-  if (best.getDecibels() < kFairDecibels && failed(dropWorst(best)))
+  bool isConvolved = llvm::any_of(
+      groups, [](const Group &group) { return group.kind == Convolved; });
+  if (best.getDecibels() < kGoodDecibels && isConvolved &&
+      failed(equalize(best)))
     return failure();
-  if (failed(addRoom(best)))
-    return failure();
-  return best;
+  return best.getDecibels() < kFairDecibels ? dropWorst(best) : success();
 }
 
 FailureOr<std::optional<Trial>> ActivationChoice::chooseFreely(double floor) {

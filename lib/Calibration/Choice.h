@@ -44,9 +44,11 @@ private:
     double noise = 0;
   };
 
+  LogicalResult improve(Trial &best);
   LogicalResult weighGroups(const Recipe &recipe);
   FailureOr<Trial> relax(Recipe recipe, double toBeat,
                          ArrayRef<Group::Kind> kinds);
+  LogicalResult equalize(Trial &best);
   LogicalResult dropWorst(Trial &best);
   LogicalResult widenWorst(Trial &best);
   LogicalResult addRoom(Trial &best);

@@ -17,13 +17,26 @@ LayerInputs::LayerInputs(const CalibrationModel &model, const Samples &samples,
       samples(samples.pick(kMostBatches * samples.getBatchSize())),
       progress(progress) {}
 
+void InputProfile::merge(const InputProfile &other) {
+  constexpr size_t kMostValues = 1 << 22;
+  greatest.resize(other.greatest.size());
+  for (auto [own, more] : llvm::zip_equal(greatest, other.greatest))
+    own = std::max(own, more);
+  if (rows.size() < kMostValues)
+    llvm::append_range(rows, other.rows);
+  hasNegatives |= other.hasNegatives;
+}
+
 static void add(InputProfile &profile, Positions positions, int64_t rows,
                 std::minstd_rand &random) {
   profile.greatest.resize(positions.getWidth());
   for (int64_t at = 0; at < positions.size(); ++at) {
     float *greatest = profile.greatest.data();
-    for (float value : positions[at])
-      *greatest = std::max(*greatest, std::fabs(value)), ++greatest;
+    for (float value : positions[at]) {
+      *greatest = std::max(*greatest, std::fabs(value));
+      profile.hasNegatives |= value < 0;
+      ++greatest;
+    }
   }
   // One position at random from each of equal runs.
   int64_t run = std::max<int64_t>(positions.size() / rows, 1);

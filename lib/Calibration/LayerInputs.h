@@ -12,6 +12,9 @@ struct InputProfile {
   std::vector<float> greatest;
   /// Some of the positions, one after the other.
   std::vector<float> rows;
+  bool hasNegatives = false;
+
+  void merge(const InputProfile &other);
 };
 
 /// Runs the model only for the layers that it is asked about.

@@ -74,6 +74,7 @@ static double getPeakPower(ArrayRef<float> rows, ArrayRef<float> factors,
 /// The power of the error of an output channel, times 12.
 static double predictError(const SmoothingProblem &problem, const Sizes &inputs,
                            const Sizes &weights, ArrayRef<float> factors) {
+  constexpr double kLeftByFeedback = 0.5;
   size_t depth = factors.size();
   std::vector<float> inverses;
   double gain = 0;
@@ -92,7 +93,8 @@ static double predictError(const SmoothingProblem &problem, const Sizes &inputs,
     double power = 0;
     for (size_t j = first; j < end; ++j)
       power += inputs.power[j] * inverses[j] * inverses[j];
-    error += power / (problem.weightLevel * problem.weightLevel) *
+    error += kLeftByFeedback * power /
+             (problem.weightLevel * problem.weightLevel) *
              getPeakPower(problem.columns, factors, first, end);
   }
   return error;
@@ -109,14 +111,14 @@ static std::vector<float> normalize(const std::vector<double> &factors) {
 }
 
 std::vector<float> qat::findSmoothingFactors(const SmoothingProblem &problem) {
-  constexpr double kClearWin = 0.9;
   size_t depth = problem.inputs.greatest.size();
   if (problem.inputs.rows.empty() || problem.columns.empty())
     return {};
   Sizes inputs(problem.inputs.rows, depth), weights(problem.columns, depth);
   std::vector<float> best;
-  double least = kClearWin * predictError(problem, inputs, weights,
-                                          std::vector<float>(depth, 1));
+  double least =
+      predictError(problem, inputs, weights, std::vector<float>(depth, 1)) /
+      problem.leastGain;
   for (bool byExtremes : {true, false}) {
     std::vector<double> a, w, factors(depth);
     for (size_t j = 0; j < depth; ++j) {
@@ -134,7 +136,9 @@ std::vector<float> qat::findSmoothingFactors(const SmoothingProblem &problem) {
                             {0.25, 0.75},
                             {0.5, 0.25},
                             {0.5, 0.5},
-                            {0.75, 0.25}}) {
+                            {0.75, 0.25},
+                            {0.75, 0.75},
+                            {1, 0.25}}) {
       for (size_t j = 0; j < depth; ++j)
         factors[j] = std::pow(a[j], up) / std::pow(w[j], down);
       std::vector<float> candidate = normalize(factors);

@@ -17,10 +17,12 @@ struct SmoothingProblem {
   /// The weights that share a scale, or 0 for a whole column.
   int64_t blockSize = 0;
   bool scalesEachRow = true;
+  /// The factor by which the error must fall.
+  double leastGain = 1.1;
 };
 
 /// What to divide each input channel by, and to multiply its weights by, for
-/// the least error of rounding both. Empty if that gains next to nothing.
+/// the least error of rounding both. Empty if that gains too little.
 std::vector<float> findSmoothingFactors(const SmoothingProblem &problem);
 
 /// The factors that make all channels equally large.

@@ -1,5 +1,7 @@
 #include "Trials.h"
 
+#include "qat/Placement/FullScheme.h"
+
 using namespace mlir;
 using namespace mlir::qat;
 
@@ -60,7 +62,23 @@ FailureOr<Trial> Trials::attempt(const Recipe &recipe) {
   FailureOr<Candidate> candidate = round(recipe);
   if (failed(candidate) || failed(score(*candidate)))
     return failure();
-  return Trial{recipe, std::move(*candidate->result.score)};
+  return Trial{recipe, std::move(*candidate->result.score),
+               !candidate->observed.empty()};
+}
+
+FailureOr<Equalizations> Trials::equalize(const Recipe &recipe) {
+  FailureOr<PlacementPlan> plan =
+      planFullScheme(exact.getBody(), {recipe.widths, RangeMode::Calibrate});
+  if (failed(plan))
+    return failure();
+  Obstacles obstacles = exact.findObstacles(getFirstBatch());
+  llvm::erase_if(plan->quantizers, [&](const PlannedQuantizer &planned) {
+    return recipe.relaxation.unrounded.contains(planned.tensor) ||
+           llvm::any_of(planned.edges, [&](OpOperand *edge) {
+             return obstacles.contains(edge->getOwner());
+           });
+  });
+  return findEqualizations(*plan, exact, getFirstBatch(), *inputs);
 }
 
 FailureOr<SmallVector<double>>

@@ -12,6 +12,7 @@ namespace mlir::qat {
 struct Trial {
   Recipe recipe;
   Score score;
+  bool hasFixedRanges = false;
 
   double getDecibels() const { return score.getDecibels(); }
 };
@@ -30,6 +31,9 @@ public:
   FailureOr<SmallVector<double>>
   weigh(const Candidate &candidate,
         ArrayRef<SmallVector<FakeQuantOp>> groups) const;
+
+  /// For the tensors that keep their fixed ranges under `recipe`.
+  FailureOr<Equalizations> equalize(const Recipe &recipe);
 
   Candidate clone(const Candidate &candidate);
   /// Frees the weights of the candidates that are gone.

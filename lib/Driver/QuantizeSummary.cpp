@@ -61,10 +61,11 @@ void Summary::print(raw_ostream &os) const {
     os << llvm::formatv("activations  {0} tensors at {1} bits\n",
                         fixedBits.size(), formatSpan(fixedBits));
   if (!scaledBits.empty())
-    os << llvm::formatv("dynamic      {0} inputs of layers at {1} bits, scaled "
-                        "at run time; {2} are smoothed\n",
-                        scaledBits.size(), formatSpan(scaledBits),
-                        result.smoothedInputs);
+    os << llvm::formatv(
+        "dynamic      {0} inputs of layers at {1} bits, scaled at run time\n",
+        scaledBits.size(), formatSpan(scaledBits));
+  if (result.smoothedInputs > 0)
+    os << "smoothed     " << result.smoothedInputs << " inputs of layers\n";
   if (result.unroundedTensors > 0)
     os << "unrounded    " << result.unroundedTensors
        << " tensors that --activations=static would round"

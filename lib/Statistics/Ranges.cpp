@@ -197,13 +197,20 @@ Interval qat::chooseRange(const TensorStatistics &statistics,
 
 Interval qat::chooseRoomyRange(const TensorStatistics &statistics,
                                const FakeQuantSpec &spec, float room) {
-  auto extend = [&](float extreme, double usual) {
-    bool isBound = statistics.batches > 1 && usual / extreme > 0.99;
-    return isBound ? extreme : extreme * room;
+  const Histogram &histogram = statistics.histogram;
+  ArrayRef<int64_t> counts = histogram.getCounts();
+  int64_t crowd = std::max<int64_t>(llvm::sum_of(counts) / 2000, 4);
+  auto extend = [&](float extreme) {
+    int64_t near = 0;
+    for (auto [bin, count] : llvm::enumerate(counts))
+      if ((histogram.getEdge(int64_t(bin)) + histogram.getWidth() / 2) /
+              extreme >
+          0.99)
+        near += count;
+    return near >= crowd ? extreme : extreme * room;
   };
-  return widenRange({extend(statistics.min, statistics.averageMin),
-                     extend(statistics.max, statistics.averageMax)},
-                    spec, /*symmetric=*/false);
+  return widenRange({extend(statistics.min), extend(statistics.max)}, spec,
+                    /*symmetric=*/false);
 }
 
 static double countValues(const Histogram &histogram) {

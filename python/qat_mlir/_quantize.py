@@ -82,12 +82,14 @@ def print_score(summary: Mapping[str, Any]) -> None:
 
 def quantize(
     path_or_graph: Any,
-    calibration: Mapping[str, ArrayLike] | ArrayLike,
+    calibration: Mapping[str, ArrayLike] | ArrayLike | None = None,
     outputs: Sequence[str] | None = None,
     weight_bits: int = 8,
     activation_bits: int = 8,
     *,
     edge_bits: int = 8,
+    activations: str | None = None,
+    block_size: int | None = None,
     layers: Mapping[str, int | str] | None = None,
     target_size: int | str | None = None,
     method: str | None = None,
@@ -101,16 +103,20 @@ def quantize(
     """Quantizes a model after training. It needs no TensorFlow.
 
     `calibration` has the samples of each input, stacked on axis 0; an array alone serves a model
-    with one input. `layers` maps name patterns to widths such as 4, "w4a8" or "float", and a
-    `target_size` takes the place of `weight_bits`. The other options are those of `qat quantize`.
-    The score is printed to standard error; one below `min_snr` decibels raises `QatError`.
+    with one input, and `activations="dynamic"` needs none. `layers` maps name patterns to widths
+    such as 4, "w4a8" or "float", and a `target_size` takes the place of `weight_bits`. The other
+    options are those of `qat quantize`. The score is printed to standard error; one below
+    `min_snr` decibels raises `QatError`.
     """
-    named = calibration.items() if isinstance(calibration, Mapping) else [("", calibration)]
+    if not isinstance(calibration, Mapping):
+        calibration = {} if calibration is None else {"": calibration}
     flags = spell_flags(
         output=outputs,
         weight_bits=weight_bits if target_size is None else None,
         activation_bits=activation_bits,
         edge_bits=edge_bits,
+        activations=activations,
+        block_size=block_size,
         layer=layers,
         target_size=target_size,
         method=method,
@@ -122,7 +128,7 @@ def quantize(
         signature=signature,
     )
     with model_file(path_or_graph) as path, tempfile.TemporaryDirectory(prefix="qat-") as folder:
-        flags += spell_samples(named, folder)
+        flags += spell_samples(calibration.items(), folder)
         result = Path(folder, "quantized.pb")
         done = run_tool("qat", "quantize", path, "-o", result, "--json", *flags)
         pass_on_warnings(done.stderr)

@@ -11,7 +11,7 @@ from command_line import qat, refusal, save
 from test_quantize import build, decibels, draw, perceptron, run_tensorflow, write
 
 v1 = tf.compat.v1
-STATIC = []
+STATIC = ["--activations=static"]
 
 
 def normal(*shape, seed=3):

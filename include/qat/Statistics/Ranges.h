@@ -41,8 +41,8 @@ Interval widenRange(Interval range, const FakeQuantSpec &spec, bool symmetric);
 Interval chooseRange(const TensorStatistics &statistics,
                      const FakeQuantSpec &spec, const RangeOptions &options);
 
-/// The extremes times `room`, but for one that nearly every batch reaches, as a
-/// clamp's bound is.
+/// The extremes times `room`, but for one that many values crowd against, as
+/// they do against a bound.
 Interval chooseRoomyRange(const TensorStatistics &statistics,
                           const FakeQuantSpec &spec, float room);
 

@@ -80,6 +80,11 @@ std::optional<LinearForm> LinearForm::combine(BinaryKind kind, LinearForm lhs,
     return lhs;
   }
 
+  // A rectifier commutes with positive factors.
+  if (kind == BinaryKind::Mul && rhs.isConstant() && lhs.lowest == 0 &&
+      lhs.highest == INFINITY && rhs.offset.size() > 1 &&
+      llvm::all_of(rhs.offset, [](double factor) { return factor > 0; }))
+    return scale(lhs, rhs.offset, std::multiplies());
   if (lhs.isClamped() || rhs.isClamped())
     return std::nullopt;
   if (kind == BinaryKind::Mul && rhs.isConstant())

@@ -1,0 +1,218 @@
+"""Run-time scales, smoothing, tables and blocks, against TensorFlow's runs of both graphs."""
+
+import numpy as np
+import pytest
+import qat_mlir
+import tensorflow as tf
+from command_line import qat, refusal, save
+from test_quantize import build, run_tensorflow, write
+from test_score import centred, normal
+
+v1 = tf.compat.v1
+
+
+def measure(graph, model, x):
+    """The score in TensorFlow, which compiled code must agree with."""
+    exact, simulated = run_tensorflow(graph, x), run_tensorflow(model.graph_def, x)
+    figure = centred(exact, simulated)
+    assert centred(simulated, qat_mlir.compile(model)(x)[0]) > min(figure + 6, 60)
+    return figure
+
+
+def count_dynamic(model):
+    return sum(entry["dynamic"] for entry in model.summary["quantizers"])
+
+
+def norm(x):
+    mean, variance = tf.nn.moments(x, -1, keepdims=True)
+    return (x - mean) * tf.math.rsqrt(variance + 1e-5)
+
+
+def transformer(x, w):
+    """One channel of the residual stream is a hundred times the others."""
+    loud = np.float32([100] + [1] * 31)
+    x = x @ (w(16, 32) * np.sqrt(loud)) + (loud - 1)
+    for _ in range(2):
+        hidden = norm(x) * 18
+        q, k, v = (
+            tf.einsum("abc,cde->abde", hidden, w(32, 2, 16) / loud[:, None, None]) for _ in "qkv"
+        )
+        weights = tf.nn.softmax(tf.einsum("abde,afde->adbf", q, k) / 4)
+        x += tf.einsum("abde,dec->abc", tf.einsum("adbf,afde->abde", weights, v), w(2, 16, 32))
+        x += tf.nn.gelu((norm(x) * 18) @ (w(32, 48) / loud[:, None])) @ w(48, 32)
+    return tf.tanh(x @ (w(32, 8) / loud[:, None]) / 2)
+
+
+def test_a_residual_stream_with_an_outlier_stays_unrounded():
+    graph, x, fresh = (
+        build(transformer, [None, 6, 16]),
+        normal(256, 6, 16),
+        normal(64, 6, 16, seed=4),
+    )
+    fixed = qat_mlir.quantize(graph, x, activations="static", correction="none", min_snr=-np.inf)
+    chosen = qat_mlir.quantize(graph, x)
+    assert count_dynamic(fixed) == 0 < count_dynamic(chosen)
+    assert measure(graph, chosen, fresh) > max(25, measure(graph, fixed, fresh) + 10)
+    assert chosen.summary["score"]["db"] == pytest.approx(measure(graph, chosen, fresh), abs=2)
+    assert chosen.summary["correction"] in ("feedback", "none")
+    assert all(layer["weight_bits"] == 8 for layer in chosen.summary["layers"] if layer["weights"])
+    tuned = qat_mlir.finetune(graph, x, progress=False)
+    assert count_dynamic(tuned) > 0 and measure(graph, tuned, fresh) > 25
+
+
+def convolutions(x, w):
+    x = tf.nn.relu(tf.nn.conv2d(x, w(3, 3, 3, 8), 1, "SAME"))
+    return tf.reduce_mean(tf.nn.conv2d(x, w(3, 3, 8, 8), 2, "SAME"), [1, 2]) @ w(8, 4)
+
+
+@pytest.mark.parametrize(
+    "function, shape",
+    [
+        (convolutions, [6, 6, 3]),
+        (lambda x, w: tf.matmul(w(5, 6), tf.matmul(x, w(7, 9), transpose_b=True)), [6, 9]),
+        (lambda x, w: tf.matmul(x, x, transpose_a=True), [6, 9]),
+    ],
+)
+def test_dynamic_needs_no_samples_and_follows_each_sample(function, shape):
+    graph = build(function, [None, *shape])
+    model = qat_mlir.quantize(graph, activations="dynamic")
+    assert count_dynamic(model) >= 2 and model.summary["score"]["basis"] == "estimated"
+    for scale in 1e-3, 1e3:
+        assert measure(graph, model, normal(16, *shape) * np.float32(scale)) > 28
+    assert not run_tensorflow(model.graph_def, np.zeros((1, *shape), np.float32)).any()
+
+
+def test_dynamic_holds_the_weights_to_the_floor(tmp_path):
+    source = write(tmp_path, lambda x, w: x @ w(64, 64) @ w(64, 64) @ w(64, 4), [None, 64])
+    words = ["quantize", source, "-o", tmp_path / "q.pb"]
+    assert "--activations=dynamic needs neither" in qat(*words).stderr
+    assert "below the floor" in refusal(*words, "--activations=dynamic", "--weight-bits=2")
+    assert (
+        "--block-size needs weights of under 8"
+        in qat(*words, "--activations=dynamic", "--block-size=8").stderr
+    )
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_a_cnn_with_faint_channels_stays_in_fixed_ranges(layout):
+    faint = np.float32([1, 1e-2] * 4)
+
+    def network(x, w):
+        x = tf.nn.relu(tf.nn.conv2d(x, w(3, 3, 3, 8) * faint, 1, "SAME"))
+        if layout == "NCHW":
+            x = tf.pad(tf.transpose(x, [0, 3, 1, 2]), [[0, 0], [0, 0], [1, 1], [1, 1]])
+            x = tf.transpose(x, [0, 2, 3, 1])
+        x = tf.nn.max_pool2d(x, 2, 2, "SAME")
+        return tf.nn.conv2d(x, w(3, 3, 8, 8) / faint[:, None], 1, "SAME")
+
+    graph, x, fresh = (
+        build(network, [None, 8, 8, 3]),
+        normal(128, 8, 8, 3),
+        normal(32, 8, 8, 3, seed=4),
+    )
+    fixed = qat_mlir.quantize(graph, x, activations="static", correction="none", min_snr=-np.inf)
+    chosen = qat_mlir.quantize(graph, x)
+    assert count_dynamic(chosen) == 0 and chosen.summary["unrounded"] == []
+    assert measure(graph, chosen, fresh) > max(27, measure(graph, fixed, fresh) + 10)
+
+
+def test_an_output_that_rounding_hurts_is_left_alone_and_the_input_is_not(tmp_path):
+    source = write(tmp_path, lambda x, w: tf.tanh(x @ w(8, 8)) @ w(8, 1) + 5000, [None, 8])
+    model = qat_mlir.quantize(source, normal(256, 8))
+    assert model.summary["unrounded"] == ["y:0"]
+    assert "x/act_quant" in [entry["name"] for entry in model.summary["quantizers"]]
+    graph = v1.GraphDef.FromString(source.read_bytes())
+    assert measure(graph, model, normal(64, 8, seed=4)) > 28
+
+
+@pytest.mark.parametrize("activations", ["auto", "static"])
+def test_indices_in_floats_are_not_rounded(activations):
+    def network(x, w):
+        rows = tf.gather(w(900, 8) * 30, tf.cast(x[:, 0] - 1, tf.int32))
+        return (rows + x[:, 1:] @ w(4, 8)) @ w(8, 4)
+
+    def draw(seed):
+        ids = np.random.default_rng(seed).integers(1, 901, (128, 1))
+        return np.hstack([np.float32(ids), normal(128, 4, seed=seed)])
+
+    graph = build(network, [None, 5])
+    assert measure(graph, qat_mlir.quantize(graph, draw(0), activations=activations), draw(1)) > 25
+
+
+def test_few_samples_leave_room():
+    graph, fresh = build(lambda x, w: x @ w(8, 8), [None, 8]), normal(512, 8, seed=4)
+    with pytest.warns(UserWarning, match="only 6 calibration samples"):
+        tight, roomy = (
+            qat_mlir.quantize(graph, normal(6, 8), activations=a) for a in ("static", "auto")
+        )
+    assert measure(graph, roomy, fresh) > max(28, measure(graph, tight, fresh) + 3)
+
+
+def build_language_model(spelling):
+    random = np.random.default_rng(0)
+    table = np.float32(random.normal(size=(200, 40)) * random.uniform(0.1, 2, (200, 1)))
+    with tf.Graph().as_default() as graph:
+        stored = tf.constant(table)
+        x = tf.nn.embedding_lookup(stored, v1.placeholder(tf.int32, [None, 4], "x"))
+        x = tf.tanh(x @ np.float32(random.normal(size=(40, 40)) / 6)) / 4 + np.float32(
+            [9] + [0] * 39
+        )
+        heads = {
+            "shared": lambda: tf.matmul(x, stored, transpose_b=True),
+            "stacked": lambda: tf.matmul(x, stored[None], transpose_b=True),
+            "copied": lambda: x @ np.ascontiguousarray(table.T),
+        }
+        tf.identity(heads[spelling]() - 9 * table[:, 0], "y")
+    return graph.as_graph_def()
+
+
+@pytest.mark.parametrize("spelling", ["shared", "stacked", "copied"])
+def test_a_table_and_its_head_are_stored_once(spelling):
+    graph = build_language_model(spelling)
+    x, fresh = np.int32(np.random.default_rng(1).integers(0, 200, (2, 128, 4)))
+    model = qat_mlir.quantize(graph, x, activations="dynamic")
+    assert model.summary["weight_bytes"] == 200 * 40 + 40 * 40
+    assert len(model.serialized) < 1.3 * 4 * model.summary["weight_bytes"]
+    assert measure(graph, model, fresh) > 24
+
+
+@pytest.mark.parametrize("activations", ["static", "dynamic"])
+def test_blocks_and_feedback_each_gain(activations):
+    """The first inputs have weights ten times as large, and the last block is short."""
+    uneven = np.float32([10] * 16 + [1] * 56)[:, None]
+    mixing = normal(12, 72, seed=7) / uneven.T
+
+    def network(x, w):
+        return tf.matmul(x, (w(72, 24) * uneven).T, transpose_b=True)
+
+    graph = build(network, [None, 72])
+    x, fresh = (normal(512, 12, seed=s) @ mixing + normal(512, 72, seed=s) / 50 for s in (1, 2))
+    options = {"weight_bits": 4, "edge_bits": 4, "activations": activations, "min_snr": -np.inf}
+    whole, blocks, fed, fitted = (
+        qat_mlir.quantize(graph, x, block_size=size, correction=correction, **options)
+        for size, correction in [(None, "none"), (16, "none"), (16, "feedback"), (16, "fit")]
+    )
+    assert blocks.summary["layers"][0]["block_size"] == 16
+    assert blocks.summary["weight_bytes"] == 80 * 24 // 2 + 5 * 24 * 4
+    figures = [measure(graph, model, fresh) for model in (whole, blocks, fed, fitted)]
+    assert figures[0] + 0.5 < figures[1] < min(figures[2:]) - 3
+
+
+def test_einsum_layers_are_corrected():
+    def network(x, w):
+        x = tf.einsum("abc,cde->abde", x, w(16, 4, 6)) + w(4, 6)
+        return tf.einsum("abde,dec->abc", tf.nn.relu(x), w(4, 6, 8))
+
+    graph = build(network, [None, 5, 16])
+    x, fresh = (normal(256, 5, 6, seed=s) @ normal(6, 16, seed=7) + 1 for s in (1, 2))
+    options = {"weight_bits": 3, "edge_bits": 3, "activations": "static", "min_snr": -np.inf}
+    plain, fitted = (qat_mlir.quantize(graph, x, correction=c, **options) for c in ("none", "fit"))
+    assert measure(graph, fitted, fresh) > measure(graph, plain, fresh) + 3
+
+
+def test_the_report_names_run_time_quantizers(tmp_path):
+    source = write(tmp_path, lambda x, w: tf.matmul(x, w(8, 4), name="dense"), [None, 8])
+    target, samples = tmp_path / "q.pb", save(tmp_path, normal(32, 8))
+    assert qat("quantize", source, "-o", target, "--activations=dynamic").returncode == 0
+    report = qat("report", source, target, "--input", samples, "--json").stdout.decode()
+    assert "the input of dense, scaled at run time" in report and "no quantizer" not in report
