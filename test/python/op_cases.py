@@ -88,6 +88,7 @@ def indexing(m):
     yield tf.slice(x, [1, 0, 0], [2, 4, 1]), x[0], x[-1], x[tf.shape(x)[0] - 1, 1]
     yield x[:, 1], x[..., -1], x[:, None, ::2, ..., None], x[:, ::-1, 4:0:-2], x[:, 3:1], x[:, -9:9]
     yield x[: tf.shape(x)[0], :2], x[:, -1::-3, 5:100:7], tf.reverse(x, [1, -1])
+    yield tf.roll(x, 2, 1), tf.roll(x, [-1, 100, 3], [-1, 1, 2]), tf.roll(x, 0, 2)
     margins = [[1, 0], [0, 2], [3, 1]]
     yield tf.pad(x, margins), tf.pad(x, margins, constant_values=1.5)
     for mode in ["REFLECT", "SYMMETRIC"]:

@@ -264,6 +264,23 @@ static void buildReverse(NodeBuilder &b) {
   b.yield(x);
 }
 
+static void buildRoll(NodeBuilder &b) {
+  Value x = b.input(0);
+  Ints shifts = b.getConstantInts(1, "shifts"),
+       axes = b.getConstantInts(2, "axes");
+  if (!b.require(shifts.size() == axes.size(), "needs a shift for each axis"))
+    return;
+  for (auto [shift, given] : llvm::zip_equal(shifts, axes)) {
+    int64_t axis = b.wrapAxis(given, b.getRank(x));
+    int64_t size = b.getStaticSize(x, axis);
+    if (int64_t moved = size > 0 ? llvm::mod(shift, size) : 0)
+      x = b.concat({b.sliceAxis(x, axis, size - moved, moved),
+                    b.sliceAxis(x, axis, 0, size - moved)},
+                   axis);
+  }
+  b.yield(x);
+}
+
 //===----------------------------------------------------------------------===//
 // Padding
 //===----------------------------------------------------------------------===//
@@ -328,6 +345,8 @@ ArrayRef<OpRow> qat::getIndexingRows() {
        buildPad},
       {"ReverseV2", "dp", "output:$T", Movement, None, "Tidx:integer T:any",
        buildReverse},
+      {"Roll", "dpp", "output:$T", Movement, None,
+       "T:any Tshift:integer Taxis:integer", buildRoll},
       {"Slice", "dpp", "output:$T", Movement, None, "T:any Index:integer",
        buildSlice},
       {"Split", "pd", "output:$T*num_split", Movement, None, "num_split T:any",
