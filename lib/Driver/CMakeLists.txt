@@ -1,6 +1,5 @@
 get_property(libraries GLOBAL PROPERTY QAT_LIBRARIES)
 qat_add_library(Driver
-  Batches.cpp
   Calibrating.cpp
   Compile.cpp
   Description.cpp

@@ -6,24 +6,9 @@
 #include "Command.h"
 
 #include "qat/Formats/Model.h"
-#include "qat/Pipelines/Inference.h"
+#include "qat/Pipelines/Run.h"
 
 namespace mlir::qat {
-
-/// The array of an `--input NAME=FILE`, in the input's dtype and, but for
-/// an extra axis of samples, its rank.
-struct Feed {
-  /// `node:port`.
-  std::string tensor;
-  Tensor data;
-  /// What the model says of the input; unranked if nothing.
-  TensorType declared;
-
-  /// Whether the input has no batch axis, and `data` has one to stack samples.
-  bool hasExtraAxis() const {
-    return declared.hasRank() && data.getRank() > declared.getRank();
-  }
-};
 
 /// A model, with the command line's names resolved against it.
 struct OpenedModel : Model {

@@ -1,13 +1,10 @@
 // `qat run`.
 
-#include "Batches.h"
+#include "ModelFlags.h"
 
-#include "qat/Codegen/Passes.h"
 #include "qat/Formats/Npy.h"
-#include "qat/Interpreter/Interpreter.h"
 #include "qat/Pipelines/Boundary.h"
 #include "qat/Support/Files.h"
-#include "qat/Target/NativeModel.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -46,123 +43,11 @@ public:
   LogicalResult run(const Console &console) override;
 
 private:
-  FailureOr<SmallVector<Tensor>> execute(OpenedModel &model,
-                                         func::FuncOp function,
-                                         const Batches &batches,
-                                         const Console &console);
-
   ModelFlags modelFlags;
   int threads = 1;
   bool useInterpreter = false;
 };
 } // namespace
-
-/// The options with each fed input at the size of its batches.
-static InferenceOptions withStaticSizes(const OpenedModel &model,
-                                        const Batches &batches) {
-  InferenceOptions options = model.options;
-  for (InputSpec &input : options.inputs)
-    for (const Feed &feed : model.feeds)
-      if (feed.tensor == input.name)
-        input.shape.emplace(batches.slice(feed, 0).getShape());
-  return options;
-}
-
-/// Whether the open axes all hold the same number of samples, and several. A
-/// size of 1 must be static to stretch in a broadcast.
-static bool hasOpenBatch(const OpenedModel &model, const Batches &batches) {
-  SetVector<int64_t> counts;
-  for (const Feed &feed : model.feeds)
-    if (feed.data.getRank() > 0 &&
-        (!feed.declared.hasRank() || feed.declared.isDynamicDim(0)))
-      counts.insert(batches.slice(feed, 0).getShape()[0]);
-  return batches.size() == 1 && counts.size() == 1 && counts.front() > 1;
-}
-
-static bool canLoopOverSamples(ModuleOp module,
-                               const InferenceOptions &options) {
-  ScopedDiagnosticHandler quiet(module.getContext(), [](Diagnostic &) {});
-  OwningOpRef<ModuleOp> trial = module.clone();
-  FailureOr<func::FuncOp> function = convertModel(*trial, options);
-  return succeeded(function) && loopsOverSamples(*function);
-}
-
-/// The batch axis stays open if the code can then loop over samples, in a small
-/// arena. Otherwise static sizes give better code.
-static FailureOr<func::FuncOp> prepare(OpenedModel &model,
-                                       const Batches &batches, bool keepOpen) {
-  ModuleOp module = *model.module;
-  if (keepOpen && hasOpenBatch(model, batches)) {
-    if (failed(freezeModel(module, model.options)))
-      return failure();
-    model.options.consts.clear();
-    if (canLoopOverSamples(module, model.options) &&
-        failed(convertModel(module, model.options)))
-      return failure();
-  }
-  return prepareFunction(module, withStaticSizes(model, batches));
-}
-
-static FailureOr<SmallVector<const Feed *>>
-matchArguments(func::FuncOp function, ArrayRef<Feed> feeds,
-               const Batches &batches, const Console &console) {
-  SmallVector<const Feed *> matched;
-  for (auto [name, argument] : llvm::zip(getTensorNames(function, Side::Input),
-                                         function.getArgumentTypes())) {
-    const Feed *feed =
-        llvm::find_if(feeds, [&, &name = name](const Feed &feed) {
-          return feed.tensor == name;
-        });
-    if (feed == feeds.end())
-      return console.emitError()
-             << "input '" << name << "' has no data; give it "
-             << "with --input NAME=FILE.npy or --const NAME=VALUE";
-    Tensor data = batches.slice(*feed, 0);
-    auto type = dyn_cast<TensorType>(argument);
-    if (!type || getScalarType(type.getElementType()) != data.getType() ||
-        failed(
-            verifyCompatibleShape(type, data.getTensorType(console.context))))
-      return console.emitError()
-             << "input '" << name << "' is " << argument
-             << ", but the array is "
-             << formatType(data.getTensorType(console.context));
-    matched.push_back(feed);
-  }
-  return matched;
-}
-
-FailureOr<SmallVector<Tensor>> RunCommand::execute(OpenedModel &model,
-                                                   func::FuncOp function,
-                                                   const Batches &batches,
-                                                   const Console &console) {
-  auto feeds = matchArguments(function, model.feeds, batches, console);
-  if (failed(feeds))
-    return failure();
-  SmallVector<std::string> names = getTensorNames(function, Side::Output);
-  FailureOr<NativeModel> native;
-  if (!useInterpreter &&
-      failed(native = NativeModel::compile(*model.module, {}, threads)))
-    return failure();
-
-  SmallVector<Tensor> outputs(names.size());
-  Progress progress(console, "batch");
-  for (int64_t batch = 0; batch < batches.size(); ++batch) {
-    progress.update(batch, batches.size());
-    auto inputs = llvm::map_to_vector(
-        *feeds, [&](const Feed *feed) { return batches.slice(*feed, batch); });
-    FailureOr<SmallVector<Tensor>> results =
-        useInterpreter ? interpret(function, inputs) : native->run(inputs);
-    if (failed(results))
-      return failure();
-    for (auto [name, result, output] : llvm::zip(names, *results, outputs))
-      if (failed(batches.collect(result, batch, output)))
-        return console.emitError()
-               << "output '" << name
-               << "' has no batch axis, so the input must "
-               << "hold exactly as many samples as the model takes";
-  }
-  return outputs;
-}
 
 static void printTensor(raw_ostream &os, StringRef name, const Tensor &tensor,
                         MLIRContext *context) {
@@ -211,30 +96,27 @@ LogicalResult RunCommand::run(const Console &console) {
   FailureOr<OpenedModel> model = modelFlags.open(console);
   if (failed(model))
     return failure();
-  FailureOr<Batches> batches = Batches::plan(model->feeds, console);
-  if (failed(batches))
-    return failure();
   bool hadGraph = model->getGraph() != nullptr;
-  ResourceReleaser releaser(*model->module);
-  FailureOr<func::FuncOp> function =
-      prepare(*model, *batches, /*keepOpen=*/!useInterpreter);
-  if (failed(function))
+  std::optional<Progress> progress(std::in_place, console, "batch");
+  FailureOr<SmallVector<NamedTensor>> results =
+      runModel(*model->module, model->options, model->feeds,
+               {threads, useInterpreter, [&](int64_t done, int64_t total) {
+                  progress->update(done, total);
+                }});
+  progress.reset();
+  if (failed(results))
     return failure();
-  releaser.release();
-
-  SmallVector<std::string> names = getTensorNames(*function, Side::Output);
+  auto names = llvm::map_to_vector(
+      *results, [](const NamedTensor &result) { return result.name; });
   auto selected = selectResults(*model, names, hadGraph, console);
   if (failed(selected))
     return failure();
-  auto results = execute(*model, *function, *batches, console);
-  if (failed(results))
-    return failure();
   if (model->outputFiles.empty())
-    for (auto [name, result] : llvm::zip(names, *results))
+    for (const auto &[name, result] : *results)
       printTensor(console.out, name, result, console.context);
   return console.report(writeOutputs(
       model->outputFiles, llvm::map_to_vector(*selected, [&](size_t position) {
-        return (*results)[position];
+        return (*results)[position].tensor;
       })));
 }
 

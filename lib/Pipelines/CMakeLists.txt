@@ -1,10 +1,12 @@
 qat_add_library(Pipelines
+  Batches.cpp
   Boundary.cpp
   Compile.cpp
   Inference.cpp
   PrintPhase.cpp
   Registration.cpp
+  Run.cpp
   VerifyPhase.cpp
 
-  LINK QatCodegen QatConversion QatFormats QatTransforms
+  LINK QatCodegen QatConversion QatFormats QatTarget QatTransforms
 )

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from command_line import qat, refusal, run, save
 
 X = np.arange(30, dtype=np.float32).reshape(5, 2, 3)
@@ -53,6 +54,18 @@ def test_missing_batch_axis(tmp_path):
 def test_fixed_batch_size(tmp_path, batch):
     result = run(tmp_path, write_model(tmp_path, [batch, 2, 3]), "--input", save(tmp_path, X))
     assert np.array_equal(result, -X)
+
+
+def test_a_short_batch_of_samples_that_mix(tmp_path):
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [2, 3], "x")
+        tf.subtract(x, tf.reduce_mean(x, 0), "y")
+    model, x = tmp_path / "m.pb", np.float32(np.arange(12).reshape(4, 3) ** 2)
+    model.write_bytes(graph.as_graph_def().SerializeToString())
+    pairs = x.reshape(2, 2, 3)
+    wanted = (pairs - pairs.mean(1, keepdims=True)).reshape(4, 3)
+    np.testing.assert_array_equal(run(tmp_path, model, "--input", save(tmp_path, x)), wanted)
+    assert "a last batch of 1 cannot" in refusal("run", model, "--input", save(tmp_path, x[:3]))
 
 
 def test_output_without_batch_axis(tmp_path):

@@ -1,5 +1,6 @@
 #include "Batches.h"
 
+#include "qat/Dialect/Samples.h"
 #include "qat/Pipelines/Boundary.h"
 
 using namespace mlir;
@@ -14,7 +15,7 @@ static std::optional<int64_t> getFixedBatchSize(const Feed &feed) {
   return feed.declared.getDimSize(0);
 }
 
-FailureOr<Batches> Batches::plan(ArrayRef<Feed> feeds, const Console &console) {
+FailureOr<Batches> Batches::plan(ArrayRef<Feed> feeds, Location loc) {
   Batches batches;
   for (const Feed &feed : feeds) {
     std::optional<int64_t> size = getFixedBatchSize(feed);
@@ -27,10 +28,10 @@ FailureOr<Batches> Batches::plan(ArrayRef<Feed> feeds, const Console &console) {
     bool agrees = batches.batchSize == 0 ||
                   (batches.batchSize == *size && batches.samples == samples);
     if (!holdsSamples || !agrees || feed.data.size() == 0 || *size == 0)
-      return console.emitError()
+      return emitError(loc)
              << "input '" << feed.tensor << "' is " << formatType(feed.declared)
              << ", but the array has the wrong shape: "
-             << formatType(feed.data.getTensorType(console.context));
+             << formatType(feed.data.getTensorType(loc.getContext()));
     batches.samples = samples;
     batches.batchSize = *size;
   }
@@ -39,6 +40,17 @@ FailureOr<Batches> Batches::plan(ArrayRef<Feed> feeds, const Console &console) {
 
 int64_t Batches::size() const {
   return batchSize == 0 ? 1 : llvm::divideCeilSigned(samples, batchSize);
+}
+
+LogicalResult Batches::verifyFilling(func::FuncOp function) const {
+  if (batchSize == 0 || samples % batchSize == 0 ||
+      keepsSamplesApart(function, batchSize))
+    return success();
+  return emitError(UnknownLoc::get(function.getContext()), "the model takes ")
+         << batchSize
+         << " samples at a time and may mix them, so a last batch of "
+         << samples % batchSize << " cannot be filled up; give a multiple of "
+         << batchSize;
 }
 
 Tensor Batches::slice(const Feed &feed, int64_t batch) const {

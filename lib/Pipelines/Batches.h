@@ -1,9 +1,9 @@
 // Feeds stacked samples to a model that fixes its batch size.
 
-#ifndef QAT_LIB_DRIVER_BATCHES_H
-#define QAT_LIB_DRIVER_BATCHES_H
+#ifndef QAT_LIB_PIPELINES_BATCHES_H
+#define QAT_LIB_PIPELINES_BATCHES_H
 
-#include "ModelFlags.h"
+#include "qat/Pipelines/Run.h"
 
 namespace mlir::qat {
 
@@ -11,12 +11,13 @@ class Batches {
 public:
   /// One batch of everything, unless a feed has another number of samples than
   /// its input declares.
-  static FailureOr<Batches> plan(ArrayRef<Feed> feeds, const Console &console);
+  static FailureOr<Batches> plan(ArrayRef<Feed> feeds, Location loc);
 
   int64_t size() const;
+  /// Fails if the last batch is short, and `function` may mix its samples.
+  LogicalResult verifyFilling(func::FuncOp function) const;
 
-  /// The part of `feed` in a batch. The last sample fills up the last batch,
-  /// which leaves the ranges of its values as they are.
+  /// The part of `feed` in a batch. The last sample fills up the last batch.
   Tensor slice(const Feed &feed, int64_t batch) const;
 
   /// Puts the result of a batch in its place in `whole`, which starts as null.
@@ -32,4 +33,4 @@ private:
 
 } // namespace mlir::qat
 
-#endif // QAT_LIB_DRIVER_BATCHES_H
+#endif // QAT_LIB_PIPELINES_BATCHES_H
