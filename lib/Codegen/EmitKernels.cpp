@@ -249,7 +249,7 @@ LogicalResult EmitKernelsPass::lowerModule(ModuleOp module) {
     func::FuncOp::create(builder, module.getLoc(), kBarrierName,
                          builder.getFunctionType({index, index}, {}))
         .setPrivate();
-  approximateMathFunctions(module);
+  approximateMathFunctions(module, *target);
   for (auto function : module.getOps<func::FuncOp>())
     if (!function.isExternal())
       tidy(function);

@@ -25,7 +25,7 @@ Value emitAwayBias(Emitter &e, Value input);
 
 /// Replaces the `math` functions under `root` that LLVM has no vector code for.
 /// Those on `f32` become polynomials that give the same bits on every CPU.
-void approximateMathFunctions(Operation *root);
+void approximateMathFunctions(Operation *root, const TargetInfo &target);
 
 } // namespace mlir::qat
 

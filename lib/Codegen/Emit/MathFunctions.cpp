@@ -3,7 +3,9 @@
 #include "mlir/Conversion/MathToLibm/MathToLibm.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "llvm/Support/Endian.h"
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -24,7 +26,55 @@ static void rewriteOnly(ArrayRef<Operation *> ops, RewritePatternSet patterns) {
     (void)applyOpPatternsGreedily(op, frozen, config);
 }
 
-void qat::approximateMathFunctions(Operation *root) {
+/// A polynomial in three pieces picks each coefficient by two selections. One
+/// shuffle of bytes does the same, and leaves the multipliers to the
+/// arithmetic.
+static void lookUpCoefficients(Operation *root, const TargetInfo &target) {
+  if (!target.vectorBytes ||
+      target.instructions->getLookup() != InstructionSet::Lookup::Slow)
+    return;
+  Emitter e(root->getLoc(), target);
+  int64_t width = target.getLanes();
+  DenseMap<std::pair<Value, Value>, Value> knownIndices;
+  root->walk([&](arith::SelectOp outer) {
+    auto inner = outer.getTrueValue().getDefiningOp<arith::SelectOp>();
+    int64_t lanes = getLaneCount(outer);
+    if (!inner || !getElementTypeOrSelf(outer.getType()).isF32() ||
+        lanes % width != 0)
+      return;
+    SmallVector<int8_t> table(16);
+    for (auto [piece, value] : llvm::enumerate(
+             ArrayRef<Value>{inner.getTrueValue(), inner.getFalseValue(),
+                             outer.getFalseValue()})) {
+      APFloat number(0.0F);
+      if (!matchPattern(value, m_ConstantFloat(&number)))
+        return;
+      llvm::support::endian::write32le(&table[4 * piece],
+                                       number.bitcastToAPInt().getZExtValue());
+    }
+
+    e.setInsertionPoint(outer);
+    Value &indices = knownIndices[{inner.getCondition(), outer.getCondition()}];
+    if (!indices || indices.getParentBlock() != outer->getBlock()) {
+      auto getBytesOf = [&](int64_t piece) {
+        return e.getInt(e.getVectorType(e.getI32Type(), lanes),
+                        0x03020100 + piece * 0x04040404);
+      };
+      Value first = getBytesOf(0), second = getBytesOf(1),
+            third = getBytesOf(2);
+      indices = e.emit<arith::SelectOp>(
+          outer.getCondition(),
+          e.emit<arith::SelectOp>(inner.getCondition(), first, second), third);
+    }
+    SmallVector<Value> parts;
+    for (int64_t lane = 0; lane < lanes; lane += width)
+      parts.push_back(e.instructions.emitLookup(
+          e, table, e.bitcast(e.slice(indices, lane, width), e.getI8Type())));
+    outer.replaceAllUsesWith(e.bitcast(e.concat(parts), e.getF32Type()));
+  });
+}
+
+void qat::approximateMathFunctions(Operation *root, const TargetInfo &target) {
   SmallVector<Operation *> approximated, called;
   root->walk([&](Operation *op) {
     if (!isa<math::ExpOp, math::LogOp, math::TanhOp, math::ErfOp>(op))
@@ -41,7 +91,10 @@ void qat::approximateMathFunctions(Operation *root) {
                               name);
   });
   polynomials.add(unfuse);
+  bool hasPieces = llvm::any_of(approximated, llvm::IsaPred<math::ErfOp>);
   rewriteOnly(approximated, std::move(polynomials));
+  if (hasPieces)
+    lookUpCoefficients(root, target);
 
   RewritePatternSet calls(root->getContext());
   populateMathToLibmConversionPatterns(calls);

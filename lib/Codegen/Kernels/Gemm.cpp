@@ -81,6 +81,10 @@ private:
                             ValueRange initial);
   Emitter::Values emitStep(const Tile &tile, const Index &step, ValueRange sums,
                            bool narrow);
+  Emitter::Values emitTwoSteps(const Tile &tile, const Index &first,
+                               ValueRange sums);
+  void prefetchNextPanel(const Tile &tile, const Index &step, int64_t steps);
+  void prefetchResults(const Slice &slice, const Tile &tile);
   Value loadWeights(const Panel &panel, const Index &step, int64_t vector);
   void unpackPanel(const Index &start, int64_t count);
   Value broadcastGroup(const Buffer &buffer, const Index &offset);
@@ -88,6 +92,7 @@ private:
   Program &program;
   Emitter &e;
   Operation *op;
+  Value result;
   const GemmPlan &plan;
   const DotProduct &dot;
   Buffer input, weights, scratch, unpacked, parked;
@@ -100,9 +105,9 @@ private:
 } // namespace
 
 GemmKernel::GemmKernel(Program &program, const Step &step, const GemmPlan &plan)
-    : program(program), e(program.e), op(step.anchor), plan(plan),
-      dot(plan.dot), input(program.getBuffer(op->getOperand(0))),
-      epilogue(program, step) {
+    : program(program), e(program.e), op(step.anchor),
+      result(step.root->getResult(0)), plan(plan), dot(plan.dot),
+      input(program.getBuffer(op->getOperand(0))), epilogue(program, step) {
   if (!plan.weights) {
     weights = program.getBuffer(op->getOperand(1));
     return;
@@ -176,11 +181,11 @@ Value GemmKernel::loadWeights(const Panel &panel, const Index &step,
   return emitCast(e, stored, plan.storedWeight, dot.weight);
 }
 
-Emitter::Values GemmKernel::emitStep(const Tile &tile, const Index &step,
-                                     ValueRange sums, bool narrow) {
+void GemmKernel::prefetchNextPanel(const Tile &tile, const Index &step,
+                                   int64_t steps) {
   const Panel &panel = tile.panel;
   Index ofRow = tile.stepsBefore + step;
-  for (int64_t line = 0; line < plan.prefetchStride;
+  for (int64_t line = 0; line < steps * plan.prefetchStride;
        line += kLineBytes / weights.getElementBytes()) {
     Value position = e.materialize(
         panel.next +
@@ -188,6 +193,37 @@ Emitter::Values GemmKernel::emitStep(const Tile &tile, const Index &step,
     memref::PrefetchOp::create(e, weights.memref, position, /*isWrite=*/false,
                                /*localityHint=*/2, /*isDataCache=*/true);
   }
+}
+
+/// Widens each 16-bit sum at once, so the accumulators can stay in registers.
+Emitter::Values GemmKernel::emitTwoSteps(const Tile &tile, const Index &first,
+                                         ValueRange sums) {
+  const Panel &panel = tile.panel;
+  prefetchNextPanel(tile, first, 2);
+  Emitter::Values factors[2], next;
+  for (int64_t step : {0, 1})
+    for (int64_t vector = 0; vector < panel.vectors; ++vector)
+      factors[step].push_back(
+          loadWeights(panel, tile.stepsBefore + first + step, vector));
+  for (const Index &start : tile.rowStarts) {
+    Emitter::Values narrowSums(panel.vectors);
+    for (int64_t step : {0, 1}) {
+      Value operands = broadcastGroup(plan.packsRows ? scratch : input,
+                                      start + (first + step) * dot.group);
+      for (auto [sum, factor] : llvm::zip_equal(narrowSums, factors[step]))
+        sum = dot.emitNarrowStep(e, sum, operands, factor);
+    }
+    for (Value sum : narrowSums)
+      next.push_back(dot.emitWiden(e, sums[next.size()], sum));
+  }
+  return next;
+}
+
+Emitter::Values GemmKernel::emitStep(const Tile &tile, const Index &step,
+                                     ValueRange sums, bool narrow) {
+  const Panel &panel = tile.panel;
+  Index ofRow = tile.stepsBefore + step;
+  prefetchNextPanel(tile, step, 1);
   Emitter::Values factors, next;
   for (int64_t vector = 0; vector < panel.vectors; ++vector)
     factors.push_back(loadWeights(panel, ofRow, vector));
@@ -216,6 +252,9 @@ Emitter::Values GemmKernel::emitSteps(const Tile &tile, int64_t steps,
     return walk(0, steps, initial, /*narrow=*/false);
 
   auto emitBurst = [&](const Index &first, int64_t count, ValueRange sums) {
+    if (plan.takesTwoSteps())
+      return count == 2 ? emitTwoSteps(tile, first, sums)
+                        : emitStep(tile, first, sums, /*narrow=*/false);
     Emitter::Values zeros(sums.size(),
                           emitConstant(e, ScalarType::I16, 2 * plan.width, 0));
     Emitter::Values next = walk(first, count, zeros, /*narrow=*/true);
@@ -320,8 +359,28 @@ void GemmKernel::finishParkedRow(const Slice &slice, const Panel &panel,
   finishRow(slice, panel, top + offset, e.load(parked, offset * lanes, lanes));
 }
 
+/// A tile's rows lie far apart, where no hardware prefetcher follows them, and
+/// a store that waits for its line holds up those behind it.
+void GemmKernel::prefetchResults(const Slice &slice, const Tile &tile) {
+  constexpr int64_t kLeastBytes = 128 << 10;
+  Buffer buffer = program.getBuffer(result);
+  int64_t bytes = buffer.getElementBytes();
+  if (!isa<MatMulOp>(op) || plan.packsPanels || !plan.rows.isStatic() ||
+      plan.rows.getStatic() * plan.columns * bytes < kLeastBytes)
+    return;
+  for (const Index &row : tile.rows) {
+    Index start = (slice.firstRow + row) * plan.columns + tile.panel.column;
+    for (int64_t lane = tile.panel.lanes.width - 1; lane >= 0;
+         lane -= kLineBytes / bytes)
+      memref::PrefetchOp::create(e, buffer.memref, e.materialize(start + lane),
+                                 /*isWrite=*/true, /*localityHint=*/3,
+                                 /*isDataCache=*/true);
+  }
+}
+
 void GemmKernel::emitTile(const Slice &slice, const Tile &tile) {
   const Panel &panel = tile.panel;
+  prefetchResults(slice, tile);
   // The steps are taken in parts, with room between them for parked rows.
   int64_t parts = plan.getParts(), partSteps = plan.getSteps() / parts;
   int64_t partStride = plan.isDirect

@@ -16,10 +16,10 @@ static constexpr int kDepthShift = 16;
 // of one in 16-bit sums over so many steps, and of one outlier.
 static constexpr double kWordCycles = 1 / 26.0;
 static constexpr std::pair<int64_t, double> kByteCycles[] = {
-    {1, 1 / 31.0}, {2, 1 / 35.0}, {4, 1 / 38.0}, {8, 1 / 42.0}};
+    {1, 1 / 31.0}, {2, 1 / 36.0}, {4, 1 / 37.5}, {8, 1 / 40.0}};
 static constexpr double kOutlierCycles = 0.25;
 /// Keeps the entries to a few hundredths of the matrix's size.
-static constexpr double kLargestShare = 0.01;
+static constexpr double kLargestShare = 0.012;
 
 /// Takes the largest weights out of each 16-bit sum, until it cannot overflow.
 /// Looks at one column in `stride`, and fails if the outliers are too many.

@@ -148,6 +148,9 @@ double GemmPlan::chooseTile(const TargetInfo &target, int64_t totalRows) {
     if (vectors == 0)
       return 0;
     int64_t products = height * vectors + (convertsWeights ? vectors : 0);
+    // Widening takes the multiplier too.
+    if (dot.largestSum != 0 && dot.narrowSteps == 1)
+      products *= 2;
     // Weights may come from afar, and operands are near.
     bool isFar = rowBytes * width * vectors >= 2 * kNearBytes;
     double step =
@@ -157,6 +160,8 @@ double GemmPlan::chooseTile(const TargetInfo &target, int64_t totalRows) {
     return step * double(getSteps()) +
            double(height * (2 * vectors + 3 * llvm::divideCeil(vectors, 4)));
   };
+  // The weights of each step take registers, and so do sums of two steps.
+  int64_t rowsOfOthers = takesTwoSteps() ? 3 : 1;
   double best = INFINITY;
   int64_t mostVectors = width == 1 ? 1 : std::min<int64_t>(totalVectors, 8);
   if (nibbles || packsPanels)
@@ -164,7 +169,8 @@ double GemmPlan::chooseTile(const TargetInfo &target, int64_t totalRows) {
                                       1, mostVectors);
   for (int64_t vectors = 1; vectors <= mostVectors; ++vectors)
     for (int64_t height = 1;
-         height <= mostRows && (height + 1) * vectors <= registers; ++height) {
+         height <= mostRows && (height + rowsOfOthers) * vectors <= registers;
+         ++height) {
       double cost = double(llvm::divideCeil(totalRows, height)) *
                     (double(int64_t(totalVectors / vectors)) *
                          getTileCost(height, vectors) +

@@ -29,6 +29,10 @@ struct GemmPlan {
 
   /// Into how many parts a tile's steps fall.
   int64_t getParts() const { return overlapsEpilogue ? tileRows : runs; }
+  /// Whether each 16-bit sum is of two steps, whose weights are held together.
+  bool takesTwoSteps() const {
+    return dot.largestSum != 0 && dot.narrowSteps == 2;
+  }
   /// Whether the taps in the padding beside a line are left out too.
   bool skipsSides() const;
   /// The lines of the image that `count` lines of the result read.

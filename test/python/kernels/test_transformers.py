@@ -226,3 +226,14 @@ def test_levels_next_to_every_tie(harness, seed, cpu):
         x = f.argument(data.shape, data=data)
         f.output(f.convert("quantize vars", x, levels, attributes="{ties_up}"))
     harness.check(f, cpu)
+
+
+def test_gelu_has_the_bits_of_scalar_code(harness, seed, cpu):
+    f = Function(seed)
+    x = binary(f, "mul", f.argument([f.between(1, 5), f.between(40, 400)]), 3)
+    for kind in ("erf", "tanh"):
+        f.output(binary(f, "mul", x, binary(f, "add", f.op(f"unary {kind}", [x]), 1)), 1e-6)
+    harness.check(f, cpu)
+    vectors = harness.execute(f, like := harness.interpret(f), cpu)
+    harness.compile(f, cpu, "--no-vectorize")
+    np.testing.assert_array_equal(vectors, harness.execute(f, like, cpu))
