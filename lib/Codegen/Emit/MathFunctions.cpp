@@ -3,6 +3,7 @@
 #include "mlir/Conversion/MathToLibm/MathToLibm.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "llvm/Support/Endian.h"
@@ -47,7 +48,9 @@ static void lookUpCoefficients(Operation *root, const TargetInfo &target) {
              ArrayRef<Value>{inner.getTrueValue(), inner.getFalseValue(),
                              outer.getFalseValue()})) {
       APFloat number(0.0F);
-      if (!matchPattern(value, m_ConstantFloat(&number)))
+      auto splat = value.getDefiningOp<vector::BroadcastOp>();
+      if (!matchPattern(splat ? splat.getSource() : value,
+                        m_ConstantFloat(&number)))
         return;
       llvm::support::endian::write32le(&table[4 * piece],
                                        number.bitcastToAPInt().getZExtValue());

@@ -5,6 +5,7 @@
 #include "Emit/Arithmetic.h"
 #include "Kernels/GemmOutliers.h"
 #include "Kernels/GemmPlan.h"
+#include "Kernels/PackedMatrix.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 
@@ -60,7 +61,8 @@ struct Tile {
 
 class GemmKernel {
 public:
-  GemmKernel(Program &program, const Step &step, const GemmPlan &plan);
+  GemmKernel(Program &program, const Step &step, const GemmPlan &plan,
+             const PackedMatrix *shared = nullptr);
   void emit();
 
 private:
@@ -87,6 +89,7 @@ private:
   void prefetchResults(const Slice &slice, const Tile &tile);
   Value loadWeights(const Panel &panel, const Index &step, int64_t vector);
   void unpackPanel(const Index &start, int64_t count);
+  void copySharedPanel(const Index &column, int64_t vectors);
   Value broadcastGroup(const Buffer &buffer, const Index &offset);
 
   Program &program;
@@ -95,6 +98,8 @@ private:
   Value result;
   const GemmPlan &plan;
   const DotProduct &dot;
+  /// Holds the weights, if others read them too.
+  const PackedMatrix *shared;
   Buffer input, weights, scratch, unpacked, parked;
   std::optional<Buffer> corrections;
   std::optional<OutlierSums> outliers;
@@ -104,15 +109,17 @@ private:
 };
 } // namespace
 
-GemmKernel::GemmKernel(Program &program, const Step &step, const GemmPlan &plan)
+GemmKernel::GemmKernel(Program &program, const Step &step, const GemmPlan &plan,
+                       const PackedMatrix *shared)
     : program(program), e(program.e), op(step.anchor),
       result(step.root->getResult(0)), plan(plan), dot(plan.dot),
-      input(program.getBuffer(op->getOperand(0))), epilogue(program, step) {
+      shared(shared), input(program.getBuffer(op->getOperand(0))),
+      epilogue(program, step) {
   if (!plan.weights) {
     weights = program.getBuffer(op->getOperand(1));
     return;
   }
-  weights = program.addConstant(plan.packWeights());
+  weights = shared ? shared->words : program.addConstant(plan.packWeights());
   if (Tensor sums = dot.getCorrections(*plan.weights))
     corrections = program.addConstant(sums);
   if (!plan.outliers.empty())
@@ -169,6 +176,33 @@ void GemmKernel::unpackPanel(const Index &start, int64_t count) {
   });
 }
 
+void GemmKernel::copySharedPanel(const Index &column, int64_t vectors) {
+  int64_t lanes = plan.width * dot.group;
+  int64_t steps = PackedMatrix::kChunk / dot.group;
+  shared->forEachBlock({}, [&](const PackedMatrix::Block &block, ValueRange) {
+    // Codes of 8 bits fill a register of words each, in the order of columns.
+    SmallVector<Index> starts;
+    for (int64_t vector = 0; vector < vectors; ++vector) {
+      Index first = column + vector * plan.width;
+      starts.push_back(
+          shared->locate(first / shared->getPanelWidth(), block, 0) +
+          first % shared->getPanelWidth());
+    }
+    e.loop(0, block.chunks, 1, [&](const Index &chunk) {
+      for (int64_t step = 0; step < steps; ++step)
+        for (auto [vector, start] : llvm::enumerate(starts)) {
+          Value codes = shared->loadCodes(
+              start + chunk * shared->getChunkWords(), step, 0, dot.group);
+          e.store(e.emit<arith::AddIOp>(
+                      codes, e.getInt(codes.getType(), shared->lowest)),
+                  unpacked, ((chunk * steps + step) * vectors + vector) * lanes,
+                  lanes);
+        }
+    });
+    return Emitter::Values();
+  });
+}
+
 Value GemmKernel::loadWeights(const Panel &panel, const Index &step,
                               int64_t vector) {
   int64_t lanes = plan.width * dot.group;
@@ -185,11 +219,13 @@ void GemmKernel::prefetchNextPanel(const Tile &tile, const Index &step,
                                    int64_t steps) {
   const Panel &panel = tile.panel;
   Index ofRow = tile.stepsBefore + step;
+  auto weightBytes = int64_t(getByteSize(plan.storedWeight));
   for (int64_t line = 0; line < steps * plan.prefetchStride;
-       line += kLineBytes / weights.getElementBytes()) {
+       line += kLineBytes / weightBytes) {
     Value position = e.materialize(
-        panel.next +
-        (tile.number * plan.getSteps() + ofRow) * plan.prefetchStride + line);
+        (panel.next +
+         (tile.number * plan.getSteps() + ofRow) * plan.prefetchStride + line) /
+        (weights.getElementBytes() / weightBytes));
     memref::PrefetchOp::create(e, weights.memref, position, /*isWrite=*/false,
                                /*localityHint=*/2, /*isDataCache=*/true);
   }
@@ -315,13 +351,19 @@ Panel GemmKernel::openPanel(const Slice &slice, const Index &number,
                 column;
   if (plan.nibbles)
     unpackPanel(start, count);
+  Index next = start + plan.getPanelSize(count);
+  if (shared) {
+    copySharedPanel(column, vectors);
+    next = (column + shared->getPanelWidth()) *
+           (shared->getChunks() * PackedMatrix::kChunk);
+  }
   if (outliers)
-    outliers->openPanel(number, vectors);
+    outliers->openPanel(number, vectors, unpacked);
   return {column,
           {vectors * plan.width, count},
           vectors,
-          plan.nibbles ? 0 : start,
-          start + plan.getPanelSize(count)};
+          unpacked.memref ? 0 : start,
+          next};
 }
 
 Emitter::Values GemmKernel::getInitialSums(const Slice &slice,
@@ -485,6 +527,10 @@ void GemmKernel::emit() {
     if (plan.packsPanels)
       unpacked = e.allocateScratch(getStorageType(e.getContext(), dot.weight),
                                    plan.getPanelSize(panelWidth));
+    if (shared)
+      unpacked = e.allocateScratch(e.getI8Type(), shared->getChunks() *
+                                                      PackedMatrix::kChunk *
+                                                      panelWidth);
     if (outliers)
       outliers->allocate();
     if (plan.overlapsEpilogue)
@@ -539,4 +585,15 @@ LogicalResult qat::emitGemm(Program &program, const Step &step) {
            << kLongestPackedRowBytes << " bytes";
   GemmKernel(program, step, plan).emit();
   return success();
+}
+
+bool qat::tryEmitGemm(Program &program, const Step &step,
+                      const PackedMatrix &matrix) {
+  if (matrix.bits != 8)
+    return false;
+  GemmPlan plan(program, step.anchor);
+  if (plan.dot.largestSum == 0)
+    return false;
+  GemmKernel(program, step, plan, &matrix).emit();
+  return true;
 }

@@ -165,7 +165,8 @@ void OutlierSums::openBlock(const Buffer &input, const Index &begin,
   });
 }
 
-void OutlierSums::addEntry(const Index &position) {
+void OutlierSums::addEntry(const Index &position, int64_t vectors,
+                           const Buffer &copy) {
   Value entry = e.load(entries, position, 1);
   auto getField = [&](int shift, int64_t mask) {
     return e.emit<arith::AndIOp>(
@@ -175,22 +176,28 @@ void OutlierSums::addEntry(const Index &position) {
   auto getIndex = [&](Value field) {
     return Index(e, e.emit<arith::IndexCastOp>(e.getIndexType(), field));
   };
-  Index column = getIndex(getField(kColumnShift, 0xff)) * height;
-  Index step = getIndex(getField(kDepthShift + 2, 0x3fff)) * height;
+  Index column = getIndex(getField(kColumnShift, 0xff));
+  Index step = getIndex(getField(kDepthShift + 2, 0x3fff));
+  if (copy.memref)
+    e.store(e.getInt(e.getI8Type(), 0), copy,
+            (step * (vectors * plan.width) + column) * plan.dot.group +
+                getIndex(getField(kDepthShift, 3)),
+            1);
   // The two lowest bits of its place pick the weight's byte in the group.
   Value weight =
       e.emit<arith::ShLIOp>(getField(0, 0xff), getField(kDepthShift - 3, 24));
   Value weights = e.bitcast(e.splat(weight, plan.width), e.getI8Type());
   e.loop(0, height, plan.width, [&](const Index &row) {
-    Value bytes =
-        e.bitcast(e.load(operands, step + row, plan.width), e.getI8Type());
-    Value sums = e.load(byColumn, column + row, plan.width);
-    e.store(plan.dot.emitStep(e, sums, bytes, weights), byColumn, column + row,
-            plan.width);
+    Value bytes = e.bitcast(e.load(operands, step * height + row, plan.width),
+                            e.getI8Type());
+    Value sums = e.load(byColumn, column * height + row, plan.width);
+    e.store(plan.dot.emitStep(e, sums, bytes, weights), byColumn,
+            column * height + row, plan.width);
   });
 }
 
-void OutlierSums::openPanel(const Index &number, int64_t vectors) {
+void OutlierSums::openPanel(const Index &number, int64_t vectors,
+                            const Buffer &copy) {
   int64_t width = plan.width;
   auto getStart = [&](const Index &panel) {
     return Index(e, e.emit<arith::IndexCastOp>(e.getIndexType(),
@@ -201,7 +208,7 @@ void OutlierSums::openPanel(const Index &number, int64_t vectors) {
             width);
   });
   e.loop(getStart(number), getStart(number + 1), 1,
-         [&](const Index &position) { addEntry(position); });
+         [&](const Index &position) { addEntry(position, vectors, copy); });
   e.loop(0, vectors * width, width, [&](const Index &left) {
     e.loop(0, height, width, [&](const Index &top) {
       Emitter::Values sums;

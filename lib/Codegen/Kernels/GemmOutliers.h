@@ -20,13 +20,14 @@ public:
   void allocate();
   /// Prepares rows `[begin, end)` of `input`.
   void openBlock(const Buffer &input, const Index &begin, const Index &end);
-  /// Sums the outliers of a panel for each row of the block.
-  void openPanel(const Index &number, int64_t vectors);
+  /// Sums the outliers of a panel for each row of the block. If there is a
+  /// `copy` of the panel's weights, they are cleared in it.
+  void openPanel(const Index &number, int64_t vectors, const Buffer &copy);
   /// One vector of those sums; `row` counts from the start of the block.
   Value load(const Index &row, int64_t vector);
 
 private:
-  void addEntry(const Index &position);
+  void addEntry(const Index &position, int64_t vectors, const Buffer &copy);
 
   Emitter &e;
   const GemmPlan &plan;

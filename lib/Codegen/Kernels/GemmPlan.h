@@ -129,6 +129,13 @@ void emitPackRows(Program &program, Operation *op, const GemmPlan &plan,
 void emitPackPanel(Program &program, Operation *op, const GemmPlan &plan,
                    const Index &start, int64_t count, const Buffer &panel);
 
+class PackedMatrix;
+
+/// Emits a product whose weights are stored as `matrix`, for other readers too.
+/// False unless this kernel is the faster one for it.
+bool tryEmitGemm(Program &program, const Step &step,
+                 const PackedMatrix &matrix);
+
 } // namespace mlir::qat
 
 #endif // QAT_LIB_CODEGEN_KERNELS_GEMMPLAN_H

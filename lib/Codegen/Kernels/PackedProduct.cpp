@@ -6,6 +6,7 @@
 
 #include "Emit/Arithmetic.h"
 #include "Kernels/CodeProduct.h"
+#include "Kernels/GemmPlan.h"
 #include "qat/Dialect/BlockOps.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -427,6 +428,7 @@ bool qat::tryEmitPackedMatMul(Program &program, const Step &step) {
       llvm::none_of(weights.getUsers(), llvm::IsaPred<LookupOp>))
     return false;
   PackedMatrix matrix(program, weights);
-  PackedProduct(program, step, matrix).emit();
+  if (isStreamed || !tryEmitGemm(program, step, matrix))
+    PackedProduct(program, step, matrix).emit();
   return true;
 }

@@ -202,6 +202,11 @@ def test_pairs_that_could_saturate(harness, seed, cpu, dynamic):
         weights = f.constant([k, n], Levels(-128, 127), pairs.transpose(0, 2, 1).reshape(k, n))
         x = draw_input(f, [m, k], Levels(f.pick(0, 1), 255, f.between(1, 255)), dynamic)
         add_layer(f, "matmul", x, weights, [m, n], k)
+        if spread < 40:
+            # A table that shares the weights has them stored in its own way.
+            scales = f.constant([1, n])
+            indices = f.argument([5], "i32", data=f.rng.integers(0, n, 5, np.int32))
+            f.output(f.op("lookup", [indices, weights, scales], [5, k], "f32", block_size=k))
     if dynamic:
         # Keeps the rows from becoming a loop over samples.
         f.output(f.op("reduce max", [x], [k], dynamic=(), axes=[0]))
