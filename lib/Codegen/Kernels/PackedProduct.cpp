@@ -48,18 +48,22 @@ private:
   void chooseTile();
   int64_t getParts() const { return kVectors / tileVectors; }
   int64_t getRowSize() const { return matrix.getChunks() * kChunk; }
+  int64_t getSteps() const { return getRowSize() / dot.group; }
   int64_t getWeightLanes() const { return matrix.lanes * dot.group; }
 
   void packRow(const Index &row, const Index &place);
   Value unpack(const Index &panel, const MatrixBlock &block, const Index &start,
                int64_t step, int64_t vector);
-  Index locateUnpacked(const Index &part, const Index &chunk, int64_t step,
+  Index locateUnpacked(const Index &part, const Index &step,
                        int64_t vector) const;
   void unpackPanel(const Index &panel);
   Value broadcastOperands(const Index &offset);
-  void prefetch(const Tile &tile, const Index &start, const Index &chunk);
-  Values emitChunk(const Tile &tile, const MatrixBlock &block,
-                   const Index &chunk, Values sums, bool narrow);
+  Values emitStep(const Tile &tile, const Index &step, ArrayRef<Value> weights,
+                  Values sums, bool narrow);
+  Values emitPackedChunk(const Tile &tile, const MatrixBlock &block,
+                         const Index &chunk, Values sums, bool narrow);
+  Values emitUnpackedStep(const Tile &tile, const Index &step, ValueRange sums,
+                          bool narrow);
   Values emitChunks(const Tile &tile, const MatrixBlock &block,
                     ValueRange initial);
   Values emitBlock(const Tile &tile, const MatrixBlock &block,
@@ -189,12 +193,10 @@ Value PackedProduct::unpack(const Index &panel, const MatrixBlock &block,
       matrix.loadScales(panel, block, vector * matrix.lanes, matrix.lanes));
 }
 
-Index PackedProduct::locateUnpacked(const Index &part, const Index &chunk,
-                                    int64_t step, int64_t vector) const {
-  int64_t stepSize = tileVectors * getWeightLanes();
-  return (part * matrix.getChunks() + chunk) *
-             (dot.getStepsPerChunk() * stepSize) +
-         (step * stepSize + vector * getWeightLanes());
+Index PackedProduct::locateUnpacked(const Index &part, const Index &step,
+                                    int64_t vector) const {
+  return (part * getSteps() + step) * (tileVectors * getWeightLanes()) +
+         vector * getWeightLanes();
 }
 
 void PackedProduct::unpackPanel(const Index &panel) {
@@ -203,10 +205,13 @@ void PackedProduct::unpackPanel(const Index &panel) {
       Index start = matrix.locate(panel, block, chunk);
       for (int64_t step : llvm::seq(dot.getStepsPerChunk()))
         for (int64_t vector : llvm::seq(kVectors))
-          e.store(unpack(panel, block, start, step, vector), unpacked,
-                  locateUnpacked(vector / tileVectors, block.firstChunk + chunk,
-                                 step, vector % tileVectors),
-                  getWeightLanes());
+          e.store(
+              unpack(panel, block, start, step, vector), unpacked,
+              locateUnpacked(
+                  vector / tileVectors,
+                  (block.firstChunk + chunk) * dot.getStepsPerChunk() + step,
+                  vector % tileVectors),
+              getWeightLanes());
     });
     return Values();
   });
@@ -220,51 +225,59 @@ Value PackedProduct::broadcastOperands(const Index &offset) {
                    operands.getElementType());
 }
 
-/// The tiles of an unpacked panel share out the fetching of the next one.
-void PackedProduct::prefetch(const Tile &tile, const Index &start,
-                             const Index &chunk) {
-  int64_t chunks = matrix.getChunks();
-  if (!unpacksPanels)
-    return e.prefetchAhead(
-        matrix.words, start,
-        llvm::divideCeilSigned(matrix.getPanelWords(), chunks));
-  int64_t stride = llvm::divideCeilSigned(
-      matrix.getPanelWords(), chunks * getParts() * (bandRows / tileRows));
-  Index first = (tile.panel + 1) * matrix.getPanelWords() +
-                (tile.number * chunks + chunk) * stride;
-  for (int64_t line = 0; line < stride; line += kLineWords)
-    memref::PrefetchOp::create(e, matrix.words.memref,
-                               e.materialize(first + line), /*isWrite=*/false,
-                               /*localityHint=*/2, /*isDataCache=*/true);
-}
-
-Values PackedProduct::emitChunk(const Tile &tile, const MatrixBlock &block,
-                                const Index &chunk, Values sums, bool narrow) {
-  Index start = matrix.locate(tile.panel, block, chunk);
-  Index inPanel = block.firstChunk + chunk;
-  prefetch(tile, start, inPanel);
-  for (int64_t step : llvm::seq(dot.getStepsPerChunk())) {
-    Values weights;
-    for (int64_t vector : llvm::seq(tileVectors))
-      weights.push_back(
-          unpacksPanels
-              ? e.load(unpacked,
-                       locateUnpacked(tile.part, inPanel, step, vector),
-                       getWeightLanes())
-              : unpack(tile.panel, block, start, step, vector));
-    for (int64_t row : llvm::seq(std::ssize(sums) / tileVectors)) {
-      Value factors =
-          row < tileRows
-              ? broadcastOperands(tile.top * getRowSize() + inPanel * kChunk +
-                                  (row * getRowSize() + step * dot.group))
-              : e.getInt(weights.front().getType(), dot.zeroPoint - dot.shift);
-      for (auto [vector, weight] : llvm::enumerate(weights)) {
-        Value &sum = sums[row * tileVectors + vector];
-        sum = dot.emitStep(e, sum, factors, weight, narrow);
-      }
+/// `step` counts through the panel.
+Values PackedProduct::emitStep(const Tile &tile, const Index &step,
+                               ArrayRef<Value> weights, Values sums,
+                               bool narrow) {
+  for (int64_t row : llvm::seq(std::ssize(sums) / tileVectors)) {
+    Value factors =
+        row < tileRows
+            ? broadcastOperands(tile.top * getRowSize() + step * dot.group +
+                                row * getRowSize())
+            : e.getInt(weights.front().getType(), dot.zeroPoint - dot.shift);
+    for (auto [vector, weight] : llvm::enumerate(weights)) {
+      Value &sum = sums[row * tileVectors + vector];
+      sum = dot.emitStep(e, sum, factors, weight, narrow);
     }
   }
   return sums;
+}
+
+Values PackedProduct::emitPackedChunk(const Tile &tile,
+                                      const MatrixBlock &block,
+                                      const Index &chunk, Values sums,
+                                      bool narrow) {
+  Index start = matrix.locate(tile.panel, block, chunk);
+  e.prefetchAhead(
+      matrix.words, start,
+      llvm::divideCeilSigned(matrix.getPanelWords(), matrix.getChunks()));
+  int64_t steps = dot.getStepsPerChunk();
+  for (int64_t step : llvm::seq(steps)) {
+    Values weights;
+    for (int64_t vector : llvm::seq(tileVectors))
+      weights.push_back(unpack(tile.panel, block, start, step, vector));
+    sums = emitStep(tile, (block.firstChunk + chunk) * steps + step, weights,
+                    sums, narrow);
+  }
+  return sums;
+}
+
+Values PackedProduct::emitUnpackedStep(const Tile &tile, const Index &step,
+                                       ValueRange sums, bool narrow) {
+  // The tiles of a panel share out the fetching of the next one.
+  int64_t stride = llvm::divideCeilSigned(
+      matrix.getPanelWords(), getSteps() * getParts() * (bandRows / tileRows));
+  Index next = (tile.panel + 1) * matrix.getPanelWords() +
+               (tile.number * getSteps() + step) * stride;
+  for (int64_t line = 0; line < stride; line += kLineWords)
+    memref::PrefetchOp::create(e, matrix.words.memref,
+                               e.materialize(next + line), /*isWrite=*/false,
+                               /*localityHint=*/2, /*isDataCache=*/true);
+  Values weights;
+  for (int64_t vector : llvm::seq(tileVectors))
+    weights.push_back(e.load(unpacked, locateUnpacked(tile.part, step, vector),
+                             getWeightLanes()));
+  return emitStep(tile, step, weights, sums, narrow);
 }
 
 /// Adds the products of a block to `initial`, in 16 bits for as long as that
@@ -273,9 +286,17 @@ Values PackedProduct::emitChunks(const Tile &tile, const MatrixBlock &block,
                                  ValueRange initial) {
   auto walk = [&](const Index &first, int64_t count, ValueRange sums,
                   bool narrow) {
-    return e.loop(0, count, 1, sums, [&](const Index &chunk, ValueRange in) {
-      return emitChunk(tile, block, first + chunk, in, narrow);
-    });
+    if (!unpacksPanels)
+      return e.loop(0, count, 1, sums, [&](const Index &chunk, ValueRange in) {
+        return emitPackedChunk(tile, block, first + chunk, in, narrow);
+      });
+    // LLVM would regroup the sums of several steps, and run out of registers.
+    int64_t steps = dot.getStepsPerChunk();
+    Index start = (block.firstChunk + first) * steps;
+    return e.loop(0, count * steps, 1, sums,
+                  [&](const Index &step, ValueRange in) {
+                    return emitUnpackedStep(tile, start + step, in, narrow);
+                  });
   };
   int64_t burst =
       std::min(block.chunks, dot.narrowSteps / dot.getStepsPerChunk());
@@ -360,8 +381,7 @@ void PackedProduct::emitTile(const Tile &tile, const Index &firstRow,
 
 void PackedProduct::emit() {
   SmallVector<Index> grid = {rows.ceilDiv(bandRows), matrix.getPanels()};
-  Index work = (rows + 1) * (matrix.getPanels() * kVectors *
-                             matrix.getChunks() * dot.getStepsPerChunk());
+  Index work = (rows + 1) * (matrix.getPanels() * kVectors * getSteps());
   program.launch(op, getProduct(grid), work, [&](Index begin, Index end) {
     Type operand = getStorageType(e.getContext(), dot.operand);
     operands = e.allocateScratch(operand, bandRows * getRowSize());
