@@ -104,6 +104,13 @@ static Value emitFloatLayer(ImplicitLocOpBuilder &builder,
   if (!weights.hasStaticShape() ||
       weights.getNumElements() < kLeastFloatWeights)
     return nullptr;
+  // Patches of floats must not take more memory than the weights give up.
+  ArrayRef<int64_t> shape = getShape(layer->getResult(0));
+  if (isa<Conv2DOp>(*layer) &&
+      llvm::product_of(weights.getShape().take_front(2)) > 1 &&
+      (ShapedType::isDynamicShape(shape.drop_front()) ||
+       shape[1] * shape[2] > shape[3]))
+    return nullptr;
   Value result =
       emitBlockLayer(builder, matrices, layer, layer.getDataOperand().get());
   if (result)

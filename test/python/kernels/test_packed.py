@@ -115,10 +115,10 @@ def round_blocks(f, depth, width, size, bits):
     return f.op("slice", [w], [depth, width], begin=[0, 0], sizes=[depth, width], strides=[1, 1])
 
 
-def check_simulation(harness, f):
+def check_simulation(harness, f, float_weights=0):
     """Gives the converted function, which must agree with the simulation."""
     converted = harness.transform(f, "--qat-convert-to-integer")
-    assert "qat.fake_quant" not in converted
+    assert converted.count("qat.fake_quant") == float_weights
     expected = harness.interpret(f, "--arithmetic=float")
     harness.compile(f)
     for got, want in zip(harness.execute(f, expected, threads=2), expected, strict=True):
@@ -161,3 +161,14 @@ def test_a_tied_table_is_stored_once(harness, seed, bits, size, rounds_input):
     assert "qat.lookup" in check_simulation(harness, f)
     stored = depth * 1024 * (bits / 8 + 4 / (size or depth))
     assert stored < (harness.folder / "model.so").stat().st_size < stored + 50_000
+
+
+def test_float_layers_keep_levels_where_patches_are_small(harness, seed):
+    f = Function(seed)
+    for taps, depth, side in ((1, 256, 9), (3, 32, 5), (3, 32, 9)):
+        w = round_columns(f, f.draw([taps * taps * depth, 64], "f32"), 8)
+        operands = [f.argument([1, side, side, depth]), reshape(f, w, [taps, taps, depth, 64])]
+        f.output(f.op("conv2d", operands, [1, side, side, 64], strides=[1, 1], dilations=[1, 1]))
+    converted = check_simulation(harness, f, float_weights=1)
+    assert converted.count("qat.block_matmul") == 2
+    assert re.search(r"qat\.conv2d .*tensor<1x9x9x32xf32>", converted)
