@@ -98,16 +98,42 @@ static Value emitLookup(ImplicitLocOpBuilder &builder, LevelMatrices &matrices,
   return ReshapeOp::create(builder, op.getType(), rows, sizes);
 }
 
+/// `weights @ x` is the transpose of `x' @ weights'`.
+static Value emitMirroredProduct(ImplicitLocOpBuilder &builder,
+                                 LevelMatrices &matrices, MatMulOp op) {
+  ArrayRef<int64_t> weights = getShape(op.getLhs());
+  ArrayRef<int64_t> data = getShape(op.getRhs());
+  if (weights.size() != 2 || weights.back() != data.end()[-2])
+    return nullptr;
+  std::optional<LevelMatrix> matrix =
+      matrices.get(builder, op.getLhs(), /*isTable=*/true);
+  if (!matrix)
+    return nullptr;
+  auto swap = llvm::to_vector(llvm::seq<int64_t>(std::ssize(data)));
+  std::swap(swap.back(), swap.end()[-2]);
+  Value product = BlockMatMulOp::create(
+      builder, TransposeOp::create(builder, op.getRhs(), swap), matrix->levels,
+      matrix->scales, matrix->blockSize);
+  return TransposeOp::create(builder, product, swap);
+}
+
+static bool isLarge(Value weights) {
+  RankedTensorType type = getRankedType(weights);
+  return type.hasStaticShape() && type.getNumElements() >= kLeastFloatWeights;
+}
+
 static Value emitFloatLayer(ImplicitLocOpBuilder &builder,
                             LevelMatrices &matrices, LayerInterface layer) {
-  RankedTensorType weights = getRankedType(layer.getWeightsOperand().get());
-  if (!weights.hasStaticShape() ||
-      weights.getNumElements() < kLeastFloatWeights)
+  if (auto op = dyn_cast<MatMulOp>(*layer); op && isLarge(op.getLhs()))
+    if (Value result = emitMirroredProduct(builder, matrices, op))
+      return result;
+  Value weights = layer.getWeightsOperand().get();
+  if (!isLarge(weights))
     return nullptr;
   // Patches of floats must not take more memory than the weights give up.
   ArrayRef<int64_t> shape = getShape(layer->getResult(0));
   if (isa<Conv2DOp>(*layer) &&
-      llvm::product_of(weights.getShape().take_front(2)) > 1 &&
+      llvm::product_of(getShape(weights).take_front(2)) > 1 &&
       (ShapedType::isDynamicShape(shape.drop_front()) ||
        shape[1] * shape[2] > shape[3]))
     return nullptr;

@@ -172,3 +172,13 @@ def test_float_layers_keep_levels_where_patches_are_small(harness, seed):
     converted = check_simulation(harness, f, float_weights=1)
     assert converted.count("qat.block_matmul") == 2
     assert re.search(r"qat\.conv2d .*tensor<1x9x9x32xf32>", converted)
+
+
+@pytest.mark.parametrize("dynamic", [(), (0,)], ids=["fixed", "open"])
+def test_weights_on_the_left_stay_levels(harness, seed, dynamic):
+    f = Function(seed)
+    depth, height, width = f.between(128, 150), f.between(128, 150), f.between(1, 9)
+    w = transpose(f, round_columns(f, f.draw([depth, height], "f32"), 4), [1, 0])
+    x = f.argument([3, depth, width], dynamic=dynamic)
+    f.output(f.op("matmul", [w, x], [3, height, width], dynamic=dynamic))
+    assert "qat.block_matmul" in check_simulation(harness, f)
