@@ -49,6 +49,7 @@ qat_add_library(Codegen
   Passes.cpp
   Pipeline.cpp
   Plan/Arena.cpp
+  Plan/Attention.cpp
   Plan/Contract.cpp
   Plan/Fuse.cpp
   Plan/Fusion.cpp

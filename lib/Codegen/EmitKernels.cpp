@@ -159,9 +159,8 @@ LogicalResult FunctionLowering::run() {
 
   func::FuncOp entry = createEntry(bySample ? ".sample" : "");
   Program program(entry, source, resolver, schedule, arena, e.target);
-  for (const Step &step : schedule.getSteps())
-    if (failed(emitStep(program, step)))
-      return failure();
+  if (failed(emitSteps(program, schedule.getSteps())))
+    return failure();
   for (OpOperand &result : source.front().getTerminator()->getOpOperands()) {
     unsigned index = result.getOperandNumber();
     if (arena.outputs.lookup_or(schedule.getOwner(result.get()), -1U) != index)

@@ -6,6 +6,7 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/Transforms/RegionUtils.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -217,6 +218,10 @@ void Program::launch(Operation *op, const Index &tasks, const Index &work,
   if (tasks == 0)
     return;
   e.setLoc(op->getLoc());
+  if (matrices > 0) {
+    Index share = tasks / matrices;
+    return body(matrix * share, (matrix + 1) * share);
+  }
   bool parallel =
       tasks != 1 && (!work.isStatic() || work.getStatic() >= kLeastSharedWork);
   largeKernel |= parallel && work.isStatic();
@@ -246,6 +251,31 @@ void Program::launch(Operation *op, const Index &tasks, const Index &work,
                        : e.select(e.isWithin(thread, 1), tasks, 0);
   Value first = e.materialize(begin);
   call(kernel, {first, e.materialize(end)});
+}
+
+void Program::launchByMatrices(Operation *op, ArrayRef<Value> passed,
+                               function_ref<void()> body) {
+  ArrayRef<int64_t> shape = getShape(passed.front());
+  int64_t count = llvm::product_of(shape.drop_back(2));
+  auto wholes = llvm::map_to_vector(
+      passed, [&](Value tensor) { return getView(tensor); });
+  launch(op, count, llvm::product_of(shape), [&](Index begin, Index end) {
+    Block *kernel = e.getInsertionBlock();
+    e.loop(begin, end, 1, [&](const Index &number) {
+      // Each matrix takes the place of the thread's last one.
+      for (auto [tensor, whole] : llvm::zip_equal(passed, wholes))
+        views[tensor].buffer = e.getWindow(
+            whole.buffer, (end - 1 - number) * whole.strides.end()[-3]);
+      llvm::SaveAndRestore joining(matrices, count);
+      matrix = number;
+      body();
+    });
+    kernel->walk([&](memref::AllocaOp scratch) {
+      scratch->moveBefore(&kernel->front());
+    });
+  });
+  for (auto [tensor, whole] : llvm::zip_equal(passed, wholes))
+    views[tensor] = whole;
 }
 
 void Program::check(StringRef message, function_ref<Value()> emitHolds) {

@@ -67,6 +67,13 @@ public:
   void launch(Operation *op, const Index &tasks, const Index &work,
               function_ref<void(Index begin, Index end)> body);
 
+  /// Makes one kernel of those that `body` launches. `passed` are stacks of
+  /// equally many matrices, which only these kernels touch, and the tasks of
+  /// each kernel go through the stack in order. A thread takes a matrix through
+  /// all the kernels, and keeps the next one in the same memory.
+  void launchByMatrices(Operation *op, ArrayRef<Value> passed,
+                        function_ref<void()> body);
+
   /// Makes the run fail with `message` unless `emitHolds` gives true.
   void check(StringRef message, function_ref<Value()> emitHolds);
 
@@ -94,6 +101,9 @@ private:
   DenseMap<Value, Index> slotOffsets;
   DenseMap<Value, View> views;
   DenseMap<ConstantKey, Buffer> sharedConstants;
+  /// Within `launchByMatrices`: how many there are, and the present one.
+  int64_t matrices = 0;
+  Index matrix;
   Value status;
   SmallVector<std::string> messages;
   unsigned symbols = 0;

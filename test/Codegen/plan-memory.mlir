@@ -48,3 +48,14 @@ func.func @columns_for_rows(%x: tensor<8x8xf32>) -> tensor<8x8xf32> {
   }
   return %y : tensor<8x8xf32>
 }
+
+// -----
+
+func.func @joins_nothing(%x: tensor<8xf32>) -> tensor<8xf32> {
+  // expected-error @below {{cannot run together with the kernels after it}}
+  %y = qat.kernel -> tensor<8xf32> {
+    %0 = qat.unary neg %x : (tensor<8xf32>) -> tensor<8xf32>
+    qat.yield %0 : tensor<8xf32>
+  } {joins_next}
+  return %y : tensor<8xf32>
+}

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 from command_line import qat, save
 
-TOKENS, WIDTH, HEADS = 18, 24, 3
+TOKENS, WIDTH, HEADS = 18, 24, 4
 
 
 def draw(*shape):

@@ -30,7 +30,8 @@ def FusePass : Pass<"qat-fuse", "::mlir::ModuleOp"> {
     or the concatenation or padding after them. A `qat.dequantize` is repeated
     in each kernel that needs it. Constants, arithmetic on sizes and reshapes
     stay outside the kernels. So does a transpose, slice or broadcast whose
-    users can all read it with strides. A function that is fused already does
+    users can all read it with strides. Attention's two integer products and
+    its softmax are joined. A function that is fused already does
     not change.
   }];
   let dependentDialects = [

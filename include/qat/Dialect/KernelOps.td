@@ -19,6 +19,10 @@ def Qat_KernelOp : Qat_Op<"kernel", [
     ops before the next. It may hold several reductions of that axis, reshapes
     that keep it, and pointwise ops, and may yield any of their results.
 
+    A kernel with `joins_next` runs together with the one after it, a matrix of
+    their batch at a time. That is for two integer products with a kernel by
+    rows between them, as in attention.
+
     A reshape, transpose, slice or broadcast that stands outside every kernel
     is a view: it rearranges its operand and has no memory of its own.
 
@@ -41,7 +45,7 @@ def Qat_KernelOp : Qat_Op<"kernel", [
   }];
   let arguments = (ins OptionalAttr<
       TypedArrayAttrBase<Qat_BufferAttr, "array of buffers">>:$buffers,
-      UnitAttr:$by_rows);
+      UnitAttr:$by_rows, UnitAttr:$joins_next);
   let results = (outs Variadic<AnyRankedTensor>:$results);
   let regions = (region SizedRegion<1>:$body_region);
   let assemblyFormat = [{

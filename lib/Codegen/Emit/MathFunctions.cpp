@@ -44,9 +44,9 @@ static void lookUpCoefficients(Operation *root, const TargetInfo &target) {
         lanes % width != 0)
       return;
     SmallVector<int8_t> table(16);
-    for (auto [piece, value] : llvm::enumerate(
-             ArrayRef<Value>{inner.getTrueValue(), inner.getFalseValue(),
-                             outer.getFalseValue()})) {
+    Value pieces[] = {inner.getTrueValue(), inner.getFalseValue(),
+                      outer.getFalseValue()};
+    for (auto [piece, value] : llvm::enumerate(pieces)) {
       APFloat number(0.0F);
       auto splat = value.getDefiningOp<vector::BroadcastOp>();
       if (!matchPattern(splat ? splat.getSource() : value,

@@ -109,7 +109,7 @@ static void emitCheck(Program &program, CheckOp op) {
   });
 }
 
-LogicalResult qat::emitStep(Program &program, const Step &step) {
+static LogicalResult emitStep(Program &program, const Step &step) {
   if (llvm::any_of(step.root->getResults(), [](Value result) {
         return llvm::is_contained(getShape(result), 0);
       }))
@@ -123,6 +123,28 @@ LogicalResult qat::emitStep(Program &program, const Step &step) {
   if (!canEmitPointwise(step.anchor) && !isStridedView(step.anchor))
     return step.anchor->emitOpError("has no kernel");
   emitMap(program, step.anchor);
+  return success();
+}
+
+static LogicalResult emitJoined(Program &program, ArrayRef<Step> steps) {
+  SmallVector<Value> passed = {steps.front().root->getResult(0),
+                               steps.back().anchor->getOperand(0)};
+  bool isEmitted = true;
+  program.launchByMatrices(steps.front().anchor, passed, [&] {
+    for (const Step &step : steps)
+      isEmitted = isEmitted && succeeded(emitStep(program, step));
+  });
+  return success(isEmitted);
+}
+
+LogicalResult qat::emitSteps(Program &program, ArrayRef<Step> steps) {
+  while (!steps.empty()) {
+    size_t count = steps.take_while(std::mem_fn(&Step::joinsNext)).size() + 1;
+    if (failed(count == 1 ? emitStep(program, steps.front())
+                          : emitJoined(program, steps.take_front(count))))
+      return failure();
+    steps = steps.drop_front(count);
+  }
   return success();
 }
 

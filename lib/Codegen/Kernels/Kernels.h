@@ -15,8 +15,8 @@ constexpr int64_t kLeastPrefetchedElements = 1 << 19;
 /// own instructions, since hardware prefetchers follow those.
 constexpr int64_t kStreams = 2;
 
-/// Emits the kernels of `step`, by the kind of its anchor.
-LogicalResult emitStep(Program &program, const Step &step);
+/// Emits the kernels of each step, by the kind of its anchor.
+LogicalResult emitSteps(Program &program, ArrayRef<Step> steps);
 
 /// Writes `tensor`, which is in memory or fused, to `destination`. `op` names
 /// the kernel.

@@ -40,7 +40,8 @@ SmallVector<Lifetime, 0> qat::findLifetimes(func::FuncOp function) {
       owners[result] = lifetimes.size();
       lifetimes.push_back({result, time, time, getAlignedBytes(result)});
     }
-    ++time;
+    // Joined kernels run at the same time.
+    time += !cast<KernelOp>(op).getJoinsNext();
   }
   for (OpOperand &result : function.front().getTerminator()->getOpOperands())
     if (Lifetime *lifetime = read(result.get()))

@@ -1,6 +1,7 @@
 // Fusion: which tensors reach memory, and which kernel computes each.
 
 #include "Emit/Pointwise.h"
+#include "Plan/Attention.h"
 #include "Plan/Fusion.h"
 #include "Plan/Legalize.h"
 #include "Plan/Rows.h"
@@ -243,6 +244,7 @@ static LogicalResult fuse(func::FuncOp function) {
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
     if (copied.contains(&op))
       op.erase();
+  joinAttention(body);
   return success();
 }
 

@@ -2,6 +2,7 @@
 
 #include "Emit/Pointwise.h"
 #include "Interfaces.h"
+#include "Plan/Attention.h"
 #include "Plan/Legalize.h"
 #include "Plan/Rows.h"
 #include "qat/Dialect/IntegerOps.h"
@@ -125,5 +126,16 @@ LogicalResult qat::verifyFusion(func::FuncOp function) {
   for (Operation &op : function.front().without_terminator())
     if (failed(verifyPlace(&op)))
       return failure();
+  for (Operation *op = &function.front().front(); op; op = op->getNextNode()) {
+    auto first = dyn_cast<KernelOp>(op);
+    if (!first || !first.getJoinsNext())
+      continue;
+    op = op->getNextNode();
+    auto rows = dyn_cast<KernelOp>(op);
+    auto last = dyn_cast_or_null<KernelOp>(op->getNextNode());
+    if (!rows || !last || !rows.getJoinsNext() || last.getJoinsNext() ||
+        !isAttention(first, rows, last))
+      return first.emitOpError("cannot run together with the kernels after it");
+  }
   return success();
 }

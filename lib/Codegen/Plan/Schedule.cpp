@@ -24,6 +24,7 @@ void Schedule::open(KernelOp kernel) {
       step.rowOps.push_back(&op);
     step.stored = stored;
   }
+  step.joinsNext = kernel.getJoinsNext();
   steps.push_back(step);
   for (Operation &op :
        llvm::make_early_inc_range(kernel.getBody()->without_terminator())) {

@@ -17,6 +17,7 @@ struct Step {
   /// anchor is its first reduction.
   SmallVector<Operation *, 0> rowOps;
   SmallVector<Value, 0> stored;
+  bool joinsNext = false;
 };
 
 class Schedule {

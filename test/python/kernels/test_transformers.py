@@ -242,3 +242,28 @@ def test_gelu_has_the_bits_of_scalar_code(harness, seed, cpu):
     vectors = harness.execute(f, like := harness.interpret(f), cpu)
     harness.compile(f, cpu, "--no-vectorize")
     np.testing.assert_array_equal(vectors, harness.execute(f, like, cpu))
+
+
+def test_attention(harness, seed, cpu):
+    """The kernel between the products has no exponential, so that all results are exact."""
+    f = Function(seed)
+    for _ in range(2):
+        stack = [f.between(1, 2), f.between(4, 7)]
+        queries, keys, depth, width = f.between(1, 40), f.between(8, 70), *f.rng.integers(1, 40, 2)
+
+        def draw_heads(tokens, size, order, stack=stack):
+            shape = [stack[0], tokens, stack[1], int(size)]
+            return transpose(f, f.argument(shape, draw_levels(f, 8)), order)
+
+        q, k = draw_heads(queries, depth, [0, 2, 1, 3]), draw_heads(keys, depth, [0, 2, 3, 1])
+        scores = f.convert("cast", f.op("matmul", [q, k], [*stack, queries, keys], "i32"), "f32")
+        scores = binary(f, "add", scores, f.argument([queries, keys]))
+        largest = measure(f, scores)
+        weights = f.convert(
+            "quantize", binary(f, "div", scores, largest), Levels(1, 255, 128, 1 / 128)
+        )
+        v = draw_heads(keys, width, [0, 2, 1, 3])
+        mixed = f.op("matmul", [weights, v], [*stack, queries, int(width)], "i32")
+        f.output(binary(f, "mul", f.convert("cast", mixed, "f32"), largest))
+    assert harness.transform(f, "--qat-legalize", "--qat-fuse").count("joins_next") == 4
+    harness.check(f, cpu)
