@@ -31,6 +31,13 @@ def make_constant(name: str, value: object) -> NodeDef:
     return NodeDef(name=name, op="Const", attr=attrs)
 
 
+def bypass_snapshots(graph: GraphDef) -> None:
+    """qat puts one behind a grouped convolution, which TensorFlow's own runtime must not fuse."""
+    sources = {node.name: node.input[0] for node in graph.node if node.op == "Snapshot"}
+    for node in graph.node:
+        node.input[:] = [sources.get(name, name) for name in node.input]
+
+
 def vary_uniform_biases(graph: GraphDef) -> None:
     """If a bias is all one value, the converter gives each channel the first one's code."""
     nodes = {node.name: node for node in graph.node}
@@ -130,6 +137,7 @@ def convert(model: Path) -> bytes:
         sys.exit(f"error: {model}: LiteRT needs quantizers of 8 bits, not of {sorted(widths)}")
 
     graph = GraphDef.FromString(model.read_bytes())
+    bypass_snapshots(graph)
     vary_uniform_biases(graph)
     spell_dense_layers_as_convolutions(graph)
     fold_transposed_weights(graph)

@@ -35,10 +35,11 @@ static TensorType readShapeAttr(NodeOp node, Type elementType) {
 }
 
 TensorType qat::getDeclaredType(NodeOp node) {
-  bool reader = node.is("ReadVariableOp") && node.getNumOperands() == 1;
+  bool reader =
+      hasTrait(node, NodeTrait::ReadsVariable) && node.getNumOperands() == 1;
   if (node.getNumResults() != 1 ||
       !(reader || isPlaceholder(node) || isVariable(node) ||
-        node.is("PlaceholderWithDefault")))
+        hasTrait(node, NodeTrait::HasDefault)))
     return nullptr;
   auto dtype = node.lookup<TypeAttr>("dtype");
   Type elementType = dtype ? getValueType(dtype.getValue())
@@ -93,10 +94,10 @@ static bool dependsOnOperands(Operation *op) {
 
 /// Lets shapes start again after an unknown one, at the ops that fix a rank.
 void GraphAnalysis::Impl::assumeRequiredRank(NodeOp node) {
-  size_t rank = node.is("Reshape")                                      ? 1
-                : node.is("MatMul")                                     ? 2
-                : node.is("Conv2D") || node.is("DepthwiseConv2dNative") ? 4
-                                                                        : 0;
+  using enum NodeTrait;
+  bool convolves = getRole(node) == OpRole::Layer &&
+                   !hasTrait(node, MatrixProduct | Transposed | Volumetric);
+  size_t rank = convolves ? 4 : node.is("MatMul") ? 2 : node.is("Reshape");
   if (rank != 0 && node.getNumOperands() == 2 && node.getNumResults() == 1)
     assume(
         node.getOperand(0),
@@ -112,7 +113,7 @@ void GraphAnalysis::Impl::analyze(Operation *op) {
     return;
   }
   // One unknown port must not hide the others.
-  if (node && node.is("IdentityN")) {
+  if (hasTrait(op, NodeTrait::Forwards) && op->getNumResults() > 1) {
     for (auto [port, operand] : llvm::zip(op->getResults(), op->getOperands()))
       translator.alias(port, operand);
     return;

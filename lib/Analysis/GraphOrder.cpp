@@ -60,9 +60,7 @@ static FailureOr<SmallVector<Value>> findNamed(GraphOp graph, ArrayAttr names,
 }
 
 bool qat::isPlaceholder(Operation *node) {
-  auto generic = dyn_cast<NodeOp>(node);
-  return generic && generic.getNumResults() == 1 &&
-         (generic.is("Placeholder") || generic.is("PlaceholderV2"));
+  return hasTrait(node, NodeTrait::Placeholder) && node->getNumResults() == 1;
 }
 
 FailureOr<SmallVector<Value>> qat::getGraphInputs(GraphOp graph) {
@@ -77,22 +75,16 @@ FailureOr<SmallVector<Value>> qat::getGraphInputs(GraphOp graph) {
 
 /// Whether nobody would fetch the node for its value.
 static bool isHousekeeping(NodeOp node) {
-  StringRef op = node.getOpName();
+  using enum NodeTrait;
   // TensorFlow leaves these unused in each conditional, loop and gradient.
-  if (llvm::is_contained({"Switch", "RefSwitch", "Exit", "ReadVariableOp",
-                          "VarIsInitializedOp", "IsVariableInitialized",
-                          "PlaceholderWithDefault"},
-                         op) ||
-      llvm::any_of(
-          ArrayRef<StringRef>{"Assign", "Apply", "SparseApply", "Restore"},
-          [&](StringRef prefix) { return op.starts_with(prefix); }))
+  if (hasTrait(node, Switch | Exit | ReadsVariable | InspectsVariable |
+                         HasDefault | WritesVariable | Restores))
     return true;
   if (node.getNumOperands() == 0)
     return true;
   auto source = node.getOperand(0).getDefiningOp<NodeOp>();
-  if (op == "Identity" && source &&
-      (source.is("Switch") || isVariable(source) ||
-       source.is("ReadVariableOp")))
+  if (node.is("Identity") &&
+      hasTrait(source, Switch | Variable | ReadsVariable))
     return true;
   return llvm::any_of(node.getResults(), [](Value result) {
     return isa<StringType, ResourceType, RefType>(getElementTypeOrSelf(result));
@@ -116,8 +108,8 @@ FailureOr<SmallVector<Value>> qat::getGraphOutputs(GraphOp graph) {
         (node && isHousekeeping(node)))
       continue;
     // The further results of these describe the first.
-    bool onlyFirst =
-        node && (getRole(node) == OpRole::Norm || node.is("Merge"));
+    bool onlyFirst = node && (getRole(node) == OpRole::Norm ||
+                              hasTrait(node, NodeTrait::Merge));
     outputs.insert_range(
         op->getResults().take_front(onlyFirst ? 1 : op->getNumResults()));
   }
@@ -129,7 +121,7 @@ FailureOr<SmallVector<Value>> qat::getGraphOutputs(GraphOp graph) {
 //===----------------------------------------------------------------------===//
 
 bool qat::closesLoop(Operation *node) {
-  return isAnyOf(node, {"NextIteration", "RefNextIteration"});
+  return hasTrait(node, NodeTrait::NextIteration);
 }
 
 static FailureOr<SmallVector<Operation *>>

@@ -52,6 +52,10 @@ void GraphTranslator::buildNode(NodeOp node) {
     b.fail("{0}", toString(std::move(error)));
     return;
   }
+  if (llvm::Error error = checkAttributes(node)) {
+    b.fail("{0}", toString(std::move(error)));
+    return;
+  }
   b.node = node;
   lookupOp(node.getOpName())->build(b);
   // A batch norm's last ports, the reserve spaces, have no value.

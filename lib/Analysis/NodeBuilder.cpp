@@ -15,6 +15,15 @@ Value NodeBuilder::input(unsigned index, int64_t rank) {
   return inputs[index];
 }
 
+std::array<Term, 3> NodeBuilder::splitTriples(unsigned index) {
+  Term x = term(index);
+  int64_t axis = wrapAxis(-1, getRank(x));
+  require(getStaticSize(x, axis) == 3, "the last axis of {0} must have size 3",
+          x.value.getType());
+  return {x.with(sliceAxis(x, axis, 0, 1)), x.with(sliceAxis(x, axis, 1, 1)),
+          x.with(sliceAxis(x, axis, 2, 1))};
+}
+
 template <typename AttrT>
 AttrT NodeBuilder::getAttr(StringRef key, bool required, StringRef kind,
                            function_ref<bool(AttrT)> accept) {
@@ -64,6 +73,18 @@ Ints NodeBuilder::getInts(StringRef key, std::optional<Ints> fallback) {
     return fallback.value_or(Ints());
   return llvm::map_to_vector(
       attr, [](Attribute entry) { return cast<IntegerAttr>(entry).getInt(); });
+}
+
+SmallVector<float> NodeBuilder::getFloats(StringRef key) {
+  auto attr = getAttr<ArrayAttr>(
+      key, /*required=*/true, "a list of floats", [](ArrayAttr list) {
+        return llvm::all_of(list, llvm::IsaPred<FloatAttr>);
+      });
+  if (!attr)
+    return {};
+  return llvm::map_to_vector(attr, [](Attribute entry) {
+    return float(cast<FloatAttr>(entry).getValueAsDouble());
+  });
 }
 
 Type NodeBuilder::getResultType() {

@@ -3,7 +3,7 @@
 #ifndef QAT_LIB_ANALYSIS_NODEBUILDER_H
 #define QAT_LIB_ANALYSIS_NODEBUILDER_H
 
-#include "TensorBuilder.h"
+#include "Term.h"
 
 #include "qat/Analysis/OpTable.h"
 
@@ -20,6 +20,9 @@ public:
   Value input(unsigned index) const { return inputs[index]; }
   /// An operand that must have `rank` axes.
   Value input(unsigned index, int64_t rank);
+  Term term(unsigned index) { return {this, inputs[index]}; }
+  /// The three slices of an operand whose last axis must have that size.
+  std::array<Term, 3> splitTriples(unsigned index);
   /// Gives the node's next port its value.
   void yield(Value result) { results.push_back(result); }
 
@@ -30,6 +33,7 @@ public:
   float getFloat(StringRef key, std::optional<float> fallback = {});
   StringRef getString(StringRef key, std::optional<StringRef> fallback = {});
   Ints getInts(StringRef key, std::optional<Ints> fallback = {});
+  SmallVector<float> getFloats(StringRef key);
   /// The element type of port 0.
   Type getResultType();
 
@@ -56,14 +60,20 @@ private:
 };
 
 // The rows of the table, by family.
+ArrayRef<OpRow> getBitRows();
 ArrayRef<OpRow> getControlRows();
 ArrayRef<OpRow> getConvolutionRows();
+ArrayRef<OpRow> getDiagonalRows();
 ArrayRef<OpRow> getGatherRows();
 ArrayRef<OpRow> getImageRows();
 ArrayRef<OpRow> getIndexingRows();
 ArrayRef<OpRow> getMathRows();
 ArrayRef<OpRow> getMatrixRows();
+ArrayRef<OpRow> getPixelRows();
 ArrayRef<OpRow> getReductionRows();
+ArrayRef<OpRow> getScanRows();
+ArrayRef<OpRow> getScatterRows();
+ArrayRef<OpRow> getSearchRows();
 ArrayRef<OpRow> getShapeRows();
 
 /// If the input of the `BatchToSpaceND` node is a convolution of a matching

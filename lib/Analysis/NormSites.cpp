@@ -9,11 +9,16 @@
 using namespace mlir;
 using namespace mlir::qat;
 
-static Value skip(Value tensor, ArrayRef<StringRef> opNames) {
+/// Goes back past copies, and if `squeezes` past the dropping of axes.
+static Value skipCopies(Value tensor, bool squeezes = false) {
   constexpr int kLongestChain = 4;
-  for (int step = 0; step < kLongestChain; ++step)
-    if (NodeOp node = matchAny(tensor, opNames, 1))
+  for (int step = 0; step < kLongestChain; ++step) {
+    NodeOp node = matchTrait(tensor, NodeTrait::Forwards);
+    if (!node && squeezes)
+      node = matchAny(tensor, {"Squeeze"}, 1);
+    if (node)
       tensor = node.getOperand(0);
+  }
   return tensor;
 }
 
@@ -79,8 +84,7 @@ static NormStatistic findMovingAverage(Value batch, NodeOp norm) {
 
 static std::optional<NormSite> matchFusedNorm(NodeOp node) {
   if (getRole(node) != OpRole::Norm || node.getNumOperands() != 5 ||
-      !node.getOpName().starts_with("FusedBatchNorm") ||
-      node.getNumResults() < 3)
+      !hasTrait(node, NodeTrait::FusedNorm) || node.getNumResults() < 3)
     return std::nullopt;
   NormSite site{node, node.getOperand(0), node.getOperand(1),
                 node.getOperand(2)};
@@ -100,7 +104,7 @@ static std::optional<NormSite> matchFusedNorm(NodeOp node) {
 
 /// The axes over which `mean` averages, if the batch is one of them.
 static std::optional<SmallVector<int64_t>> matchBatchMean(Value mean) {
-  NodeOp reduction = matchAny(skip(mean, {"Identity", "Squeeze"}), {"Mean"}, 2);
+  NodeOp reduction = matchAny(skipCopies(mean, /*squeezes=*/true), {"Mean"}, 2);
   if (!reduction)
     return std::nullopt;
   FailureOr<Tensor> axes = readConst(reduction.getOperand(1));
@@ -113,34 +117,33 @@ static std::optional<SmallVector<int64_t>> matchBatchMean(Value mean) {
 /// spells it, where `scale` is `rsqrt(variance + epsilon) * gamma`.
 static std::optional<NormSite> matchUnfusedNorm(NodeOp node) {
   if (node.getNumResults() != 1 ||
-      !matchAny(node.getResult(0), {"Add", "AddV2"}, 2))
+      !matchTrait(node.getResult(0), NodeTrait::Adds))
     return std::nullopt;
   // tf.contrib.quantize rounds the product, if it does not fold the norm.
   Operation *quantizer = getProducingQuantizer(node.getOperand(0));
-  NodeOp scaled =
-      matchAny((quantizer ? quantizer : node)->getOperand(0), {"Mul"}, 2);
-  NodeOp offset = matchAny(node.getOperand(1), {"Sub"}, 2);
-  NodeOp shift =
-      matchAny(offset ? offset.getOperand(1) : node.getOperand(1), {"Mul"}, 2);
+  NodeOp scaled = matchTrait((quantizer ? quantizer : node)->getOperand(0),
+                             NodeTrait::Multiplies);
+  NodeOp offset = matchTrait(node.getOperand(1), NodeTrait::Subtracts);
+  NodeOp shift = matchTrait(offset ? offset.getOperand(1) : node.getOperand(1),
+                            NodeTrait::Multiplies);
   if (!scaled || !shift || scaled.getOperand(1) != shift.getOperand(1))
     return std::nullopt;
   NormSite site{node, scaled.getOperand(0)};
   Value mean = shift.getOperand(0);
   if (offset)
     site.beta = offset.getOperand(0);
-  else if (NodeOp negation = matchAny(mean, {"Neg"}, 1))
+  else if (NodeOp negation = matchTrait(mean, NodeTrait::Negates))
     mean = negation.getOperand(0);
   else
     return std::nullopt;
 
   Value scale = scaled.getOperand(1);
-  if (NodeOp product = matchAny(scale, {"Mul"}, 2)) {
+  if (NodeOp product = matchTrait(scale, NodeTrait::Multiplies)) {
     scale = product.getOperand(0);
     site.gamma = product.getOperand(1);
   }
   NodeOp root = matchAny(scale, {"Rsqrt"}, 1);
-  NodeOp sum =
-      root ? matchAny(root.getOperand(0), {"Add", "AddV2"}, 2) : nullptr;
+  NodeOp sum = root ? matchTrait(root.getOperand(0), NodeTrait::Adds) : nullptr;
   if (!sum)
     return {};
   FailureOr<Tensor> epsilon = readConst(sum.getOperand(1));
@@ -196,7 +199,7 @@ static bool matchLayer(NormSite &site) {
     site.isReshaped = true;
     site.channelsFirst = false;
   }
-  Value tensor = skip(site.input, {"Identity"});
+  Value tensor = skipCopies(site.input);
   if (NodeOp bias = matchAny(tensor, {"BiasAdd"}, 2)) {
     site.layerBias = bias.getOperand(1);
     tensor = bias.getOperand(0);

@@ -17,9 +17,10 @@ ArrayRef<const OpRow *> qat::getOpRows() {
   static const std::vector<const OpRow *> rows = [] {
     std::vector<const OpRow *> all;
     for (ArrayRef<OpRow> family :
-         {getControlRows(), getConvolutionRows(), getGatherRows(),
-          getImageRows(), getIndexingRows(), getMathRows(), getMatrixRows(),
-          getReductionRows(), getShapeRows()})
+         {getBitRows(), getControlRows(), getConvolutionRows(),
+          getDiagonalRows(), getGatherRows(), getImageRows(), getIndexingRows(),
+          getMathRows(), getMatrixRows(), getPixelRows(), getReductionRows(),
+          getScanRows(), getScatterRows(), getSearchRows(), getShapeRows()})
       llvm::append_range(all, llvm::make_pointer_range(family));
     llvm::sort(all, [](auto *lhs, auto *rhs) { return lhs->name < rhs->name; });
     return all;

@@ -125,6 +125,12 @@ Value TensorBuilder::convert(Value x, Type elementType) {
   return create<CastOp>(getRankedType(x).clone(elementType), x);
 }
 
+Value TensorBuilder::widenHalves(Value x) {
+  if (failed() || !isa<Float16Type, BFloat16Type>(getElementTypeOrSelf(x)))
+    return x;
+  return convert(x, builder.getF32Type());
+}
+
 //===----------------------------------------------------------------------===//
 // Data movement
 //===----------------------------------------------------------------------===//

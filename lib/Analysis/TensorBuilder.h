@@ -85,6 +85,8 @@ public:
     return infer<SelectOp>(condition, x, y);
   }
   Value convert(Value x, Type elementType);
+  /// Converts `f16` and `bf16` to `f32`, and leaves other types.
+  Value widenHalves(Value x);
 
   // Data movement. Each returns `x` where it would change nothing.
   Value reshape(Value x, ArrayRef<OpFoldResult> shape);

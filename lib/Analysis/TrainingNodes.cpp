@@ -27,11 +27,8 @@ bool qat::isFakeQuantizer(Operation *op) {
   auto node = dyn_cast<NodeOp>(op);
   if (!node)
     return isa<FakeQuantOp>(op);
-  StringRef name = node.getOpName();
-  return (name.starts_with("FakeQuantWithMinMax") ||
-          name.starts_with("QuantizeAndDequantize")) &&
-         !name.contains("Grad") && node.getNumOperands() > 0 &&
-         node.getNumResults() > 0;
+  return hasTrait(node, NodeTrait::FakeQuantizes) &&
+         node.getNumOperands() > 0 && node.getNumResults() > 0;
 }
 
 /// The quantized input of the conditional that contrib builds for a delay.
@@ -81,13 +78,13 @@ std::optional<StoredBound> qat::findStoredBound(OpOperand &bound) {
       return StoredBound{node, edge};
     if (node.getNumOperands() == 0)
       break;
-    if (llvm::is_contained({"Assign", "Identity", "ReadVariableOp"},
-                           node.getOpName())) {
+    if (hasTrait(node, NodeTrait::Assigns | NodeTrait::Forwards |
+                           NodeTrait::ReadsVariable)) {
       auto variable = node.getOperand(0).getDefiningOp<NodeOp>();
       if (variable && isVariable(variable))
         return StoredBound{variable, edge};
     }
-    if (!node.is("Identity") && !node.is("Minimum"))
+    if (!hasTrait(node, NodeTrait::Forwards) && !node.is("Minimum"))
       break;
     edge = &node->getOpOperand(0);
   }
@@ -97,8 +94,7 @@ std::optional<StoredBound> qat::findStoredBound(OpOperand &bound) {
 /// The variance in `Rsqrt(variance + epsilon)`, or null.
 static Value matchInverseDeviation(Value tensor) {
   NodeOp root = matchAny(tensor, {"Rsqrt"}, 1);
-  NodeOp sum =
-      root ? matchAny(root.getOperand(0), {"Add", "AddV2"}, 2) : nullptr;
+  NodeOp sum = root ? matchTrait(root.getOperand(0), NodeTrait::Adds) : nullptr;
   return sum ? sum.getOperand(0) : Value();
 }
 
@@ -106,21 +102,27 @@ namespace {
 
 /// Follows tensors to their users in the forward pass.
 struct ForwardUsers {
-  /// The first result of a user of one of `opNames`, or null. The tensor may
-  /// be null too.
-  Value find(Value tensor, ArrayRef<StringRef> opNames,
-             unsigned operands) const {
+  /// The first result of a user that is the op `wanted`, or has that trait.
+  /// Null if there is none, or if the tensor is null.
+  template <typename Wanted>
+  Value find(Value tensor, Wanted wanted) const {
     if (tensor)
       for (Operation *user : tensor.getUsers())
         if (!backward.contains(user) && user->getNumResults() > 0 &&
-            matchAny(user->getResult(0), opNames, operands))
+            matches(user->getResult(0), wanted))
           return user->getResult(0);
     return nullptr;
+  }
+  static bool matches(Value tensor, NodeTrait trait) {
+    return matchTrait(tensor, trait);
+  }
+  static bool matches(Value tensor, StringRef unaryOp) {
+    return matchAny(tensor, unaryOp, 1);
   }
 
   /// What `tensor` is multiplied by, or null.
   Value findFactor(Value tensor) const {
-    Value product = find(tensor, {"Mul"}, 2);
+    Value product = find(tensor, NodeTrait::Multiplies);
     if (!product)
       return nullptr;
     Operation *op = product.getDefiningOp();
@@ -135,18 +137,19 @@ struct ForwardUsers {
 /// Matches the fold whose correction is `ratio`, of two inverse deviations.
 static std::optional<ContribFold> matchContribFold(NodeOp ratio,
                                                    const ForwardUsers &users) {
-  Value scale = users.find(ratio.getResult(0), {"Identity"}, 1);
-  Value factor = users.find(scale, {"Reciprocal"}, 1);
+  Value scale = users.find(ratio.getResult(0), "Identity");
+  Value factor = users.find(scale, "Reciprocal");
   // With a freeze delay, a conditional chooses between the factor and 1.
-  if (Value branch = users.find(factor, {"Switch"}, 2))
-    factor = users.find(branch, {"Merge"}, 2);
+  if (Value branch = users.find(factor, NodeTrait::Switch))
+    factor = users.find(branch, NodeTrait::Merge);
   ContribFold fold{.batchMean = users.findFactor(ratio.getOperand(1)),
                    .batchVariance = matchInverseDeviation(ratio.getOperand(1)),
                    .movingMean = users.findFactor(ratio.getOperand(0)),
                    .movingVariance = matchInverseDeviation(ratio.getOperand(0)),
                    .uncorrected = users.findFactor(factor),
-                   .corrected = users.find(users.find(factor, {"Mul"}, 2),
-                                           {"Add", "AddV2"}, 2)};
+                   .corrected =
+                       users.find(users.find(factor, NodeTrait::Multiplies),
+                                  NodeTrait::Adds)};
   if (!fold.batchMean || !fold.movingMean || !fold.corrected)
     return std::nullopt;
   return fold;
@@ -157,7 +160,7 @@ SmallVector<ContribFold> qat::findContribFolds(GraphOp graph) {
   SmallVector<ContribFold> folds;
   for (NodeOp node : graph.getOps<NodeOp>()) {
     if (node.getNumResults() != 1 ||
-        !matchAny(node.getResult(0), {"RealDiv"}, 2) ||
+        !matchTrait(node.getResult(0), NodeTrait::Divides) ||
         !llvm::all_of(node.getInputs(), [](Value factor) {
           return bool(matchInverseDeviation(factor));
         }))
@@ -184,10 +187,10 @@ static SmallVector<Value> getFoldedFactors(Value weights) {
   if (auto fold = weights.getDefiningOp<FoldNormOp>())
     return {fold.getWeights()};
   SmallVector<Value> factors;
-  if (NodeOp product = matchAny(weights, {"Mul"}, 2))
+  if (NodeOp product = matchTrait(weights, NodeTrait::Multiplies))
     for (Value factor : product.getInputs()) {
       factors.push_back(factor);
-      if (NodeOp inner = matchAny(factor, {"Mul"}, 2))
+      if (NodeOp inner = matchTrait(factor, NodeTrait::Multiplies))
         llvm::append_range(factors, inner.getInputs());
     }
   return factors;
@@ -252,10 +255,7 @@ static bool hasGradientScope(StringRef name, const NodeIndex &index) {
 }
 
 bool qat::isOptimizerStep(NodeOp node) {
-  StringRef op = node.getOpName();
-  op.consume_front("Resource");
-  op.consume_front("Sparse");
-  return op.starts_with("Apply");
+  return hasTrait(node, NodeTrait::Optimizes);
 }
 
 DenseSet<Operation *> qat::findBackwardNodes(GraphOp graph) {
@@ -276,14 +276,12 @@ DenseSet<Operation *> qat::findLoopNodes(GraphOp graph) {
         if (!isBarrier(next) && inside.insert(next).second)
           pending.push_back(next);
   };
-  auto isEnter = [](Operation *op) {
-    return isAnyOf(op, {"Enter", "RefEnter"});
-  };
+  auto isEnter = [](Operation *op) { return hasTrait(op, NodeTrait::Enter); };
   for (Operation &op : *graph.getBody())
     if (isEnter(&op) && inside.insert(&op).second)
       pending.push_back(&op);
   spread([](Operation *op) { return op->getUsers(); },
-         [](Operation *op) { return isAnyOf(op, {"Exit", "RefExit"}); });
+         [](Operation *op) { return hasTrait(op, NodeTrait::Exit); });
 
   // What follows an inner loop, or a constant, is found from its consumers.
   llvm::copy_if(inside, std::back_inserter(pending), std::not_fn(isEnter));

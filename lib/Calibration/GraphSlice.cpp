@@ -64,6 +64,8 @@ void Slicer::copyNode(Operation *node) {
   Operation *copy = builder.clone(*node);
   cast<NodeInterface>(copy).setAfterAttr(nullptr);
   index.setName(copy, getNodeName(node));
+  // It holds the names by which an error advises where to cut.
+  copy->setLoc(node->getLoc());
   if (auto range = edits.ranges.find(node); range != edits.ranges.end())
     cast<FakeQuantOp>(copy).setRange(range->second.min, range->second.max);
   llvm::append_range(pending, llvm::make_pointer_range(copy->getOpOperands()));

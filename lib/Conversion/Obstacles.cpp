@@ -2,6 +2,7 @@
 
 #include "qat/Analysis/GraphOrder.h"
 #include "qat/Analysis/OpTable.h"
+#include "qat/Analysis/StatedNames.h"
 #include "qat/Conversion/ConvertToFunc.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/Dialect/TrainingOps.h"
@@ -18,39 +19,42 @@ static constexpr size_t kMaxSuggestedCuts = 6;
 static StringRef getRemedy(Operation *op) {
   if (isa<ObserveOp>(op))
     return "observers need qat-fold-min-max first";
+  using enum NodeTrait;
   auto node = dyn_cast<NodeOp>(op);
-  if (!node || node.getOpName().ends_with("PartitionedCall") ||
+  if (!node || hasTrait(node, Call) ||
       (isVariable(node) && getVariableValue(node)))
     return "";
   if (isVariable(node))
     return "variables need their values, from --checkpoint";
   if (getRole(node) == OpRole::Quantizer)
     return "quantizers need qat-raise-quantizers first";
-  if (llvm::is_contained({"If", "StatelessIf", "Case", "StatelessCase"},
-                         node.getOpName()) ||
-      (node.is("Switch") && node.getNumOperands() == 2 &&
-       !matchNode(node.getOperand(1), "LoopCond")))
+  if (hasTrait(node, Conditional) ||
+      (hasTrait(node, Switch) && node.getNumOperands() == 2 &&
+       !matchTrait(node.getOperand(1), LoopCondition)))
     return "a conditional needs its predicate bound with --const";
-  if (llvm::is_contained({"While", "StatelessWhile", "LoopCond"},
-                         node.getOpName()))
+  if (hasTrait(node, Loop | LoopCondition))
     return "qat-freeze unrolls a loop only if its length follows from "
            "constants and from shapes given as in --input NAME=1x49x10";
   return "";
 }
 
+/// Each tensor, with an edge that carries it.
+using Cuts = llvm::MapVector<Value, OpOperand *>;
+
 /// The tensors that leave the last obstacles.
-static SetVector<Value> findInputCuts(ArrayRef<Operation *> nodes,
-                                      ArrayRef<Value> outputs) {
+static Cuts findInputCuts(ArrayRef<Operation *> nodes,
+                          ArrayRef<Value> outputs) {
   DenseSet<Operation *> blocked;
-  SetVector<Value> cuts;
+  Cuts cuts;
   for (Operation *node : llvm::reverse(nodes)) {
     if (!isConvertible(node))
       blocked.insert(node);
-    for (Value operand : node->getOperands()) {
+    for (OpOperand &edge : node->getOpOperands()) {
+      Operation *source = edge.get().getDefiningOp();
       if (blocked.contains(node))
-        blocked.insert(operand.getDefiningOp());
-      else if (!isConvertible(operand.getDefiningOp()))
-        cuts.insert(operand);
+        blocked.insert(source);
+      else if (!isConvertible(source))
+        cuts.try_emplace(edge.get(), &edge);
     }
   }
   if (llvm::any_of(outputs, [&](Value output) {
@@ -61,9 +65,9 @@ static SetVector<Value> findInputCuts(ArrayRef<Operation *> nodes,
 }
 
 /// The computed tensors that enter the first obstacles.
-static SetVector<Value> findOutputCuts(ArrayRef<Operation *> nodes) {
+static Cuts findOutputCuts(ArrayRef<Operation *> nodes) {
   DenseSet<Operation *> listed(nodes.begin(), nodes.end()), blocked, computed;
-  SetVector<Value> cuts;
+  Cuts cuts;
   for (Operation *node : nodes) {
     auto reads = [&](auto predicate) {
       return llvm::any_of(node->getOperands(), [&](Value operand) {
@@ -73,9 +77,9 @@ static SetVector<Value> findOutputCuts(ArrayRef<Operation *> nodes) {
     if (!isConvertible(node) ||
         reads([&](Operation *source) { return blocked.contains(source); })) {
       blocked.insert(node);
-      for (Value operand : node->getOperands())
-        if (computed.contains(operand.getDefiningOp()))
-          cuts.insert(operand);
+      for (OpOperand &edge : node->getOpOperands())
+        if (computed.contains(edge.get().getDefiningOp()))
+          cuts.try_emplace(edge.get(), &edge);
     } else if (reads([&](Operation *source) {
                  return computed.contains(source) || !listed.contains(source);
                })) {
@@ -85,13 +89,20 @@ static SetVector<Value> findOutputCuts(ArrayRef<Operation *> nodes) {
   return cuts;
 }
 
-static void suggestCuts(InFlightDiagnostic &error, StringRef purpose,
-                        StringRef flag, const SetVector<Value> &cuts) {
+/// Suggests nothing unless the user's model has a name for every cut.
+static void suggestCuts(InFlightDiagnostic &error, GraphOp graph,
+                        StringRef purpose, StringRef flag, const Cuts &cuts) {
   if (cuts.empty() || cuts.size() > kMaxSuggestedCuts)
     return;
-  error << "; " << purpose << ", use";
-  for (Value cut : cuts)
-    error << " " << flag << " " << getTensorName(cut);
+  std::string flags;
+  for (auto [tensor, edge] : cuts) {
+    std::optional<std::string> name =
+        hasStatedNames(graph) ? getStatedName(*edge) : getTensorName(tensor);
+    if (!name)
+      return;
+    flags += (" " + flag + " " + *name).str();
+  }
+  error << "; " << purpose << ", use" << flags;
 }
 
 LogicalResult qat::reportObstacles(GraphOp graph, ArrayRef<Operation *> nodes,
@@ -117,8 +128,9 @@ LogicalResult qat::reportObstacles(GraphOp graph, ArrayRef<Operation *> nodes,
   });
   for (StringRef remedy : remedies)
     error << "; " << remedy;
-  suggestCuts(error, "to start after them", "--input",
+  suggestCuts(error, graph, "to start after them", "--input",
               findInputCuts(nodes, outputs));
-  suggestCuts(error, "to stop before them", "--output", findOutputCuts(nodes));
+  suggestCuts(error, graph, "to stop before them", "--output",
+              findOutputCuts(nodes));
   return error;
 }

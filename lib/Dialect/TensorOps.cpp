@@ -51,6 +51,13 @@ LogicalResult SizesOp::verify() {
   return success();
 }
 
+LogicalResult BitcastOp::verify() {
+  if (getInput().getType().getElementTypeBitWidth() !=
+      getType().getElementTypeBitWidth())
+    return emitOpError("cannot change the width of the elements");
+  return success();
+}
+
 /// Broadcasts `operands`, of which `alike` must share an element type. That is
 /// the result's too, unless `resultType` is given.
 static LogicalResult inferPointwise(std::optional<Location> loc,
@@ -87,6 +94,7 @@ static bool isDefinedOn(BinaryKind kind, Type type) {
   bool logical =
       kind == BinaryKind::LogicalAnd || kind == BinaryKind::LogicalOr;
   return logical == type.isInteger(1) &&
+         (kind != BinaryKind::BitwiseAnd || type.isInteger()) &&
          (kind != BinaryKind::Pow || isa<FloatType>(type));
 }
 

@@ -4,6 +4,7 @@
 
 #include "qat/Dialect/Graph.h"
 #include "qat/Formats/SignatureKeys.h"
+#include "qat/Transforms/CpuKernels.h"
 #include "qat/Transforms/Training.h"
 
 using namespace mlir;
@@ -33,8 +34,10 @@ public:
     model->options.arithmetic =
         foldBatchNorm ? Arithmetic::Integer : Arithmetic::Float;
     FailureOr<GraphOp> graph = getOnlyGraph(*model->module);
-    if (failed(graph) || failed(freezeModel(*model->module, model->options)) ||
-        failed(expandToTensorFlow(*graph)))
+    if (failed(graph) || failed(freezeModel(*model->module, model->options)))
+      return failure();
+    adaptToCpuKernels(*graph);
+    if (failed(expandToTensorFlow(*graph)))
       return failure();
     storeSignatureKeys(*model);
     return console.writeFile(

@@ -6,6 +6,7 @@
 #include "qat/Calibration/Prepare.h"
 #include "qat/Formats/SignatureKeys.h"
 #include "qat/Support/Files.h"
+#include "qat/Transforms/CpuKernels.h"
 #include "qat/Transforms/Training.h"
 
 #include "llvm/Support/Path.h"
@@ -257,6 +258,7 @@ LogicalResult QuantizeCommand::run(const Console &console) {
     textStream << "widths       " << savedWidthsPath << '\n';
 
   GraphOp graph = model->getGraph();
+  adaptToCpuKernels(graph);
   if (failed(expandToTensorFlow(graph)))
     return failure();
   storeSignatureKeys(*model);

@@ -166,6 +166,10 @@ static Tensor compute(FmaOp, Operands in, Shape) {
   return kernels::fma(in[0], in[1], in[2]);
 }
 
+static Tensor compute(BitcastOp op, Operands in, Shape) {
+  return kernels::bitcast(in[0], *getScalarType(op.getType().getElementType()));
+}
+
 static Tensor compute(CastOp, Operands in, Shape) { return in[0]; }
 
 static Tensor compute(QuantizeOp op, Operands in, Shape) {
@@ -335,11 +339,11 @@ evaluateWith(Operation *op, Operands operands,
 }
 
 void qat::attachTensorOpEvaluations(MLIRContext *context) {
-  attachEvaluation<SizesOp, UnaryOp, BinaryOp, CompareOp, SelectOp, FmaOp,
-                   CastOp, QuantizeOp, DequantizeOp, RequantizeOp, ReshapeOp,
-                   BroadcastOp, TransposeOp, SliceOp, ConcatOp, PadOp, GatherOp,
-                   ReduceOp, ArgReduceOp, Conv2DOp, DepthwiseConv2DOp, MatMulOp,
-                   BlockMatMulOp, LookupOp, Pool2DOp>(
+  attachEvaluation<
+      SizesOp, UnaryOp, BinaryOp, CompareOp, SelectOp, FmaOp, BitcastOp, CastOp,
+      QuantizeOp, DequantizeOp, RequantizeOp, ReshapeOp, BroadcastOp,
+      TransposeOp, SliceOp, ConcatOp, PadOp, GatherOp, ReduceOp, ArgReduceOp,
+      Conv2DOp, DepthwiseConv2DOp, MatMulOp, BlockMatMulOp, LookupOp, Pool2DOp>(
       context, [](auto op, Operands operands) {
         return evaluateWith(op, operands, [&](Operands in, Shape shape) {
           return compute(op, in, shape);

@@ -13,6 +13,7 @@ using Shape = ArrayRef<int64_t>;
 // Pointwise. The operands of one call have the same shape.
 
 Tensor convert(const Tensor &input, ScalarType type);
+Tensor bitcast(const Tensor &input, ScalarType type);
 Tensor unary(UnaryKind kind, const Tensor &input);
 Tensor binary(BinaryKind kind, const Tensor &lhs, const Tensor &rhs);
 Tensor compare(Predicate kind, const Tensor &lhs, const Tensor &rhs);

@@ -229,6 +229,8 @@ static T apply(BinaryKind kind, T x, T y) {
     return x && y;
   case BinaryKind::LogicalOr:
     return x || y;
+  case BinaryKind::BitwiseAnd:
+    return x & y;
   default:
     llvm_unreachable("not defined on integers");
   }
@@ -256,6 +258,12 @@ static bool holds(Predicate kind, T x, T y) {
 //===----------------------------------------------------------------------===//
 // Functions of tensors
 //===----------------------------------------------------------------------===//
+
+Tensor kernels::bitcast(const Tensor &input, ScalarType type) {
+  Tensor result(type, input.getShape());
+  llvm::copy(input.getBytes(), result.getMutableBytes().begin());
+  return result;
+}
 
 Tensor kernels::unary(UnaryKind kind, const Tensor &input) {
   return withWorkType(input.getType(), [&]<typename T>(T) {

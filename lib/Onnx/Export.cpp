@@ -98,10 +98,10 @@ OnnxExporter::Result OnnxExporter::dispatch(Operation *op) {
   };
   return TypeSwitch<Operation *, Result>(op)
       .Case<FakeQuantOp, UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp,
-            tensor::DimOp, SizesOp, ReshapeOp, BroadcastOp, TransposeOp,
-            SliceOp, ConcatOp, PadOp, GatherOp, Conv2DOp, DepthwiseConv2DOp,
-            MatMulOp, Pool2DOp, ReduceOp, ArgReduceOp, BlockMatMulOp, LookupOp>(
-          [&](auto typed) { return emit(typed); })
+            BitcastOp, tensor::DimOp, SizesOp, ReshapeOp, BroadcastOp,
+            TransposeOp, SliceOp, ConcatOp, PadOp, GatherOp, Conv2DOp,
+            DepthwiseConv2DOp, MatMulOp, Pool2DOp, ReduceOp, ArgReduceOp,
+            BlockMatMulOp, LookupOp>([&](auto typed) { return emit(typed); })
       .Case<arith::AddIOp>(as("Add"))
       .Case<arith::SubIOp>(as("Sub"))
       .Case<arith::MulIOp>(as("Mul"))

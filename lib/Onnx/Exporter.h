@@ -82,6 +82,7 @@ private:
   Result emit(CompareOp op);
   Result emit(SelectOp op);
   Result emit(CastOp op);
+  Result emit(BitcastOp op);
   std::optional<OnnxTensor> emitClip(BinaryOp op);
   OnnxTensor emitDivision(Operation *op, bool roundsDown);
   OnnxTensor emitFloatRemainder(BinaryOp op);

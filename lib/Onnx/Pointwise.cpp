@@ -153,8 +153,9 @@ OnnxExporter::Result OnnxExporter::emit(BinaryOp op) {
     });
 
   // In the order of `BinaryKind`.
-  constexpr StringLiteral kOpTypes[] = {"Add", "Sub", "Mul", "",    "",  "Mod",
-                                        "Min", "Max", "Pow", "And", "Or"};
+  constexpr StringLiteral kOpTypes[] = {"Add", "Sub", "Mul", "",
+                                        "",    "Mod", "Min", "Max",
+                                        "Pow", "And", "Or",  "BitwiseAnd"};
   if (size_t(kind) >= std::size(kOpTypes))
     return refuse(op) << "the function " << stringifyEnum(kind);
   return emitPointwise(op, kOpTypes[size_t(kind)]);
@@ -188,4 +189,29 @@ OnnxExporter::Result OnnxExporter::emit(SelectOp op) {
 OnnxExporter::Result OnnxExporter::emit(CastOp op) {
   Layout layout = chooseLayout(op);
   return OnnxTensor{getAs(op.getInput(), getDataType(op), layout), layout};
+}
+
+/// ONNX cannot read the bits of a float, but it can compute its sign, which is
+/// all that Keras wants of them. The sign of a NaN is not defined there.
+OnnxExporter::Result OnnxExporter::emit(BitcastOp op) {
+  auto keepsOnlySign = [&](Operation *user) {
+    auto masking = dyn_cast<BinaryOp>(user);
+    if (!masking || masking.getKind() != BinaryKind::BitwiseAnd)
+      return false;
+    Tensor mask = readOtherOperand(masking, op);
+    return mask && mask.size() == 1 && mask.getInt(0) == INT32_MIN;
+  };
+  if (getDataType(op) != ScalarType::I32 ||
+      getDataType(op.getInput()) != ScalarType::F32 ||
+      !llvm::all_of(op->getUsers(), keepsOnlySign))
+    return refuse(op) << "the bits of a float";
+  Layout layout = chooseLayout(op);
+  Name x = values.get(op.getInput(), layout);
+  // The reciprocal has the sign of a zero, and the number that of an infinity.
+  Name both = writer.add("Add", {x, writer.add("Reciprocal", x)});
+  Name isNegative =
+      writer.add("Less", {both, writer.addScalar(0, ScalarType::F32)});
+  return OnnxTensor{writer.add("Neg", writer.cast(isNegative, ScalarType::Bool,
+                                                  ScalarType::I32)),
+                    layout};
 }

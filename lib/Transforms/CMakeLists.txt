@@ -1,4 +1,5 @@
 qat_add_library(Transforms
+  CpuKernels.cpp
   Freeze/BatchStatistics.cpp
   Freeze/Cut.cpp
   Freeze/Dropout.cpp

@@ -2,6 +2,7 @@
 
 #include "qat/Analysis/GraphAnalysis.h"
 #include "qat/Analysis/GraphOrder.h"
+#include "qat/Analysis/OpTable.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/Transforms/Folding.h"
 #include "qat/Transforms/Passes.h"
@@ -169,7 +170,7 @@ static LogicalResult replaceByPlaceholder(Job &job, NodeIndex &index,
 static LogicalResult stripUnusedNodes(Job &job) {
   NodeIndex index(job.graph);
   for (Value input : SetVector<Value>(llvm::from_range, job.inputs))
-    if (job.graph.getInputs() && !matchNode(input, "Placeholder") &&
+    if (job.graph.getInputs() && !isPlaceholder(input.getDefiningOp()) &&
         failed(replaceByPlaceholder(job, index, cast<OpResult>(input))))
       return failure();
   return prune(job.graph);
@@ -196,7 +197,7 @@ static LogicalResult removeNodes(Job &job) {
       continue;
     Value source = op->getOperand(0);
     // A control edge from a Switch could not tell its branches apart.
-    if (matchNode(source, "Switch") || matchNode(source, "RefSwitch"))
+    if (hasTrait(source.getDefiningOp(), NodeTrait::Switch))
       continue;
     op->getResult(0).replaceAllUsesWith(source);
     successors[node.getNodeNameAttr()] =

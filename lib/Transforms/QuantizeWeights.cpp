@@ -17,7 +17,7 @@ using namespace mlir::qat;
 /// The operands of `op` whose small values matter as much as their large ones.
 static ValueRange getSensitiveOperands(Operation *op) {
   auto node = dyn_cast<NodeOp>(op);
-  if (node && (node.is("Rsqrt") || node.is("Sqrt")))
+  if (hasTrait(op, NodeTrait::TakesRoot))
     return op->getOperands();
   OpRole role = node ? getRole(node) : OpRole::Other;
   if (isQuantizer(op) || role == OpRole::Quantizer || role == OpRole::Norm)
@@ -117,7 +117,7 @@ struct QuantizeWeightsPass
 
   /// Null unless `node` is a constant that codes would make smaller.
   Tensor getWeights(NodeOp node) {
-    if (!node.is("Const") || node.getNumResults() != 1)
+    if (!hasTrait(node, NodeTrait::Constant) || node.getNumResults() != 1)
       return {};
     ElementsAttr value = readElements(node.lookup("value"));
     if (!value || !value.getElementType().isF32() ||

@@ -2,6 +2,7 @@
 
 #include "Leftovers.h"
 
+#include "qat/Analysis/OpTable.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/Transforms/Passes.h"
 #include "qat/Transforms/Quantizers.h"
@@ -237,6 +238,9 @@ FailureOr<Operation *> NodeRaiser::raise() {
     op = raiseDecode();
   }
 
+  if (op)
+    if (llvm::Error error = checkAttributes(node))
+      reject("cannot be read: " + toString(std::move(error)));
   if (op && node.getNumResults() > op->getNumResults())
     reject("has no output " + Twine(node.getNumResults() - 1));
   if (op && (rejected || failed(op->getName().verifyInvariants(op)))) {

@@ -49,6 +49,7 @@ def _needs_respelling(op: Any) -> bool:
 def _respell(op: Any) -> Any:
     inputs, attrs = list(op.inputs), dict(op.node_def.attr)
     attrs.pop("_output_shapes", None)
+    attrs.pop("_XlaCompile", None)
     if op.type == _PER_CHANNEL:
         shape = tf.shape(inputs[0])
         inputs[0] = tf.reshape(inputs[0], [-1, shape[-1]])

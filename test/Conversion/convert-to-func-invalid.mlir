@@ -187,3 +187,107 @@ qat.graph version 1 {
   // expected-error @+1 {{must have a static size; give the shapes of the inputs in full}}
   %y = qat.node "y" "ResizeBilinear"(%x, %size) : (tensor<*xf32>, tensor<*xi32>) -> tensor<*xf32>
 }
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<2x3>} : () -> tensor<*xf32>
+  // expected-error @+1 {{Relu: attribute 'slope' is not supported}}
+  %y = qat.node "y" "Relu"(%x) {_note = 1, slope = 2} : (tensor<*xf32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<2x3>} : () -> tensor<*xf32>
+  // expected-error @+1 {{Relu: attribute 'T' must be a dtype}}
+  %y = qat.node "y" "Relu"(%x) {T = 2} : (tensor<*xf32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<2x3>} : () -> tensor<*xf32>
+  // expected-error @+1 {{Abs: attribute 'T' of complex64 is not supported}}
+  %y = qat.node "y" "Abs"(%x) {T = complex<f32>} : (tensor<*xf32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<2x3>} : () -> tensor<*xf32>
+  // expected-error @+1 {{Invert: attribute 'T' of float32 is not supported}}
+  %y = qat.node "y" "Invert"(%x) {T = f32} : (tensor<*xf32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<2x3>} : () -> tensor<*xf32>
+  // expected-error @+1 {{SpaceToDepth: attribute 'data_format' of 'NCHW_VECT_C' is not supported}}
+  %y = qat.node "y" "SpaceToDepth"(%x) {block_size = 2, data_format = "NCHW_VECT_C"} : (tensor<*xf32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<2x3>} : () -> tensor<*xf32>
+  // expected-error @+1 {{BiasAdd: attribute 'data_format' must be a string}}
+  %y = qat.node "y" "BiasAdd"(%x, %x) {data_format = 1} : (tensor<*xf32>, tensor<*xf32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<2x3>} : () -> tensor<*xf16>
+  // expected-error @+1 {{Cast: attribute 'Truncate' is not supported where the mantissa shrinks}}
+  %y = qat.node "y" "Cast"(%x) {Truncate = true} : (tensor<*xf16>) -> tensor<*xbf16>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<1x1x1x4>} : () -> tensor<*xf32>
+  // expected-error @+1 {{MaxPool: 'ksize' of [1, 1, 1, 2] must equal the strides}}
+  %y = qat.node "y" "MaxPool"(%x) {ksize = [1, 1, 1, 2], strides = [1, 1, 1, 1], padding = "SAME"} : (tensor<*xf32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<2x3>} : () -> tensor<*xf32>
+  // expected-error @+1 {{Bitcast: the last axis must hold 2 elements}}
+  %y = qat.node "y" "Bitcast"(%x) : (tensor<*xf32>) -> tensor<*xf64>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<2x3>} : () -> tensor<*xf32>
+  // expected-error @+1 {{Bitcast: cannot reinterpret booleans}}
+  %y = qat.node "y" "Bitcast"(%x) : (tensor<*xf32>) -> tensor<*xi1>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<2x2>} : () -> tensor<*xf32>
+  // expected-error @+1 {{Cross: the last axis of tensor<2x2xf32> must have size 3}}
+  %y = qat.node "y" "Cross"(%x, %x) : (tensor<*xf32>, tensor<*xf32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<2x3>} : () -> tensor<*xf32>
+  // expected-error @+1 {{Bucketize: the boundaries must be sorted}}
+  %y = qat.node "y" "Bucketize"(%x) {boundaries = [1.0 : f32, 0.0 : f32]} : (tensor<*xf32>) -> tensor<*xi32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<9000x1>} : () -> tensor<*xi32>
+  // expected-error @+1 {{takes more than 67108864 comparisons}}
+  %y = qat.node "y" "TensorScatterAdd"(%x, %x, %x) : (tensor<*xi32>, tensor<*xi32>, tensor<*xi32>) -> tensor<*xi32>
+}

@@ -321,3 +321,11 @@ func.func @quantize_rule_2(%a: tensor<f32>) {
   %r = qat.quantize %a {inverse = 0.0 : f32} : tensor<f32> to tensor<!quant.uniform<i8:f32, 0.5>>
   return
 }
+
+// -----
+
+func.func @bitcast_width(%a: tensor<4xf32>) {
+  // expected-error @+1 {{cannot change the width of the elements}}
+  %r = qat.bitcast %a : tensor<4xf32> to tensor<4xi16>
+  return
+}

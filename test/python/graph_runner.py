@@ -39,12 +39,12 @@ class Model:
             self.outputs += [tensor.name for tensor in tf.nest.flatten(list(function(self)))]
         return self
 
-    def run_tensorflow(self):
+    def run_tensorflow(self, fetches=None):
         config = tf.compat.v1.ConfigProto()
         config.graph_options.rewrite_options.disable_meta_optimizer = True
         config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
         with tf.compat.v1.Session(graph=self.graph, config=config) as session:
-            return session.run(self.outputs, self.feeds)
+            return session.run(self.outputs if fetches is None else fetches, self.feeds)
 
     def save(self, folder):
         path = folder / "graph.pb"

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
 
 raw = tf.raw_ops
 BATCH = 3
@@ -13,7 +14,10 @@ def unary(m):
     special = [0.0, -0.0, 0.5, -0.5, 1.5, 2.5, -2.5, 1e-10, -1e-10, 7.0, -30.0, 30.0]
     x = m.feed(np.concatenate([m.weights(BATCH, 7), np.float32(special).reshape(BATCH, 4)], 1))
     names = "Abs Ceil Cos Erf Erfc Exp Expm1 Floor Inv Log Log1p Neg Reciprocal Rint Round Rsqrt"
-    for name in (names + " Cosh Sigmoid Sign Sin Sinh Sqrt Square Tan Tanh").split():
+    for name in (
+        names
+        + " Acos Acosh Asin Asinh Atanh Erfinv Cosh Sigmoid Sign Sin Sinh Sqrt Square Tan Tanh"
+    ).split():
         yield getattr(raw, name)(x=x)
     for name in ["Elu", "LeakyRelu", "Relu", "Relu6", "Selu", "Softplus", "Softsign"]:
         yield getattr(raw, name)(features=x)
@@ -28,6 +32,7 @@ def unary(m):
     yield tf.debugging.check_numerics(x, "x")
     for dtype in [tf.int32, tf.int64, tf.int8, tf.bool, tf.float64, tf.float16]:
         yield tf.cast(x, dtype), tf.cast(tf.cast(x, dtype), tf.float32)
+    yield raw.Cast(x=x, DstT=tf.float64, Truncate=True)
 
 
 def binary(m):
@@ -40,6 +45,12 @@ def binary(m):
         yield getattr(raw, name)(x=x, y=y), getattr(raw, name)(x=i, y=j)
     yield raw.RealDiv(x=x, y=y), tf.pow(tf.abs(x), y), tf.pow(x, 3.0), tf.pow(i, 2)
     yield raw.DivNoNan(x=x, y=tf.nn.relu(y)), raw.MulNoNan(x=x / 0.0, y=tf.nn.relu(y))
+    yield tf.atan2(x, y), tf.pow(i, tf.abs(j) * 5), tf.pow(i, [0, 1, 2, 3, 70])
+    yield tf.math.xdivy(tf.nn.relu(x), tf.nn.relu(y)), tf.math.xlogy(tf.nn.relu(x), y)
+    yield tf.math.xlog1py(tf.nn.relu(x), y)
+    for op in (raw.Equal, raw.NotEqual):
+        yield op(x=x, y=x[..., :2], incompatible_shape_error=False)
+        yield op(x=i, y=j, incompatible_shape_error=False)
     p, q = x > 0, y > 0
     yield p & q, p | q, ~p, raw.SelectV2(condition=p, t=x, e=y)
     yield raw.Select(condition=p, x=x, y=-x), raw.Select(condition=j[:, 0] > 0, x=x, y=-x)
@@ -98,6 +109,11 @@ def indexing(m):
     yield tf.gather(x, indices, axis=-1), tf.gather(x, 2, axis=1), tf.gather_nd(x, indices)
     fixed = m.floats(BATCH, 4, 6, open_axes=())
     yield tf.gather(fixed, tf.cast(indices, tf.int64), batch_dims=1, axis=1)
+    yield tf.gather(x, indices, batch_dims=1, axis=1), tf.gather(x, indices, batch_dims=-1, axis=2)
+    yield tf.gather(fixed[..., None], indices[:, None], batch_dims=1, axis=2)
+    yield tf.reverse_sequence(x, indices[:, 0] * 2, seq_axis=1)
+    for policy, factor in [("DEFAULT", 1), ("ERROR", 1), ("IGNORE", [2, -1]), ("IGNORE", 2)]:
+        yield raw.GatherNd(params=x, indices=indices * factor, bad_indices_policy=policy)
     yield tf.reverse_sequence(fixed, indices[:, 0] * 3, seq_axis=2)
     yield tf.reverse_sequence(fixed, [3, 0, 2, 1], seq_axis=0, batch_axis=1)
 
@@ -113,6 +129,12 @@ def reductions(m):
     for exclusive, reverse in itertools.product([False, True], repeat=2):
         yield tf.cumsum(x, 2, exclusive, reverse), tf.math.cumprod(x, 1, exclusive, reverse)
     yield tf.nn.softmax(x * 30), tf.nn.log_softmax(x), tf.nn.l2_loss(x)
+    yield tf.reduce_all(x > -1, 1, True), tf.reduce_any(x > 1, 2, True)
+    holes = tf.sqrt(x + 1)
+    yield tf.reduce_max(holes, 2), tf.reduce_min(holes, [0, 1], True), tf.reduce_max(holes)
+    yield raw.SoftmaxCrossEntropyWithLogits(features=x[:, 0] * 9, labels=tf.nn.softmax(x[:, 1]))
+    labels = m.feed(np.int64([6, 0, 2]))
+    yield raw.SparseSoftmaxCrossEntropyWithLogits(features=x[:, 0] * 9, labels=labels)
     image = m.floats(BATCH, 2, 3, 7)
     yield tf.nn.lrn(image), tf.nn.lrn(image, 2, 2.0, 0.1, 0.75)
 
@@ -123,8 +145,11 @@ def norms(m):
     operands = dict(x=x, scale=scale, offset=offset, mean=mean, variance=variance)
     for op, training in itertools.product(["", "V2", "V3"], [False, True]):
         yield getattr(raw, "FusedBatchNorm" + op)(**operands, is_training=training)[:3]
-    yield raw.FusedBatchNormV3(**operands, exponential_avg_factor=0.25, epsilon=0.1)[:3]
-    yield raw.FusedBatchNormV3(**operands, is_training=False, data_format="NCHW")[0]
+    for op in [raw.FusedBatchNorm, raw.FusedBatchNormV2, raw.FusedBatchNormV3]:
+        yield op(**operands, exponential_avg_factor=0.25, epsilon=0.1)[:3]
+        yield op(**operands, is_training=False, data_format="NCHW")[0]
+    for layout in ["NDHWC", "NCDHW"]:
+        yield raw.FusedBatchNormV3(**operands | {"x": x[:, :, None]}, data_format=layout)[:3]
 
 
 def convolutions(m):
@@ -140,6 +165,8 @@ def convolutions(m):
         yield tf.nn.max_pool2d(x, [3, 2], 2, padding), tf.nn.avg_pool2d(x, [2, 3], [1, 2], padding)
     yield tf.nn.max_pool2d(x, 3, 2, [[0, 0], [1, 0], [1, 2], [0, 0]])
     yield raw.MaxPoolV2(input=x, ksize=[1, 2, 2, 1], strides=[1, 2, 1, 1], padding="SAME")
+    pairs = dict(input=x, ksize=[1, 1, 1, 2], strides=[1, 1, 1, 2], padding="VALID")
+    yield raw.MaxPool(**pairs), raw.MaxPoolV2(**pairs)
 
 
 def transposed_and_dilated(m):
@@ -187,6 +214,9 @@ def matrices(m):
     a, b = m.floats(BATCH, 2, 4, 5), m.floats(BATCH, 2, 4, 3)
     yield raw.BatchMatMul(x=a, y=b, adj_x=True), raw.BatchMatMulV2(x=a, y=m.weights(5, 2))
     yield raw.BatchMatMulV3(x=a, y=a[:, :1], adj_y=True, Tout=tf.float32)
+    yield raw.BatchMatMul(x=a, y=a, adj_y=True)
+    yield raw.BatchMatMulV2(x=a, y=b, adj_x=True), raw.BatchMatMulV2(x=a, y=a, adj_y=True)
+    yield raw.BatchMatMulV3(x=a, y=b, adj_x=True, Tout=tf.float32), tf.linalg.cross(b, a[..., :3])
     yield tf.tensordot(a, m.weights(5, 3), 1), tf.linalg.band_part(a, 1, 0)
     yield tf.linalg.band_part(a, -1, 2), tf.einsum("abcd->dba", a), tf.einsum("...c->...", a)
     yield tf.einsum("abcd,abce->aebd", a, b), tf.einsum("abcd,axcy->dy", a, b)
@@ -213,6 +243,84 @@ def images(m):
     yield old, raw.BatchToSpace(input=old, crops=[[0, 1], [0, 0]], block_size=2)
 
 
+def pixels(m):
+    x = m.floats(BATCH, 7, 4, 3)
+    options = dict(images=x, size=[3, 6], scale=[3 / 7, 1.5], translation=[0.0, 0.0])
+    names = "lanczos1 lanczos3 lanczos5 gaussian box triangle keyscubic mitchellcubic"
+    for name in names.split():
+        yield raw.ScaleAndTranslate(**options, kernel_type=name)
+    yield raw.ScaleAndTranslate(**options | {"translation": [0.7, -1.3]}, antialias=False)
+    colours = tf.round(tf.sigmoid(x * 2) * 4) / 4
+    yield tf.image.rgb_to_hsv(colours), tf.image.hsv_to_rgb(tf.sigmoid(x * 2))
+
+
+def bits(m):
+    for dtype in [np.int32, np.uint8, np.int64]:
+        limits = np.iinfo(dtype)
+        x, y = map(m.feed, m.random.integers(limits.min, limits.max, (2, BATCH, 4), dtype))
+        yield x & y, x | y, x ^ y, ~x
+        distances = m.feed(
+            np.int32([0, 1, 6, 7, 8, 30, 31, 32, 62, 63, 64, -1]).astype(dtype).reshape(3, 4)
+        )
+        yield tf.bitwise.left_shift(x, distances), tf.bitwise.right_shift(x, distances)
+    x = m.floats(BATCH, 2) * [1, -0.0]
+    words = tf.bitcast(x, tf.int32)
+    yield words, tf.bitcast(words + 1, tf.float32), tf.bitcast(words, tf.uint32)
+    yield tf.bitcast(x, tf.int8), tf.bitcast(x, tf.int64), tf.bitcast(tf.cast(x, "half"), "int16")
+    yield tf.bitcast(tf.bitcast(x, tf.int16), tf.float32), tf.bitcast(words % 9999, tf.float16)
+
+
+def scatters(m):
+    x, updates = m.floats(4, 3, 2, open_axes=()), m.floats(5, 2, open_axes=())
+    known = np.int32([[0, 1], [3, 2], [0, 1], [2, 0], [0, 1]])
+    fed = m.feed(known, ())
+    for indices, policy in [
+        (fed, ""),
+        (known, "DEFAULT"),
+        (fed, "ERROR"),
+        (fed * 2 - [0, 1], "IGNORE"),
+    ]:
+        options = dict(indices=indices, updates=updates, bad_indices_policy=policy)
+        for name in ["Update", "Add", "Sub", "Min", "Max"]:
+            yield getattr(raw, "TensorScatter" + name)(tensor=x, **options)
+        yield raw.ScatterNd(shape=[4, 3, 2], **options)
+    yield tf.scatter_nd(np.zeros((24, 1), np.int32), tf.reshape(x, [-1]), [2])
+    for name in ["Sum", "Prod", "Min", "Max"]:
+        reduce = getattr(raw, "UnsortedSegment" + name)
+        yield reduce(data=x, segment_ids=[2, -1, 2, 0], num_segments=4)
+        yield reduce(data=tf.cast(updates * 9, tf.int32), segment_ids=fed - 1, num_segments=4)
+    rows = m.floats(BATCH, 4, 3)
+    for starts in [[0, 1, 0], m.feed(np.int32([0, 7, -1]), ())]:
+        yield xla.dynamic_update_slice(rows, -rows[:, :2, 1:], starts)
+
+
+def diagonals(m):
+    # TensorFlow infers no shape for a band of an open batch.
+    x = m.floats(BATCH, 3, 5, open_axes=())
+    aligns = ["RIGHT_LEFT", "RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT", "RIGHT_LEFT"]
+    for k, align in zip([0, -1, (-2, 3), (-1, 4), (-2, 3), (-2, 4)], aligns, strict=True):
+        band = tf.linalg.diag_part(x, k=k, padding_value=9, align=align)
+        yield band, tf.linalg.set_diag(x, band * 2, k=k, align=align)
+        yield tf.linalg.diag(band, k=k, padding_value=7, align=align)
+        yield tf.linalg.diag(band, k=k, num_rows=3, num_cols=5, align=align)
+    x = m.floats(BATCH, 3, 5)
+    yield tf.linalg.set_diag(x, -tf.linalg.diag_part(x))
+    yield tf.linalg.diag(x, k=1, num_cols=8), tf.linalg.diag(x, k=-1, num_rows=8)
+
+
+def searches(m):
+    x = tf.round(m.floats(BATCH, 6) * 2)
+    ordered = np.float32([[0, 1, 1, 2, 3], [0, 0, 0, 0, 0], [1, 1, 2, 2, 9]])
+    for side in ["left", "right"]:
+        yield tf.searchsorted(ordered, x, side), tf.searchsorted(m.feed(ordered), x, side, tf.int64)
+    yield (
+        raw.Bucketize(input=x, boundaries=[-1.0, 0.0, 0.5, 2.0]),
+        raw.Bucketize(input=x, boundaries=[]),
+    )
+    for k, targets in itertools.product([1, 3], [[0, 2, 5], [4, 6, -1]]):
+        yield tf.math.in_top_k(targets, x, k), tf.math.in_top_k(targets, 1 / x, k)
+
+
 CASES = [
     unary,
     binary,
@@ -225,4 +333,9 @@ CASES = [
     volumes,
     matrices,
     images,
+    pixels,
+    bits,
+    scatters,
+    diagonals,
+    searches,
 ]

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import itertools
 import os
+import re
 
 import numpy as np
 import onnx
@@ -112,7 +113,12 @@ class Trial:
         flags += [f"--activation-bits={self.dice.choose(self.widths)}"]
         flags += [f"--correction={self.dice.choose(['none', 'none', 'bias', 'auto'])}"]
         flags += [f"--input=x:0={save(self.folder, samples)}", *self.name(self.outputs)]
-        succeed("quantize", self.path, "-o", self.folder / "quantized.pb", *flags)
+        # Accuracy is not the question here, and a random graph may have a tensor of zeros.
+        flags += ["-o", self.folder / "quantized.pb", "--min-snr=-inf"]
+        while (done := qat("quantize", self.path, *flags)).returncode:
+            advice = re.search(r"is always zero, use --layer '(.*?)'", done.stderr)
+            assert advice and f"--layer={advice[1]}" not in flags, done.stderr
+            flags.append(f"--layer={advice[1]}")
         self.path = self.folder / "quantized.pb"
         with tf.Graph().as_default() as graph:
             tf.import_graph_def(v1.GraphDef.FromString(self.path.read_bytes()), name="")

@@ -53,6 +53,7 @@ int main(int argc, char **argv) {
   }
   for (const OpRow *row : getOpRows())
     llvm::outs() << row->name << '\t' << row->operands << '\t' << row->outputs
-                 << '\t' << (row->build ? "build" : "") << '\n';
+                 << '\t' << (row->build ? "build" : "") << '\t'
+                 << row->attributes << '\n';
   return 0;
 }

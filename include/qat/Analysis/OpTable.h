@@ -6,6 +6,7 @@
 #include "qat/Dialect/GraphOps.h"
 
 #include "llvm/ADT/BitmaskEnum.h"
+#include "llvm/Support/Error.h"
 
 namespace mlir::qat {
 
@@ -222,6 +223,10 @@ getOpOutputs(const OpRow &row, DictionaryAttr attrs, MLIRContext *context);
 
 /// Whether `row` allows `count` operands.
 bool acceptsOperandCount(const OpRow &row, size_t count);
+
+/// Names an attribute, or a value of one, that the node's row does not allow.
+/// Attributes that begin with `_` are notes to TensorFlow's runtime, and pass.
+llvm::Error checkAttributes(NodeOp node);
 
 /// `Other` for an unknown op and for a node with a wrong number of operands.
 OpRole getRole(NodeOp node);

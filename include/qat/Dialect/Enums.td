@@ -42,7 +42,8 @@ def Qat_BinaryKind : Qat_Enum<"BinaryKind",
   I32EnumAttrCase<"Max", 7, "max">,
   I32EnumAttrCase<"Pow", 8, "pow">,
   I32EnumAttrCase<"LogicalAnd", 9, "logical_and">,
-  I32EnumAttrCase<"LogicalOr", 10, "logical_or">
+  I32EnumAttrCase<"LogicalOr", 10, "logical_or">,
+  I32EnumAttrCase<"BitwiseAnd", 11, "bitwise_and">
 ]>;
 
 def Qat_Predicate : Qat_Enum<"Predicate",

@@ -105,6 +105,15 @@ def Qat_CastOp
   let assemblyFormat = "$input attr-dict `:` type($input) `to` type($result)";
 }
 
+def Qat_BitcastOp
+    : Qat_Op<"bitcast", [Pure, Qat_Pointwise, SameOperandsAndResultShape]> {
+  let summary = "Reads the bits of each element as another type of that width";
+  let arguments = (ins RankedTensorOf<[AnyInteger, AnyFloat]>:$input);
+  let results = (outs RankedTensorOf<[AnyInteger, AnyFloat]>:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `to` type($result)";
+  let hasVerifier = 1;
+}
+
 //===----------------------------------------------------------------------===//
 // Data movement
 //===----------------------------------------------------------------------===//

@@ -95,28 +95,39 @@ ArrayRef<OpRow> qat::getControlRows() {
 
       // Quantizers, which `qat-raise-quantizers` turns into typed ops.
       {"FakeQuantWithMinMaxArgs", "d", "outputs:float32", Quantizer,
-       FakeQuantizes},
+       FakeQuantizes, "min max num_bits narrow_range"},
       {"FakeQuantWithMinMaxVars", "dpp", "outputs:float32", Quantizer,
-       FakeQuantizes},
+       FakeQuantizes, "num_bits narrow_range"},
       {"FakeQuantWithMinMaxVarsPerChannel", "dpp", "outputs:float32", Quantizer,
-       FakeQuantizes},
-      {"FakeQuantWithMinMaxArgsGradient", "dp", "backprops:float32", Quantizer},
+       FakeQuantizes, "num_bits narrow_range"},
+      {"FakeQuantWithMinMaxArgsGradient", "dp", "backprops:float32", Quantizer,
+       None, "min max num_bits narrow_range"},
       {"FakeQuantWithMinMaxVarsGradient", "dppp",
        "backprops_wrt_input:float32 backprop_wrt_min:float32 "
        "backprop_wrt_max:float32",
-       Quantizer},
+       Quantizer, None, "num_bits narrow_range"},
       {"FakeQuantWithMinMaxVarsPerChannelGradient", "dppp",
        "backprops_wrt_input:float32 backprop_wrt_min:float32 "
        "backprop_wrt_max:float32",
-       Quantizer},
-      {"QuantizeAndDequantize", "d", "output:$T", Quantizer, FakeQuantizes},
-      {"QuantizeAndDequantizeV2", "dpp", "output:$T", Quantizer, FakeQuantizes},
-      {"QuantizeAndDequantizeV3", "dppp", "output:$T", Quantizer,
-       FakeQuantizes},
-      {"QuantizeAndDequantizeV4", "dpp", "output:$T", Quantizer, FakeQuantizes},
+       Quantizer, None, "num_bits narrow_range"},
+      {"QuantizeAndDequantize", "d", "output:$T", Quantizer, FakeQuantizes,
+       "signed_input num_bits range_given input_min input_max T:float"},
+      {"QuantizeAndDequantizeV2", "dpp", "output:$T", Quantizer, FakeQuantizes,
+       "signed_input num_bits range_given T:float "
+       "round_mode=HALF_TO_EVEN|HALF_UP narrow_range axis"},
+      {"QuantizeAndDequantizeV3", "dppp", "output:$T", Quantizer, FakeQuantizes,
+       "signed_input range_given T:float narrow_range axis"},
+      {"QuantizeAndDequantizeV4", "dpp", "output:$T", Quantizer, FakeQuantizes,
+       "signed_input num_bits range_given T:float "
+       "round_mode=HALF_TO_EVEN|HALF_UP narrow_range axis"},
       {"QuantizeV2", "dpp", "output:$T output_min:float32 output_max:float32",
-       Quantizer},
-      {"Dequantize", "dpp", "output:$dtype=float32", Quantizer},
+       Quantizer, None,
+       "T:any mode=MIN_COMBINED|MIN_FIRST|SCALED "
+       "round_mode=HALF_AWAY_FROM_ZERO|HALF_TO_EVEN narrow_range axis "
+       "ensure_minimum_range"},
+      {"Dequantize", "dpp", "output:$dtype=float32", Quantizer, None,
+       "T:any mode=MIN_COMBINED|MIN_FIRST|SCALED narrow_range axis "
+       "dtype:float"},
 
       // Ops at which a model is often cut, so that their dtypes matter.
       {"AudioSpectrogram", "p", "spectrogram:float32"},
@@ -145,8 +156,6 @@ ArrayRef<OpRow> qat::getControlRows() {
       {"NonMaxSuppressionV5", "pppppp",
        "selected_indices:int32 selected_scores:$T=float32 valid_outputs:int32"},
       {"MaxPoolWithArgmax", "p", "output:$T argmax:$Targmax=int64"},
-      {"SoftmaxCrossEntropyWithLogits", "pp", "loss:$T backprop:$T"},
-      {"SparseSoftmaxCrossEntropyWithLogits", "pp", "loss:$T backprop:$T"},
       {"Unique", "p", "y:$T idx:$out_idx=int32"},
       {"FusedBatchNormGrad", "ppppp",
        "x_backprop:$T scale_backprop:$T offset_backprop:$T reserve_space_3:$T "

@@ -39,9 +39,6 @@ static Ints keepSpatial(NodeBuilder &b, ArrayRef<int64_t> list, StringRef key,
 
 static WindowAttrs readWindow(NodeBuilder &b, ArrayRef<int64_t> strides,
                               size_t axes = 2) {
-  StringRef format = b.getString("data_format", "NHWC");
-  b.require(llvm::is_contained({"NHWC", "NCHW", "NDHWC", "NCDHW"}, format),
-            "the data format '{0}' is not supported", format);
   WindowAttrs window;
   window.strides = keepSpatial(b, strides, "strides", axes);
   window.dilations = keepSpatial(b, b.getInts("dilations", Ints(axes + 2, 1)),
@@ -52,8 +49,6 @@ static WindowAttrs readWindow(NodeBuilder &b, ArrayRef<int64_t> strides,
   else if (padding == "EXPLICIT")
     window.padding = keepSpatial(b, b.getInts("explicit_paddings"),
                                  "explicit_paddings", axes, 2);
-  else
-    b.require(padding == "SAME", "unknown padding '{0}'", padding);
   return window;
 }
 
@@ -279,14 +274,35 @@ static Value pool(NodeBuilder &b, PoolKind kind, Value x,
                            getPaddingAttr(b, window.padding));
 }
 
+/// TensorFlow's windows over channels tile them, and span one pixel.
+static Value poolChannels(NodeBuilder &b, ArrayRef<int64_t> extent,
+                          ArrayRef<int64_t> strides) {
+  Value x = b.input(0, 4);
+  int64_t channels = b.getStaticSize(x, 3), width = extent[3];
+  if (!b.require(extent == ArrayRef<int64_t>{1, 1, 1, width} &&
+                     strides == extent && channels % width == 0 &&
+                     b.getString("padding") != "EXPLICIT",
+                 "'ksize' of [{0}] must equal the strides, and tile the "
+                 "channels of one pixel",
+                 llvm::iterator_range(extent)))
+    return {};
+  Sizes shape = b.getSizes(x);
+  shape.back() = b.size(channels / width);
+  shape.push_back(b.size(width));
+  return b.reduce(ReduceKind::Max, b.reshape(x, shape), 4);
+}
+
 template <PoolKind Kind>
 static void buildPool(NodeBuilder &b) {
   bool operands = b.inputs.size() == 3;
-  Ints extent = keepSpatial(
-      b, operands ? b.getConstantInts(1, "window") : b.getInts("ksize"),
-      "ksize", 2);
-  WindowAttrs window = readWindow(b, operands ? b.getConstantInts(2, "strides")
-                                              : b.getInts("strides"));
+  Ints extent = operands ? b.getConstantInts(1, "window") : b.getInts("ksize");
+  Ints strides =
+      operands ? b.getConstantInts(2, "strides") : b.getInts("strides");
+  if (Kind == PoolKind::Max && !isChannelsFirst(b.node) && extent.size() == 4 &&
+      extent[3] > 1)
+    return b.yield(poolChannels(b, extent, strides));
+  extent = keepSpatial(b, extent, "ksize", 2);
+  WindowAttrs window = readWindow(b, strides);
   Value x = toChannelsLast(b, b.input(0, 4));
   b.yield(toNodeFormat(b, pool(b, Kind, x, extent, window)));
 }
@@ -328,7 +344,9 @@ static Value convolveVolume(NodeBuilder &b, Value x, Value filter,
   if (!b.require(taps[0] >= 1 && taps[0] <= kMaxDepthTaps,
                  "a filter depth of {0} is not supported", taps[0]))
     return {};
-  b.checkEqual(b.getSizes(x)[4], b.size(taps[3]),
+  int64_t groups =
+      std::max<int64_t>(getShape(x)[4] / std::max<int64_t>(taps[3], 1), 1);
+  b.checkEqual(b.getSizes(x)[4], b.size(groups * taps[3]),
                "the channels do not fit the filter");
   WindowAxis depth = makeWindow({1, planes, 1}, {taps[0], 1}, window.strides,
                                 window.dilations, window.padding)[0];
@@ -341,7 +359,15 @@ static Value convolveVolume(NodeBuilder &b, Value x, Value filter,
                                 depth.stride));
   filter = b.reshape(b.transpose(filter, {1, 2, 0, 3, 4}),
                      {taps[1], taps[2], taps[0] * taps[3], taps[4]});
-  return mapImages(b, b.concat(parts, 4), [&](Value images) {
+  x = b.concat(parts, 4);
+  if (groups > 1 && !b.failed()) {
+    // The planes of each group have to lie together.
+    Sizes shape = b.getSizes(x), split(ArrayRef(shape).drop_back());
+    split.append({b.size(taps[0]), b.size(groups), b.size(taps[3])});
+    x = b.reshape(b.transpose(b.reshape(x, split), {0, 1, 2, 3, 5, 4, 6}),
+                  shape);
+  }
+  return mapImages(b, x, [&](Value images) {
     return convolve<Conv2DOp>(b, images, filter, dropDepth(window));
   });
 }
@@ -425,42 +451,46 @@ ArrayRef<OpRow> qat::getConvolutionRows() {
   using enum OpRole;
   static const OpRow rows[] = {
       {"AvgPool", "d", "output:$T", Average, None,
-       "ksize strides padding data_format=NHWC|NCHW T:float",
+       "ksize strides padding=SAME|VALID data_format=NHWC|NCHW T:float",
        buildPool<PoolKind::Average>},
       {"AvgPool3D", "d", "output:$T", Average, None,
-       "ksize strides padding data_format=NDHWC|NCDHW T:float",
+       "ksize strides padding=SAME|VALID data_format=NDHWC|NCDHW T:float",
        buildPool3D<PoolKind::Average>},
       {"Conv2D", "dw", "output:$T", Layer, None,
-       "T:number strides ~use_cudnn_on_gpu padding explicit_paddings "
+       "T:number strides ~use_cudnn_on_gpu padding=SAME|VALID|EXPLICIT "
+       "explicit_paddings "
        "data_format=NHWC|NCHW dilations",
        buildConvolution<Conv2DOp>},
       {"Conv2DBackpropInput", "pwd", "output:$T", Layer, Transposed,
-       "T:number strides ~use_cudnn_on_gpu padding explicit_paddings "
+       "T:number strides ~use_cudnn_on_gpu padding=SAME|VALID|EXPLICIT "
+       "explicit_paddings "
        "data_format=NHWC|NCHW dilations",
        buildTransposedConvolution},
       {"Conv3D", "dw", "output:$T", Layer, Volumetric,
-       "T:float strides padding data_format=NDHWC|NCDHW dilations",
+       "T:float strides padding=SAME|VALID data_format=NDHWC|NCDHW dilations",
        buildConv3D},
       {"Conv3DBackpropInputV2", "pwd", "output:$T", Layer,
        Transposed | Volumetric,
-       "T:float strides padding data_format=NDHWC|NCDHW dilations "
+       "T:float strides padding=SAME|VALID data_format=NDHWC|NCDHW dilations "
        "Tshape:integer",
        buildTransposedConv3D},
       {"DepthwiseConv2dNative", "dw", "output:$T", Layer, Depthwise,
-       "T:float strides padding explicit_paddings data_format=NHWC|NCHW "
+       "T:float strides padding=SAME|VALID|EXPLICIT explicit_paddings "
+       "data_format=NHWC|NCHW "
        "dilations",
        buildConvolution<DepthwiseConv2DOp>},
       {"ExtractImagePatches", "d", "patches:$T", Movement, None,
-       "ksizes strides rates T:any padding", buildImagePatches},
+       "ksizes strides rates T:any padding=SAME|VALID", buildImagePatches},
       {"MaxPool", "d", "output:$T=float32", Movement, PicksExtreme,
-       "T:number ksize strides padding explicit_paddings "
+       "T:number ksize strides padding=SAME|VALID|EXPLICIT explicit_paddings "
        "data_format=NHWC|NCHW",
        buildPool<PoolKind::Max>},
       {"MaxPool3D", "d", "output:$T", Movement, PicksExtreme,
-       "ksize strides padding data_format=NDHWC|NCDHW T:float",
+       "ksize strides padding=SAME|VALID data_format=NDHWC|NCDHW T:float",
        buildPool3D<PoolKind::Max>},
       {"MaxPoolV2", "dpp", "output:$T=float32", Movement, PicksExtreme,
-       "T:number padding data_format=NHWC|NCHW", buildPool<PoolKind::Max>},
+       "T:number padding=SAME|VALID data_format=NHWC|NCHW",
+       buildPool<PoolKind::Max>},
   };
   return rows;
 }

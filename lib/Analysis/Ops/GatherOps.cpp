@@ -1,19 +1,22 @@
 // Ops that pick elements by indices, which may depend on data.
 
-#include "../NodeBuilder.h"
+#include "Indices.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
 using namespace mlir;
 using namespace mlir::qat;
 
-static Value readIndices(NodeBuilder &b) {
-  Type type = getElementTypeOrSelf(b.input(1));
+/// With open batch axes, each position of the gathered axis costs a select.
+static constexpr int64_t kMostSelects = 64;
+
+Value qat::readIndices(NodeBuilder &b, unsigned index) {
+  Type type = getElementTypeOrSelf(b.input(index));
   b.require(isa<IntegerType>(type), "the indices must be integers, not {0}",
             type);
   return type.isSignlessInteger(32)
-             ? b.input(1)
-             : b.convert(b.input(1), b.builder.getI64Type());
+             ? b.input(index)
+             : b.convert(b.input(index), b.builder.getI64Type());
 }
 
 static Value packLike(NodeBuilder &b, OpFoldResult size, Value indices) {
@@ -21,17 +24,46 @@ static Value packLike(NodeBuilder &b, OpFoldResult size, Value indices) {
                     : b.packSizes(size, {}, getElementTypeOrSelf(indices));
 }
 
-static void checkIndices(NodeBuilder &b, Value indices, OpFoldResult extent) {
+Value qat::isWithin(NodeBuilder &b, Value indices, OpFoldResult extent) {
   Value above = b.compare(Predicate::Ge, indices, b.scalar(0, indices));
   Value below = b.compare(Predicate::Lt, indices, packLike(b, extent, indices));
-  b.check(b.both(above, below), "an index is out of range");
+  return b.both(above, below);
+}
+
+static void checkIndices(NodeBuilder &b, Value indices, OpFoldResult extent) {
+  b.check(isWithin(b, indices, extent), "an index is out of range");
+}
+
+/// Gives `x` further axes of size 1 at its end, up to `rank`.
+static Value appendAxes(NodeBuilder &b, Value x, int64_t rank) {
+  Sizes shape = b.getSizes(x);
+  shape.resize(rank, b.size(1));
+  return b.reshape(x, shape);
+}
+
+/// No table can count an open batch, so this tries every position of `axis`.
+static Value selectBatches(NodeBuilder &b, Value x, Value indices,
+                           int64_t axis) {
+  Sizes shape = b.getSizes(x);
+  shape.erase(shape.begin() + axis);
+  shape.insert(shape.begin() + axis, b.getRank(indices) - axis, b.size(1));
+  Term wanted{&b, appendAxes(b, indices, std::ssize(shape))};
+  Value result = b.scalar(0, x);
+  for (int64_t position : llvm::seq(getShape(x)[axis])) {
+    Value part = b.reshape(b.sliceAxis(x, axis, position, 1), shape);
+    result = b.select(terms::equal(wanted, double(position)), part, result);
+  }
+  return result;
 }
 
 /// Merges the batch axes into the gathered one, and offsets the indices.
-static Value gatherBatches(NodeBuilder &b, Value x, Value indices,
-                           int64_t axis) {
+Value qat::gatherBatches(NodeBuilder &b, Value x, Value indices, int64_t axis) {
   if (b.failed())
     return {};
+  if (int64_t extent = getShape(x)[axis];
+      ShapedType::isDynamicShape(getShape(x).take_front(axis)) && extent > 0 &&
+      extent <= kMostSelects)
+    return selectBatches(b, x, indices, axis);
   Ints batch;
   for (int64_t index = 0; index < axis; ++index) {
     batch.push_back(b.getStaticSize(x, index));
@@ -52,40 +84,70 @@ static Value gatherBatches(NodeBuilder &b, Value x, Value indices,
 }
 
 static void buildGather(NodeBuilder &b) {
-  Value x = b.input(0), indices = readIndices(b);
+  Value x = b.input(0), indices = readIndices(b, 1);
   int64_t axis = b.wrapAxis(
       b.inputs.size() > 2 ? b.getConstantInt(2, "axis") : 0, b.getRank(x));
   int64_t batchAxes = b.getInt("batch_dims", 0);
   if (batchAxes < 0)
     batchAxes += b.getRank(indices);
   if (!b.require(
-          batchAxes == 0 || (batchAxes == axis && axis <= b.getRank(indices)),
-          "batch_dims of {0} is supported only with the same axis", batchAxes))
+          batchAxes >= 0 && batchAxes <= std::min(axis, b.getRank(indices)),
+          "batch_dims of {0} does not fit the axis and the indices", batchAxes))
     return;
   checkIndices(b, indices, b.getSizes(x)[axis]);
-  b.yield(batchAxes ? gatherBatches(b, x, indices, axis)
-                    : b.gather(x, indices, axis));
+  if (batchAxes == 0)
+    return b.yield(b.gather(x, indices, axis));
+  // The gathered axis moves up to the batch, and what replaces it moves back.
+  Ints order = llvm::to_vector(llvm::seq(b.getRank(x)));
+  std::rotate(&order[batchAxes], &order[axis], &order[axis] + 1);
+  x = gatherBatches(b, b.transpose(x, order), indices, batchAxes);
+  if (b.failed())
+    return;
+  order = llvm::to_vector(llvm::seq(b.getRank(x)));
+  int64_t *between = order.begin() + b.getRank(indices);
+  std::rotate(order.begin() + batchAxes, between, between + axis - batchAxes);
+  b.yield(b.transpose(x, order));
+}
+
+FlatIndices qat::flattenIndices(NodeBuilder &b, Value coordinates,
+                                ArrayRef<OpFoldResult> shape) {
+  int64_t last = b.wrapAxis(-1, b.getRank(coordinates));
+  FlatIndices flat{.depth = b.getStaticSize(coordinates, last)};
+  if (!b.require(flat.depth > 0 && flat.depth <= std::ssize(shape),
+                 "cannot index {0} axes with {1} coordinates", shape.size(),
+                 flat.depth))
+    return {};
+  bool ignores = b.getString("bad_indices_policy", "") == "IGNORE";
+  for (int64_t axis = 0; axis < flat.depth; ++axis) {
+    Value next = b.dropAxis(b.sliceAxis(coordinates, last, axis, 1), last);
+    if (ignores) {
+      Value fits = isWithin(b, next, shape[axis]);
+      flat.isValid = axis == 0 ? fits : b.both(flat.isValid, fits);
+    } else {
+      checkIndices(b, next, shape[axis]);
+    }
+    if (axis > 0)
+      next = b.add(b.mul(flat.positions, packLike(b, shape[axis], next)), next);
+    flat.positions = next;
+  }
+  return flat;
 }
 
 static void buildGatherNd(NodeBuilder &b) {
-  Value x = b.input(0), indices = readIndices(b);
-  int64_t last = b.wrapAxis(-1, b.getRank(indices));
-  int64_t depth = b.getStaticSize(indices, last);
-  if (!b.require(depth > 0 && depth <= b.getRank(x),
-                 "cannot index {0} with {1} coordinates", x.getType(), depth))
-    return;
+  Value x = b.input(0);
   Sizes shape = b.getSizes(x);
-  Value flat;
-  for (int64_t axis = 0; axis < depth; ++axis) {
-    Value coordinate = b.dropAxis(b.sliceAxis(indices, last, axis, 1), last);
-    checkIndices(b, coordinate, shape[axis]);
-    flat = axis == 0 ? coordinate
-                     : b.add(b.mul(flat, packLike(b, shape[axis], indices)),
-                             coordinate);
-  }
+  auto [positions, depth, isValid] =
+      flattenIndices(b, readIndices(b, 1), shape);
+  if (b.failed())
+    return;
   shape[depth - 1] = b.sizes.product(ArrayRef(shape).take_front(depth));
-  b.yield(
-      b.gather(b.reshape(x, ArrayRef(shape).drop_front(depth - 1)), flat, 0));
+  x = b.gather(b.reshape(x, ArrayRef(shape).drop_front(depth - 1)), positions,
+               0);
+  if (isValid) {
+    isValid = appendAxes(b, isValid, b.getRank(x));
+    x = b.select(isValid, x, b.scalar(0, x));
+  }
+  b.yield(x);
 }
 
 /// Takes each step from its mirror image within the sequence's length.
@@ -100,7 +162,7 @@ static void buildReverseSequence(NodeBuilder &b) {
   x = b.transpose(x, order);
   b.input(1, 1);
   Value lengths =
-      b.insertAxis(b.convert(readIndices(b), b.builder.getI64Type()), 1);
+      b.insertAxis(b.convert(readIndices(b, 1), b.builder.getI64Type()), 1);
   int64_t steps = b.getStaticSize(x, 1);
   checkIndices(b, lengths, b.size(steps + 1));
   Value positions = b.iota(steps, ScalarType::I64);
@@ -119,7 +181,8 @@ ArrayRef<OpRow> qat::getGatherRows() {
       {"Gather", "dp", "output:$Tparams", Movement, LooksUp,
        "~validate_indices Tparams:any Tindices:integer", buildGather},
       {"GatherNd", "dp", "output:$Tparams", Movement, None,
-       "Tparams:any Tindices:integer bad_indices_policy", buildGatherNd},
+       "Tparams:any Tindices:integer bad_indices_policy=|DEFAULT|ERROR|IGNORE",
+       buildGatherNd},
       {"GatherV2", "dpp", "output:$Tparams", Movement, LooksUp,
        "batch_dims Tparams:any Tindices:integer Taxis:integer", buildGather},
       {"ReverseSequence", "dp", "output:$T", Movement, None,

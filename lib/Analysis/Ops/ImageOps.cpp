@@ -134,8 +134,6 @@ static void buildDepthExchange(NodeBuilder &b) {
   Value x = b.input(0, 4);
   int64_t side = b.getInt("block_size");
   StringRef format = b.getString("data_format", "NHWC");
-  b.require(format == "NHWC" || format == "NCHW",
-            "the data format '{0}' is not supported", format);
   b.require(isBlockSize(side), "the block size {0} is out of range", side);
   if (format == "NCHW")
     x = b.transpose(x, {0, 2, 3, 1});

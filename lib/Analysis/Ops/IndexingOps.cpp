@@ -304,10 +304,7 @@ static void buildPad(NodeBuilder &b) {
 
 static void buildMirrorPad(NodeBuilder &b) {
   Value x = b.input(0);
-  StringRef mode = b.getString("mode");
-  b.require(mode == "REFLECT" || mode == "SYMMETRIC", "unknown mode '{0}'",
-            mode);
-  int64_t skip = mode == "REFLECT";
+  int64_t skip = b.getString("mode") == "REFLECT";
   auto [lows, highs] = readPaddings(b);
   for (auto [axis, low, high] : llvm::enumerate(lows, highs)) {
     if (low == 0 && high == 0)
@@ -336,7 +333,7 @@ ArrayRef<OpRow> qat::getIndexingRows() {
       {"ConcatV2", "dd*p", "output:$T", Join, None, "N T:any Tidx:integer",
        buildConcatV2},
       {"MirrorPad", "dp", "output:$T", Movement, None,
-       "T:any Tpaddings:integer mode", buildMirrorPad},
+       "T:any Tpaddings:integer mode=REFLECT|SYMMETRIC", buildMirrorPad},
       {"Pack", "dd*", "output:$T", Join, None, "N T:any axis", buildPack},
       {"Pad", "dp", "output:$T", Movement, None, "T:any Tpaddings:integer",
        buildPad},

@@ -2,6 +2,8 @@
 
 #include "../NodeBuilder.h"
 
+#include "qat/Dialect/Shapes.h"
+
 #include <cmath>
 
 using namespace mlir;
@@ -16,6 +18,21 @@ static void buildUnary(NodeBuilder &b) {
   b.yield(b.unary(Kind, b.input(0)));
 }
 
+/// TensorFlow fails where the typed ops would give zero. A size is exempt,
+/// because an empty batch divides by zero in no run that matters.
+static void checkDivisor(NodeBuilder &b) {
+  Term divisor = b.term(1);
+  if (!holdsFloats(divisor) && !divisor.value.getDefiningOp<SizesOp>())
+    b.check(divisor.test(Predicate::Ne, divisor.with(0)),
+            "an integer is divided by zero");
+}
+
+template <BinaryKind Kind>
+static void buildDivision(NodeBuilder &b) {
+  checkDivisor(b);
+  b.yield(b.binary(Kind, b.input(0), b.input(1)));
+}
+
 template <BinaryKind Kind>
 static void buildBinary(NodeBuilder &b) {
   b.yield(b.binary(Kind, b.input(0), b.input(1)));
@@ -24,6 +41,27 @@ static void buildBinary(NodeBuilder &b) {
 template <Predicate Kind>
 static void buildCompare(NodeBuilder &b) {
   b.yield(b.compare(Kind, b.input(0), b.input(1)));
+}
+
+/// Unless that is an error, shapes that do not broadcast are simply unequal.
+template <Predicate Kind>
+static void buildEquality(NodeBuilder &b) {
+  if (b.getBool("incompatible_shape_error", true) ||
+      succeeded(broadcastShapes(getShape(b.input(0)), getShape(b.input(1)))))
+    return buildCompare<Kind>(b);
+  b.yield(b.ints({}, Kind == Predicate::Ne, ScalarType::Bool));
+}
+
+/// As in TensorFlow, a function of halves is rounded only at its end.
+template <Term (*Function)(Term)>
+static void buildFormula(NodeBuilder &b) {
+  Term y = Function({&b, b.widenHalves(b.input(0))});
+  b.yield(b.convert(y, getElementTypeOrSelf(b.input(0))));
+}
+
+static void buildAtan2(NodeBuilder &b) {
+  Term y{&b, b.widenHalves(b.input(0))}, x{&b, b.widenHalves(b.input(1))};
+  b.yield(b.convert(terms::atan2(y, x), getElementTypeOrSelf(b.input(0))));
 }
 
 template <Value (*Function)(NodeBuilder &, Value)>
@@ -52,45 +90,6 @@ static Value square(NodeBuilder &b, Value x) { return b.mul(x, x); }
 
 static Value reciprocal(NodeBuilder &b, Value x) {
   return b.div(b.scalar(1, x), x);
-}
-
-/// `tanh(x / 2) * (exp(x) + 1)`, which does not cancel near zero.
-static Value expm1(NodeBuilder &b, Value x) {
-  Value half = b.unary(UnaryKind::Tanh, b.mul(x, b.scalar(0.5, x)));
-  Value power = exponential(b, x);
-  return b.mul(half, b.add(power, b.scalar(1, x)));
-}
-
-/// Corrects `log(1 + x)` by the share of `x` that the sum has lost.
-static Value log1p(NodeBuilder &b, Value x) {
-  Value one = b.scalar(1, x);
-  Value sum = b.add(x, one);
-  Value kept = b.sub(sum, one);
-  Value plain = b.unary(UnaryKind::Log, sum);
-  Value corrected = b.mul(plain, b.div(x, kept));
-  Value result = b.select(b.compare(Predicate::Eq, kept, x), plain, corrected);
-  return b.select(b.compare(Predicate::Eq, sum, one), x, result);
-}
-
-static Value erfc(NodeBuilder &b, Value x) {
-  Value one = b.scalar(1, x);
-  return b.sub(one, b.unary(UnaryKind::Erf, x));
-}
-
-static Value tan(NodeBuilder &b, Value x) {
-  Value sine = b.unary(UnaryKind::Sin, x);
-  return b.div(sine, b.unary(UnaryKind::Cos, x));
-}
-
-static Value sinh(NodeBuilder &b, Value x) {
-  Value rising = expm1(b, x), falling = expm1(b, b.unary(UnaryKind::Neg, x));
-  return b.mul(b.sub(rising, falling), b.scalar(0.5, x));
-}
-
-static Value cosh(NodeBuilder &b, Value x) {
-  Value power = exponential(b, absolute(b, x));
-  Value sum = b.add(power, reciprocal(b, power));
-  return b.mul(sum, b.scalar(0.5, x));
 }
 
 static Value isNan(NodeBuilder &b, Value x) {
@@ -135,8 +134,7 @@ static Value selu(NodeBuilder &b, Value x) {
 }
 
 static Value softplus(NodeBuilder &b, Value x) {
-  Value tail =
-      log1p(b, exponential(b, b.unary(UnaryKind::Neg, absolute(b, x))));
+  Value tail = terms::log1p(terms::exp(-terms::abs({&b, x})));
   return b.add(relu(b, x), tail);
 }
 
@@ -179,13 +177,33 @@ static void buildClip(NodeBuilder &b) {
   b.yield(extreme(b, BinaryKind::Max, capped, b.input(1)));
 }
 
+/// Multiplies the repeated squares of `x` that the bits of `y` select.
+static Value raiseIntegers(NodeBuilder &b, Term x, Term y) {
+  b.check(y >= 0, "an integer is raised to a negative power");
+  int64_t bits = getElementTypeOrSelf(y.value).getIntOrFloatBitWidth();
+  if (Tensor known = b.folder.getTensor(y)) {
+    bits = 1;
+    for (int64_t exponent : known.toInts())
+      bits = std::max<int64_t>(bits, llvm::bit_width(uint64_t(exponent)));
+  }
+  Term power = x.with(1);
+  for (int64_t bit = 0; bit < bits; ++bit) {
+    Term isEven = terms::equal(y.apply(BinaryKind::BitwiseAnd, y.with(1)), 0);
+    power = terms::where(isEven, power, power * x);
+    x = x * x;
+    y = y / 2;
+  }
+  return power;
+}
+
 static void buildPow(NodeBuilder &b) {
   Value x = b.input(0), y = b.input(1);
   Tensor exponent = b.getRank(y) == 0 ? b.folder.getTensor(y) : Tensor();
   double count = exponent ? exponent.getFloat(0) : 0;
   if (count != std::floor(count) || count < 1 ||
       count > (holdsFloats(x) ? 4 : 64))
-    return b.yield(b.binary(BinaryKind::Pow, x, y));
+    return b.yield(holdsFloats(y) ? b.binary(BinaryKind::Pow, x, y)
+                                  : raiseIntegers(b, b.term(0), b.term(1)));
   Value power = x;
   for (int done = 1; done < count; ++done)
     power = b.mul(power, x);
@@ -193,12 +211,14 @@ static void buildPow(NodeBuilder &b) {
 }
 
 static void buildTruncateDiv(NodeBuilder &b) {
+  checkDivisor(b);
   Value quotient = b.div(b.input(0), b.input(1));
   b.yield(holdsFloats(b.input(0)) ? b.unary(UnaryKind::Trunc, quotient)
                                   : quotient);
 }
 
 static void buildTruncateMod(NodeBuilder &b) {
+  checkDivisor(b);
   Value x = b.input(0), y = b.input(1);
   if (!holdsFloats(x))
     return b.yield(b.sub(x, b.mul(b.div(x, y), y)));
@@ -216,6 +236,20 @@ static void buildZeroIfRhsIs(NodeBuilder &b) {
   Value y = b.input(1), zero = b.scalar(0, y);
   Value result = b.binary(Kind, b.input(0), y);
   b.yield(b.select(b.compare(Predicate::Eq, y, zero), zero, result));
+}
+
+static void yieldUnlessLhsIsZero(NodeBuilder &b, Term result) {
+  Term x = b.term(0);
+  b.yield(terms::where(terms::equal(x, 0), x, result));
+}
+
+static void buildXdivy(NodeBuilder &b) {
+  yieldUnlessLhsIsZero(b, b.term(0) / b.term(1));
+}
+
+template <Term (*Logarithm)(Term)>
+static void buildXlog(NodeBuilder &b) {
+  yieldUnlessLhsIsZero(b, b.term(0) * Logarithm(b.term(1)));
 }
 
 static void buildAddN(NodeBuilder &b) {
@@ -253,9 +287,10 @@ static void buildSelect(NodeBuilder &b) {
 static void buildCast(NodeBuilder &b) {
   Type from = getElementTypeOrSelf(b.input(0)), to = b.getResultType();
   bool narrows = isa<FloatType>(from) && isa<FloatType>(to) &&
-                 to.getIntOrFloatBitWidth() < from.getIntOrFloatBitWidth();
+                 cast<FloatType>(to).getFPMantissaWidth() <
+                     cast<FloatType>(from).getFPMantissaWidth();
   b.require(!narrows || !b.getBool("Truncate"),
-            "a cast that truncates the mantissa is not supported");
+            "attribute 'Truncate' is not supported where the mantissa shrinks");
   b.yield(b.convert(b.input(0), to));
 }
 
@@ -267,9 +302,20 @@ ArrayRef<OpRow> qat::getMathRows() {
   using U = UnaryKind;
   static const OpRow rows[] = {
       {"Abs", "d", "y:$T", Pointwise, None, "T:number", buildUnary<U::Abs>},
+      {"Acos", "d", "y:$T", Pointwise, Steep, "T:float",
+       buildFormula<terms::acos>},
+      {"Acosh", "d", "y:$T", Pointwise, Steep, "T:float",
+       buildFormula<terms::acosh>},
       {"Add", "dd", "z:$T", Sum, Adds, "T:number", buildBinary<B::Add>},
       {"AddN", "dd*", "sum:$T", Sum, None, "N T:number", buildAddN},
       {"AddV2", "dd", "z:$T", Sum, Adds, "T:number", buildBinary<B::Add>},
+      {"Asin", "d", "y:$T", Pointwise, Steep, "T:float",
+       buildFormula<terms::asin>},
+      {"Asinh", "d", "y:$T", Pointwise, None, "T:float",
+       buildFormula<terms::asinh>},
+      {"Atan2", "dd", "z:$T", Pointwise, None, "T:float", buildAtan2},
+      {"Atanh", "d", "y:$T", Pointwise, Steep, "T:float",
+       buildFormula<terms::atanh>},
       {"BiasAdd", "dp", "output:$T", Bias, None,
        "T:number data_format=NHWC|NCHW", buildBiasAdd},
       {"BiasAddV1", "dp", "output:$T", Bias, None, "T:number", buildBiasAdd},
@@ -281,24 +327,30 @@ ArrayRef<OpRow> qat::getMathRows() {
       {"ClipByValue", "dpp", "output:$T", Pointwise, Clamps, "T:number",
        buildClip},
       {"Cos", "d", "y:$T", Pointwise, None, "T:float", buildUnary<U::Cos>},
-      {"Cosh", "d", "y:$T", Pointwise, None, "T:float", buildFunction<cosh>},
-      {"Div", "dd", "z:$T", Product, Divides, "T:number", buildBinary<B::Div>},
+      {"Cosh", "d", "y:$T", Pointwise, None, "T:float",
+       buildFormula<terms::cosh>},
+      {"Div", "dd", "z:$T", Product, Divides, "T:number",
+       buildDivision<B::Div>},
       {"DivNoNan", "dd", "z:$T", Pointwise, None, "T:float",
        buildZeroIfRhsIs<B::Div>},
       {"Elu", "d", "activations:$T", Pointwise, None, "T:float",
        buildFunction<elu>},
       {"Equal", "dd", "z:bool", Pointwise, None,
-       "T:any incompatible_shape_error", buildCompare<P::Eq>},
+       "T:any incompatible_shape_error", buildEquality<P::Eq>},
       {"Erf", "d", "y:$T", Pointwise, None, "T:float", buildUnary<U::Erf>},
-      {"Erfc", "d", "y:$T", Pointwise, None, "T:float", buildFunction<erfc>},
+      {"Erfc", "d", "y:$T", Pointwise, None, "T:float",
+       buildFormula<terms::erfc>},
+      {"Erfinv", "d", "y:$T", Pointwise, Steep, "T:float",
+       buildFormula<terms::erfinv>},
       {"Exp", "d", "y:$T", Pointwise, Steep, "T:float", buildUnary<U::Exp>},
-      {"Expm1", "d", "y:$T", Pointwise, Steep, "T:float", buildFunction<expm1>},
+      {"Expm1", "d", "y:$T", Pointwise, Steep, "T:float",
+       buildFormula<terms::expm1>},
       {"Floor", "d", "y:$T", Pointwise, Floors, "T:float",
        buildUnary<U::Floor>},
       {"FloorDiv", "dd", "z:$T", Pointwise, None, "T:number",
-       buildBinary<B::FloorDiv>},
+       buildDivision<B::FloorDiv>},
       {"FloorMod", "dd", "z:$T", Pointwise, None, "T:number",
-       buildBinary<B::FloorMod>},
+       buildDivision<B::FloorMod>},
       {"Greater", "dd", "z:bool", Pointwise, None, "T:number",
        buildCompare<P::Gt>},
       {"GreaterEqual", "dd", "z:bool", Pointwise, None, "T:number",
@@ -318,7 +370,8 @@ ArrayRef<OpRow> qat::getMathRows() {
       {"LessEqual", "dd", "z:bool", Pointwise, None, "T:number",
        buildCompare<P::Le>},
       {"Log", "d", "y:$T", Pointwise, Steep, "T:float", buildUnary<U::Log>},
-      {"Log1p", "d", "y:$T", Pointwise, Steep, "T:float", buildFunction<log1p>},
+      {"Log1p", "d", "y:$T", Pointwise, Steep, "T:float",
+       buildFormula<terms::log1p>},
       {"LogicalAnd", "dd", "z:bool", Pointwise, None, "",
        buildBinary<B::LogicalAnd>},
       {"LogicalNot", "d", "y:bool", Pointwise, None, "",
@@ -336,10 +389,10 @@ ArrayRef<OpRow> qat::getMathRows() {
        buildZeroIfRhsIs<B::Mul>},
       {"Neg", "d", "y:$T", Pointwise, Negates, "T:number", buildUnary<U::Neg>},
       {"NotEqual", "dd", "z:bool", Pointwise, None,
-       "T:any incompatible_shape_error", buildCompare<P::Ne>},
+       "T:any incompatible_shape_error", buildEquality<P::Ne>},
       {"Pow", "dd", "z:$T", Pointwise, None, "T:number", buildPow},
       {"RealDiv", "dd", "z:$T", Product, Divides, "T:number",
-       buildBinary<B::Div>},
+       buildDivision<B::Div>},
       {"Reciprocal", "d", "y:$T", Pointwise, Steep, "T:number",
        buildFunction<reciprocal>},
       {"Relu", "d", "activations:$T", Activation, NeverNegative, "T:number",
@@ -359,7 +412,8 @@ ArrayRef<OpRow> qat::getMathRows() {
        buildUnary<U::Sigmoid>},
       {"Sign", "d", "y:$T", Pointwise, None, "T:number", buildUnary<U::Sign>},
       {"Sin", "d", "y:$T", Pointwise, None, "T:float", buildUnary<U::Sin>},
-      {"Sinh", "d", "y:$T", Pointwise, None, "T:float", buildFunction<sinh>},
+      {"Sinh", "d", "y:$T", Pointwise, None, "T:float",
+       buildFormula<terms::sinh>},
       {"Softplus", "d", "activations:$T", Pointwise, None, "T:float",
        buildFunction<softplus>},
       {"Softsign", "d", "activations:$T", Pointwise, None, "T:float",
@@ -371,12 +425,18 @@ ArrayRef<OpRow> qat::getMathRows() {
       {"SquaredDifference", "dd", "z:$T", Pointwise, Squares, "T:number",
        buildSquaredDifference},
       {"Sub", "dd", "z:$T", Sum, Subtracts, "T:number", buildBinary<B::Sub>},
-      {"Tan", "d", "y:$T", Pointwise, Steep, "T:float", buildFunction<tan>},
+      {"Tan", "d", "y:$T", Pointwise, Steep, "T:float",
+       buildFormula<terms::tan>},
       {"Tanh", "d", "y:$T", Pointwise, None, "T:float", buildUnary<U::Tanh>},
       {"TruncateDiv", "dd", "z:$T", Pointwise, None, "T:number",
        buildTruncateDiv},
       {"TruncateMod", "dd", "z:$T", Pointwise, None, "T:number",
        buildTruncateMod},
+      {"Xdivy", "dd", "z:$T", Pointwise, None, "T:float", buildXdivy},
+      {"Xlog1py", "dd", "z:$T", Pointwise, Steep, "T:float",
+       buildXlog<terms::log1p>},
+      {"Xlogy", "dd", "z:$T", Pointwise, Steep, "T:float",
+       buildXlog<terms::log>},
   };
   return rows;
 }

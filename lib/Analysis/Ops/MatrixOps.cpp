@@ -32,6 +32,17 @@ static void buildBatchMatMul(NodeBuilder &b) {
   b.yield(b.infer<MatMulOp>(lhs, rhs));
 }
 
+static void buildCross(NodeBuilder &b) {
+  std::array<Term, 3> u = b.splitTriples(0), v = b.splitTriples(1);
+  SmallVector<Value> parts;
+  for (size_t next : {1, 2, 0}) {
+    size_t last = (next + 1) % 3;
+    Term forward = u[next] * v[last];
+    parts.push_back(forward - u[last] * v[next]);
+  }
+  b.yield(b.concat(parts, b.getRank(parts.front()) - 1));
+}
+
 static void buildBandPart(NodeBuilder &b) {
   Value x = b.input(0);
   int64_t rows = b.wrapAxis(-2, b.getRank(x));
@@ -180,6 +191,7 @@ ArrayRef<OpRow> qat::getMatrixRows() {
       {"BatchMatMulV3", "dw", "output:$Tout", Layer, MatrixProduct,
        "Ta:number Tb:number Tout:number adj_x adj_y ~grad_x ~grad_y",
        buildBatchMatMul},
+      {"Cross", "dd", "product:$T", Other, None, "T:number", buildCross},
       {"Einsum", "dd*", "output:$T", Other, HasEquation, "equation N T:any",
        buildEinsum},
       {"MatMul", "dw", "product:$T", Layer, MatrixProduct,

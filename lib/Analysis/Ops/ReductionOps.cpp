@@ -1,11 +1,44 @@
-// Reductions, scans and the normalizations that are built on them.
+// Reductions, and the normalizations that are built on them.
 
-#include "../NodeBuilder.h"
+#include "Indices.h"
+
+#include "qat/Dialect/QuantizerOps.h"
 
 using namespace mlir;
 using namespace mlir::qat;
 
 static constexpr int64_t kMaxTopK = 256;
+
+/// Whether `x` only picks among, or bounds, the levels of a quantizer.
+static bool holdsLevels(Value x) {
+  for (Operation *op = x.getDefiningOp(); op;
+       op = op->getOperand(0).getDefiningOp()) {
+    if (isa<FakeQuantOp>(op))
+      return true;
+    auto bound = dyn_cast<BinaryOp>(op);
+    bool isBound =
+        bound &&
+        llvm::is_contained({BinaryKind::Min, BinaryKind::Max}, bound.getKind());
+    if (auto join = dyn_cast<ConcatOp>(op))
+      return llvm::all_of(join.getInputs(), [](Value part) {
+        return part.getDefiningOp<FakeQuantOp>();
+      });
+    if (!isBound && !op->hasTrait<Movement>() && !isa<Pool2DOp>(op))
+      break;
+  }
+  return false;
+}
+
+/// TensorFlow's extreme is NaN if any element is; the typed op ignores those.
+static Value restoreNan(NodeBuilder &b, Value extreme, Value x,
+                        ArrayRef<int64_t> axes) {
+  if (b.failed() || extreme == x || !isa<FloatType>(getElementTypeOrSelf(x)) ||
+      holdsLevels(x))
+    return extreme;
+  Value hasNan = b.reduce(ReduceKind::Max, terms::isNan({&b, x}), axes,
+                          b.getBool("keep_dims"));
+  return b.select(hasNan, b.scalar(NAN, x), extreme);
+}
 
 template <ReduceKind Kind>
 static void buildReduce(NodeBuilder &b) {
@@ -19,7 +52,9 @@ static void buildReduce(NodeBuilder &b) {
   Type type = getElementTypeOrSelf(x);
   if (Kind == ReduceKind::Mean && type.isInteger() && !type.isInteger(64))
     x = b.convert(x, b.builder.getI64Type());
-  b.yield(b.convert(b.reduce(Kind, x, axes, b.getBool("keep_dims")), type));
+  Value y = b.convert(b.reduce(Kind, x, axes, b.getBool("keep_dims")), type);
+  bool isExtreme = Kind == ReduceKind::Min || Kind == ReduceKind::Max;
+  b.yield(isExtreme ? restoreNan(b, y, x, axes) : y);
 }
 
 template <ReduceKind Kind>
@@ -59,32 +94,6 @@ static void buildTopK(NodeBuilder &b) {
                       getElementTypeOrSelf(b.node.getResult(1))));
 }
 
-/// Moves the elements `distance` along `axis`, forwards if it is positive.
-static Value shift(NodeBuilder &b, Value x, int64_t axis, int64_t distance,
-                   Value filler) {
-  int64_t extent = b.getStaticSize(x, axis);
-  if (b.failed())
-    return {};
-  Ints low(b.getRank(x), 0), high = low;
-  (distance > 0 ? low : high)[axis] = std::abs(distance);
-  return b.sliceAxis(b.pad(x, filler, low, high), axis, high[axis], extent);
-}
-
-/// Doubles the reach of each partial result until it spans the axis.
-template <BinaryKind Kind>
-static void buildScan(NodeBuilder &b) {
-  Value x = b.input(0);
-  int64_t axis = b.wrapAxis(b.getConstantInt(1, "axis"), b.getRank(x));
-  int64_t extent = b.getStaticSize(x, axis);
-  int64_t direction = b.getBool("reverse") ? -1 : 1;
-  Value neutral = b.scalar(Kind == BinaryKind::Mul, x);
-  if (b.getBool("exclusive"))
-    x = shift(b, x, axis, direction, neutral);
-  for (int64_t reach = 1; reach < extent; reach *= 2)
-    x = b.binary(Kind, x, shift(b, x, axis, direction * reach, neutral));
-  b.yield(x);
-}
-
 template <bool Logarithm>
 static void buildSoftmax(NodeBuilder &b) {
   Value x = b.input(0);
@@ -96,11 +105,38 @@ static void buildSoftmax(NodeBuilder &b) {
                     : b.div(powers, total));
 }
 
+/// The loss, and its gradient by the logits.
+template <bool IsSparse>
+static void buildCrossEntropy(NodeBuilder &b) {
+  Term x{&b, b.input(0, 2)}, labels{&b, b.input(1, IsSparse ? 1 : 2)};
+  if (b.failed())
+    return;
+  Term shifted = x - x.with(b.reduce(ReduceKind::Max, x, 1, true));
+  Term powers = terms::exp(shifted);
+  Term total = x.with(b.reduce(ReduceKind::Sum, powers, 1, true));
+  Term losses = terms::log(total) - shifted;
+  if (IsSparse) {
+    Value wanted = b.convert(readIndices(b, 1), b.builder.getI64Type());
+    int64_t count = b.getStaticSize(x, 1);
+    b.check(isWithin(b, wanted, b.size(count)), "a label is out of range");
+    Value classes = b.iota(count, ScalarType::I64);
+    Value hit = b.compare(Predicate::Eq, b.insertAxis(wanted, 1), classes);
+    labels = x.with(b.convert(hit, getElementTypeOrSelf(b.input(0))));
+    losses = terms::where(x.with(hit), losses, x.with(0));
+  } else {
+    b.checkEqual(b.getSizes(x)[1], b.getSizes(labels)[1],
+                 "the logits and the labels have different classes");
+    losses = labels * losses;
+  }
+  b.yield(b.reduce(ReduceKind::Sum, losses, 1));
+  b.yield(powers / total - labels);
+}
+
+/// Halves each square, since their whole sum may be out of range.
 static void buildL2Loss(NodeBuilder &b) {
-  Value x = b.input(0);
-  Value sum = b.reduce(ReduceKind::Sum, b.mul(x, x),
-                       llvm::to_vector(llvm::seq(b.getRank(x))));
-  b.yield(b.mul(sum, b.scalar(0.5, x)));
+  Term x = b.term(0);
+  b.yield(b.reduce(ReduceKind::Sum, x * x * 0.5,
+                   llvm::to_vector(llvm::seq(b.getRank(x)))));
 }
 
 static void buildLocalResponseNorm(NodeBuilder &b) {
@@ -219,10 +255,6 @@ ArrayRef<OpRow> qat::getReductionRows() {
       {"BatchNormWithGlobalNormalization", "dpppp", "result:$T", Norm, None,
        "T:number variance_epsilon scale_after_normalization",
        buildGlobalBatchNorm},
-      {"Cumprod", "dp", "out:$T", Other, None,
-       "exclusive reverse T:number Tidx:integer", buildScan<BinaryKind::Mul>},
-      {"Cumsum", "dp", "out:$T", Other, None,
-       "exclusive reverse T:number Tidx:integer", buildScan<BinaryKind::Add>},
       {"FusedBatchNorm", "dpppp",
        "y:$T batch_mean:$T batch_variance:$T reserve_space_1:$T "
        "reserve_space_2:$T",
@@ -259,6 +291,10 @@ ArrayRef<OpRow> qat::getReductionRows() {
        "keep_dims T:number Tidx:integer", buildReduce<R::Prod>},
       {"Softmax", "d", "softmax:$T", Other, NeverNegative, "T:float",
        buildSoftmax<false>},
+      {"SoftmaxCrossEntropyWithLogits", "pp", "loss:$T backprop:$T", Other,
+       None, "T:float", buildCrossEntropy<false>},
+      {"SparseSoftmaxCrossEntropyWithLogits", "pp", "loss:$T backprop:$T",
+       Other, None, "T:float Tlabels:integer", buildCrossEntropy<true>},
       {"Sum", "dp", "output:$T", Other, Summarizes,
        "keep_dims T:number Tidx:integer", buildReduce<R::Sum>},
       {"TopKV2", "dp", "values:$T indices:$index_type=int32", Other, None,

@@ -82,6 +82,43 @@ static void buildExpandDims(NodeBuilder &b) {
       x, b.wrapAxis(b.getConstantInt(1, "axis"), b.getRank(x) + 1)));
 }
 
+/// Whether an axis of size 1 in `tensor` changes no value that follows from it.
+/// Broadcasting ignores such an axis only if it `leads` the others.
+static bool toleratesUnitAxis(Value tensor, bool leads) {
+  using enum OpRole;
+  SetVector<Operation *> users(llvm::from_range, tensor.getUsers());
+  for (size_t index = 0; index < users.size(); ++index) {
+    auto node = dyn_cast<NodeOp>(users[index]);
+    OpRole role = node ? getRole(node) : Quantizer;
+    if (node && node.is("Reshape"))
+      continue;
+    bool alignsLastAxes =
+        llvm::is_contained({Pointwise, Sum, Product, Bias, Layer, Quantizer},
+                           role) ||
+        isAnyOf(node, {"Softmax", "LogSoftmax"});
+    bool isUnary = role == Identity || role == Activation || !node ||
+                   (role == Pointwise && node.getNumOperands() == 1);
+    if (!isUnary && !(leads && alignsLastAxes))
+      return false;
+    users.insert_range(users[index]->getUsers());
+  }
+  return true;
+}
+
+/// A result has one rank, so an open size stays. TensorFlow would drop it if it
+/// were 1, and then the run fails unless that makes no difference.
+static void checkOpenSizes(NodeBuilder &b, ArrayRef<OpFoldResult> shape) {
+  for (auto [axis, extent] : llvm::enumerate(shape)) {
+    if (isa<Attribute>(extent) || b.node.getNumResults() != 1 ||
+        toleratesUnitAxis(b.node.getResult(0), axis == 0))
+      continue;
+    Term size{&b, b.packSizes(extent, {}, b.builder.getI64Type())};
+    b.check(!terms::equal(size, 1),
+            "a Squeeze without axes would drop an open size of 1; give the "
+            "shapes of the inputs in full");
+  }
+}
+
 static void buildSqueeze(NodeBuilder &b) {
   Value x = b.input(0);
   Ints axes = b.getInts("squeeze_dims", Ints());
@@ -89,7 +126,6 @@ static void buildSqueeze(NodeBuilder &b) {
     axis = b.wrapAxis(axis, b.getRank(x));
   Sizes shape;
   for (auto [axis, extent] : llvm::enumerate(b.getSizes(x))) {
-    // Without a list, a dynamic size is taken not to be 1.
     if (axes.empty() ? !isOneInteger(extent)
                      : !llvm::is_contained(axes, int64_t(axis)))
       shape.push_back(extent);
@@ -98,6 +134,8 @@ static void buildSqueeze(NodeBuilder &b) {
           extent, b.size(1),
           llvm::formatv("cannot squeeze axis {0} of {1}", axis, x.getType()));
   }
+  if (axes.empty())
+    checkOpenSizes(b, shape);
   b.yield(b.reshape(x, shape));
 }
 
@@ -174,21 +212,40 @@ static Value buildSequence(NodeBuilder &b, Value start, Value step,
   return b.add(start, b.mul(positions, step));
 }
 
+/// The length of a range; negative if the step leads away from the limit.
+static double countSteps(const Tensor &start, const Tensor &limit,
+                         const Tensor &delta) {
+  double span = limit.getFloat(0) - start.getFloat(0), step = delta.getFloat(0);
+  if (isFloat(start.getType())) {
+    double steps = start.getType() == ScalarType::F64
+                       ? span / step
+                       : float(span) / float(step);
+    return steps < 0 ? steps : std::ceil(steps);
+  }
+  // A double does not hold every integer.
+  auto widen = [](const Tensor &scalar) {
+    return APInt(128, scalar.getInt(0), scalar.getType() != ScalarType::U64);
+  };
+  APInt distance = widen(limit) - widen(start);
+  if (step == 0 || (!distance.isZero() && distance.isNegative() != (step < 0)))
+    return -1;
+  return llvm::APIntOps::RoundingSDiv(distance, widen(delta),
+                                      APInt::Rounding::UP)
+      .signedRoundToDouble();
+}
+
 static void buildRange(NodeBuilder &b) {
   Tensor start = b.getConstant(0, "start"), limit = b.getConstant(1, "limit"),
          delta = b.getConstant(2, "step");
   if (!b.require(start.size() == 1 && limit.size() == 1 && delta.size() == 1,
                  "the start, limit and step must be scalars"))
     return;
-  double span = limit.getFloat(0) - start.getFloat(0);
-  double steps = start.getType() == ScalarType::F32
-                     ? float(span) / float(delta.getFloat(0))
-                     : span / delta.getFloat(0);
+  double steps = countSteps(start, limit, delta);
   if (!b.require(steps >= 0 && steps < double(kMaxElements),
                  "cannot count from {0} to {1} in steps of {2}",
                  start.getFloat(0), limit.getFloat(0), delta.getFloat(0)))
     return;
-  b.yield(buildSequence(b, b.input(0), b.input(2), int64_t(std::ceil(steps))));
+  b.yield(buildSequence(b, b.input(0), b.input(2), int64_t(steps)));
 }
 
 static void buildLinSpace(NodeBuilder &b) {
@@ -204,18 +261,30 @@ static void buildLinSpace(NodeBuilder &b) {
       {buildSequence(b, start, step, count - 1), b.insertAxis(stop, 0)}, 0));
 }
 
+/// Equal for equal numbers; nothing for NaN, which equals none.
+static std::optional<int64_t> getKey(const Tensor &list, int64_t index) {
+  if (!isFloat(list.getType()))
+    return list.getInt(index);
+  double value = list.getFloat(index);
+  if (std::isnan(value))
+    return std::nullopt;
+  return value == 0 ? 0 : llvm::bit_cast<int64_t>(value);
+}
+
 static void buildListDiff(NodeBuilder &b) {
-  Ints all = b.getConstantInts(0, "list");
-  Ints removed = b.getConstantInts(1, "list to remove");
+  Tensor all = b.getConstant(0, "list");
+  Tensor others = b.getConstant(1, "list to remove");
+  Ints removed, positions;
+  for (int64_t index : llvm::seq(others.size()))
+    if (std::optional<int64_t> key = getKey(others, index))
+      removed.push_back(*key);
   llvm::sort(removed);
-  Ints kept, positions;
-  for (auto [position, value] : llvm::enumerate(all)) {
-    if (llvm::binary_search(removed, value))
-      continue;
-    kept.push_back(value);
-    positions.push_back(position);
-  }
-  b.yield(b.ints(kept.size(), kept, *getScalarType(b.getResultType())));
+  for (int64_t index : llvm::seq(all.size()))
+    if (std::optional<int64_t> key = getKey(all, index);
+        !key || !llvm::binary_search(removed, *key))
+      positions.push_back(index);
+  Value list = b.input(0, 1);
+  b.yield(b.gather(list, b.ints(positions.size(), positions), 0));
   if (b.node.getNumResults() > 1)
     b.yield(b.convert(b.ints(positions.size(), positions),
                       getElementTypeOrSelf(b.node.getResult(1))));

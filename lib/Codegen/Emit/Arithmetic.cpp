@@ -172,6 +172,7 @@ Value qat::emitBinary(Emitter &e, BinaryKind kind, ScalarType type, Value lhs,
   case BinaryKind::Pow:
     return e.emit<math::PowFOp>(lhs, rhs);
   case BinaryKind::LogicalAnd:
+  case BinaryKind::BitwiseAnd:
     return e.emit<arith::AndIOp>(lhs, rhs);
   case BinaryKind::LogicalOr:
     return e.emit<arith::OrIOp>(lhs, rhs);

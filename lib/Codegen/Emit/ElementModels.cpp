@@ -36,6 +36,11 @@ static Value emit(Emitter &e, CastOp op, ArrayRef<Value> in) {
                   getScalarTypeOf(op));
 }
 
+static Value emit(Emitter &e, BitcastOp op, ArrayRef<Value> in) {
+  Type stored = getStorageType(e.getContext(), getScalarTypeOf(op));
+  return e.createOrFold<arith::BitcastOp>(e.getTypeLike(in[0], stored), in[0]);
+}
+
 namespace {
 template <typename OpT>
 struct ElementModel : ElementInterface::ExternalModel<ElementModel<OpT>, OpT> {
@@ -51,5 +56,6 @@ static void attach(MLIRContext *context) {
 }
 
 void qat::attachElementModels(MLIRContext *context) {
-  attach<UnaryOp, BinaryOp, CompareOp, SelectOp, FmaOp, CastOp>(context);
+  attach<UnaryOp, BinaryOp, CompareOp, SelectOp, FmaOp, CastOp, BitcastOp>(
+      context);
 }

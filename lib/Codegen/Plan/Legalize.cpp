@@ -28,7 +28,7 @@ static bool isHalf(Value value) {
 
 bool qat::computesInHalves(Operation *op) {
   return isa_and_present<QatDialect>(op->getDialect()) &&
-         !op->hasTrait<Movement>() && !isa<CastOp, SelectOp>(op) &&
+         !op->hasTrait<Movement>() && !isa<BitcastOp, CastOp, SelectOp>(op) &&
          llvm::any_of(op->getOperands(), isHalf);
 }
 

@@ -3,6 +3,7 @@
 #include "qat/Analysis/GraphAnalysis.h"
 #include "qat/Analysis/GraphOrder.h"
 #include "qat/Analysis/OpTable.h"
+#include "qat/Analysis/StatedNames.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/Formats/Checkpoint.h"
 #include "qat/Transforms/Passes.h"
@@ -301,6 +302,7 @@ LogicalResult Freezer::run() {
   if (failed(drawBoundary()) || failed(sort()) ||
       failed(inliner.inlineCalls(order)))
     return failure();
+  recordStatedNames(graph);
   stripTraining(graph, index);
   if (failed(findBoundary()) ||
       failed(specializeGraph(graph, index, inliner, effects, outputs)) ||
