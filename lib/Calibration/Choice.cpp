@@ -165,6 +165,8 @@ FailureOr<Trial> ActivationChoice::relax(Recipe recipe, double toBeat,
   // Each group was weighed on a few samples only, so the whole is scored too.
   for (Step step : {Step{true, 0.26, 1.5, 34}, Step{false, 0.05, 0.3, 36}}) {
     recipe = bare->recipe;
+    if (!step.edges && !bare->hasFixedRanges)
+      recipe.room = getRoom();
     double spare = toNoise(step.ampleDecibels) - bare->score.getNoise();
     if (!restore(step.edges, std::max(step.share * noise, spare)))
       continue;
@@ -249,21 +251,27 @@ LogicalResult ActivationChoice::equalize(Trial &best) {
 
 /// A few samples do not show how far others reach, and clipping those costs far
 /// more than a coarser step does.
-LogicalResult ActivationChoice::addRoom(Trial &best) {
+float ActivationChoice::getRoom() const {
   constexpr int64_t kManySamples = 64;
-  constexpr double kMostLoss = 0.5;
   int64_t samples = trials.statistics.samples;
-  if (samples >= kManySamples ||
-      trials.options.ranges.method != RangeMethod::Mse || !best.hasFixedRanges)
+  return samples < kManySamples &&
+                 trials.options.ranges.method == RangeMethod::Mse
+             ? 1 + 2 / std::sqrt(float(samples))
+             : 1;
+}
+
+LogicalResult ActivationChoice::addRoom(Trial &best) {
+  constexpr double kMostLoss = 0.5;
+  float room = getRoom();
+  if (room == 1 || best.recipe.room > 1 || !best.hasFixedRanges)
     return success();
   Recipe recipe = best.recipe;
-  float room = 1 + 2 / std::sqrt(float(samples));
   for (float tried : {room, std::sqrt(room)}) {
     recipe.room = tried;
     double gain = std::min(kGoodDecibels - best.getDecibels(), -kMostLoss);
     if (failed(keepBetter(best, trials.attempt(recipe), gain)))
       return failure();
-    if (best.recipe.room > 1 || !best.recipe.relaxation.unrounded.empty())
+    if (best.recipe.room > 1)
       break;
   }
   return success();

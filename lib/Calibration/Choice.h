@@ -51,6 +51,7 @@ private:
   LogicalResult equalize(Trial &best);
   LogicalResult dropWorst(Trial &best);
   LogicalResult widenWorst(Trial &best);
+  float getRoom() const;
   LogicalResult addRoom(Trial &best);
 
   Trials &trials;

@@ -156,6 +156,7 @@ equalize(const Site &site, TensorFacts &facts, const LayerInputs &inputs) {
     problem.inputs.merge(inputs.get(reader.layer));
     isDepthwise &= reader.view.isDepthwise;
   }
+  allowForSilentChannels(problem);
   bool isSigned = problem.inputs.hasNegatives;
   problem.inputLevel = std::ldexp(1.0, int(site.quantizer->numBits) - isSigned);
   problem.weightLevel =

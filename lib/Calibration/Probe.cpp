@@ -9,7 +9,7 @@ using namespace mlir::qat;
 
 /// Linking weights into code takes several copies of them, and as long as
 /// packing them anew for this many runs.
-constexpr int64_t kRunsToLinkWeights = 64;
+constexpr int64_t kRunsToLinkWeights = 128;
 constexpr int64_t kMostLinkedBytes = 1 << 24, kLargeElements = 1 << 16;
 
 static bool isLarge(Value tensor) {

@@ -10,7 +10,7 @@ using namespace mlir::qat;
 constexpr int64_t kMostKeptBytes = int64_t(1) << 27;
 constexpr size_t kMostParts = 256;
 /// Runs of the model, over all the groups that are scored at once.
-constexpr int64_t kMostGroupRuns = 96;
+constexpr int64_t kMostGroupRuns = 48;
 
 /// Zeros in the shapes that `tensors` have for `batch`.
 static FailureOr<SmallVector<Tensor>>

@@ -150,6 +150,18 @@ std::vector<float> qat::findSmoothingFactors(const SmoothingProblem &problem) {
   return best;
 }
 
+void qat::allowForSilentChannels(SmoothingProblem &problem) {
+  std::vector<float> &sizes = problem.inputs.greatest;
+  Sizes weights(problem.columns, sizes.size());
+  double most = 0, greatest = *llvm::max_element(sizes);
+  for (auto [size, power] : llvm::zip_equal(sizes, weights.power))
+    most = std::max(most, size * std::sqrt(power));
+  for (auto [size, power] : llvm::zip_equal(sizes, weights.power))
+    if (power > 0)
+      size = std::max(size,
+                      float(std::min(most / 2 / std::sqrt(power), greatest)));
+}
+
 std::vector<float> qat::findEqualizingFactors(const InputProfile &inputs) {
   std::vector<double> sizes(inputs.greatest.begin(), inputs.greatest.end());
   double least = kLeastShare * getMedian(sizes);
