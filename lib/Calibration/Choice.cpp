@@ -61,11 +61,10 @@ findSources(const Dataflow &flow,
   return found;
 }
 
-/// At most `kMostGroups` runs of neighbours.
+/// At most `most` runs of neighbours.
 static SmallVector<SmallVector<FakeQuantOp>>
-split(ArrayRef<FakeQuantOp> quantizers) {
-  SmallVector<SmallVector<FakeQuantOp>> runs(
-      std::min(quantizers.size(), kMostGroups));
+split(ArrayRef<FakeQuantOp> quantizers, size_t most = kMostGroups) {
+  SmallVector<SmallVector<FakeQuantOp>> runs(std::min(quantizers.size(), most));
   for (auto [position, quantizer] : llvm::enumerate(quantizers))
     runs[position * runs.size() / quantizers.size()].push_back(quantizer);
   return runs;
@@ -208,18 +207,24 @@ LogicalResult ActivationChoice::dropWorst(Trial &best) {
 
 /// Gives more bits to the run-time quantizers that make most of the noise.
 LogicalResult ActivationChoice::widenWorst(Trial &best) {
-  constexpr double kLeastGain = 2;
-  if (best.getDecibels() >= kFairDecibels ||
+  constexpr double kLeastGain = 1;
+  constexpr size_t kMostWeighed = 64;
+  // A fair divergence is already too slight to be worth slower products.
+  const Score::Part *worst = best.score.getWorst();
+  double enough = worst && worst->divergence ? kFairDecibels : kGoodDecibels;
+  if (best.getDecibels() >= enough ||
       best.recipe.relaxation.unrounded.empty() ||
       trials.options.widths.activationBits < 8)
     return success();
   FailureOr<Candidate> candidate = trials.round(best.recipe);
   if (failed(candidate))
     return failure();
-  auto members =
-      split(llvm::filter_to_vector(candidate->quantizers, [&](FakeQuantOp op) {
-        return candidate->origins.at(op).hasRuntimeScale;
-      }));
+  auto members = split(
+      llvm::filter_to_vector(candidate->quantizers,
+                             [&](FakeQuantOp op) {
+                               return candidate->origins.at(op).hasRuntimeScale;
+                             }),
+      kMostWeighed);
   if (members.empty())
     return success();
   FailureOr<SmallVector<double>> noises = trials.weigh(*candidate, members);
@@ -266,6 +271,13 @@ LogicalResult ActivationChoice::addRoom(Trial &best) {
   if (room == 1 || best.recipe.room > 1 || !best.hasFixedRanges)
     return success();
   Recipe recipe = best.recipe;
+  // Much of such noise is an offset, which depends on luck and which the
+  // correction will remove.
+  if (best.getDecibels() < kFairDecibels && !trials.options.correction &&
+      best.recipe.relaxation.unrounded.empty()) {
+    recipe.room = room;
+    return keepBetter(best, trials.attempt(recipe), -INFINITY);
+  }
   for (float tried : {room, std::sqrt(room)}) {
     recipe.room = tried;
     double gain = std::min(kGoodDecibels - best.getDecibels(), -kMostLoss);

@@ -115,13 +115,13 @@ static std::vector<Weights> findWeights(const CalibrationModel &model,
   DenseSet<Operation *> open(quantizers.begin(), quantizers.end());
   llvm::MapVector<Operation *, Weights> found;
   for (QuantizedLayer layer : findLayers(model, flow)) {
-    if (!open.contains(layer.weights) || (layer.isLookup && !getenv("QT")))
+    if (!open.contains(layer.weights) || layer.isLookup)
       continue;
     const PlacementRole &role = flow.getRole(layer.op);
     TensorType type = facts->getType(layer.op->getOperand(layer.weightOperand));
     Value constant = layer.weights.getInput();
     Tensor stored = constant.hasOneUse() ? model.getStored(constant) : Tensor();
-    if (layer.isLookup || !stored || obstacles.contains(layer.op) ||
+    if (!stored || obstacles.contains(layer.op) ||
         layer.weightOperand != role.data[1] ||
         getChannelShape(role, type).empty() || layer.numChannels == 0 ||
         resolveAxis(layer.weights.getAxis(), stored.getRank()) !=

@@ -50,11 +50,6 @@ LogicalResult Trials::score(Candidate &candidate) const {
       seen->reference.score(*candidate.model, candidate.trial);
   if (succeeded(score))
     candidate.result.score = std::move(*score);
-  if (succeeded(score) && getenv("QDBG"))
-    llvm::errs() << "trial " << candidate.result.score->describe()
-                 << " unrounded " << candidate.result.unroundedTensors
-                 << " room " << candidate.recipe.room
-                 << " t=" << clock() / 1000000 << "\n";
   return score;
 }
 
@@ -99,10 +94,6 @@ Trials::weigh(const Candidate &candidate,
       *candidate.model, edits, positions, options.progress);
   if (failed(scores))
     return failure();
-  if (getenv("QDBG"))
-    for (auto [g, s] : llvm::zip(groups, *scores))
-      llvm::errs() << "  " << getDisplayName(g.front()) << " x" << g.size()
-                   << " " << int(s.getDecibels()) << "\n";
   return llvm::map_to_vector(
       *scores, [](const Score &score) { return score.getNoise(); });
 }
