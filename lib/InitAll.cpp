@@ -1,12 +1,13 @@
 #include "qat/InitAll.h"
 
-#include "qat/Analysis/PlacementModels.h"
 #include "qat/Codegen/Passes.h"
-#include "qat/Conversion/Passes.h"
 #include "qat/Dialect/Dialect.h"
 #include "qat/Interpreter/Interpreter.h"
 #include "qat/Pipelines/Compile.h"
-#include "qat/Placement/Roles.h"
+#include "qat/Quantization/Passes.h"
+#include "qat/Quantization/Placement/Roles.h"
+#include "qat/TensorFlow/Passes.h"
+#include "qat/TensorFlow/PlacementModels.h"
 #include "qat/Transforms/Passes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -27,7 +28,8 @@ void mlir::qat::registerAllDialects(DialectRegistry &registry) {
 
 void mlir::qat::registerAllPasses() {
   registerTransformPasses();
-  registerConversionPasses();
+  registerTensorFlowPasses();
+  registerQuantizationPasses();
   registerCodegenPasses();
   registerPipelines();
 }

@@ -1,6 +1,6 @@
 add_subdirectory(Codegen)
 add_subdirectory(Dialect)
 add_subdirectory(Interpreter)
-add_subdirectory(Placement)
+add_subdirectory(Quantization)
+add_subdirectory(TensorFlow)
 add_subdirectory(Transforms)
-add_subdirectory(Conversion)

@@ -1,6 +1,5 @@
 qat_add_library(Calibration
   Budget.cpp
-  CalibrationModel.cpp
   Candidate.cpp
   Choice.cpp
   Correction.cpp
@@ -8,9 +7,6 @@ qat_add_library(Calibration
   Estimate.cpp
   Feedback.cpp
   Floor.cpp
-  FunctionModel.cpp
-  GraphModel.cpp
-  GraphSlice.cpp
   InputCovariance.cpp
   LayerFit.cpp
   LayerInputs.cpp
@@ -33,10 +29,9 @@ qat_add_library(Calibration
   Yardstick.cpp
 
   LINK
-  QatConversion
+  QatTensorFlow
   QatPipelines
-  QatPlacement
-  QatStatistics
+  QatQuantization
   QatTarget
   QatTransforms
 )

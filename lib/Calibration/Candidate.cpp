@@ -4,8 +4,8 @@
 #include "qat/Calibration/Layers.h"
 #include "qat/Calibration/Probe.h"
 #include "qat/Dialect/Constants.h"
-#include "qat/Placement/FullScheme.h"
-#include "qat/Placement/Tables.h"
+#include "qat/Quantization/Placement/FullScheme.h"
+#include "qat/Quantization/Placement/Tables.h"
 #include "qat/Transforms/Folding.h"
 
 #include "mlir/IR/TypeUtilities.h"

@@ -5,7 +5,7 @@
 
 #include "Equalization.h"
 #include "qat/Calibration/Quantize.h"
-#include "qat/Placement/RuntimeScales.h"
+#include "qat/Quantization/Placement/RuntimeScales.h"
 
 namespace mlir::qat {
 

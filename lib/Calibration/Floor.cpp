@@ -1,7 +1,7 @@
 #include "Floor.h"
 
 #include "qat/Calibration/Layers.h"
-#include "qat/Placement/Widths.h"
+#include "qat/Quantization/Placement/Widths.h"
 
 #include "llvm/Support/FormatVariadic.h"
 

@@ -4,8 +4,8 @@
 #ifndef QAT_LIB_CALIBRATION_LAYERFIT_H
 #define QAT_LIB_CALIBRATION_LAYERFIT_H
 
-#include "qat/Placement/Blocks.h"
-#include "qat/Statistics/Ranges.h"
+#include "qat/Quantization/Placement/Blocks.h"
+#include "qat/Quantization/Statistics/Ranges.h"
 
 namespace mlir::qat {
 

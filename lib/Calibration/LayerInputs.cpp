@@ -2,7 +2,7 @@
 
 #include "Positions.h"
 #include "qat/Calibration/Probe.h"
-#include "qat/Placement/Roles.h"
+#include "qat/Quantization/Placement/Roles.h"
 
 #include <random>
 

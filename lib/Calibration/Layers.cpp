@@ -1,6 +1,6 @@
 #include "qat/Calibration/Layers.h"
 
-#include "qat/Placement/Tables.h"
+#include "qat/Quantization/Placement/Tables.h"
 
 using namespace mlir;
 using namespace mlir::qat;

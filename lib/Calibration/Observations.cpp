@@ -3,7 +3,7 @@
 #include "Candidate.h"
 #include "qat/Calibration/Probe.h"
 #include "qat/Calibration/ScoredTensors.h"
-#include "qat/Placement/Plan.h"
+#include "qat/Quantization/Placement/Plan.h"
 
 using namespace mlir;
 using namespace mlir::qat;

@@ -1,9 +1,10 @@
 #include "qat/Calibration/Prepare.h"
 
-#include "qat/Analysis/GraphAnalysis.h"
-#include "qat/Analysis/OpTable.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/Dialect/Graph.h"
+#include "qat/TensorFlow/GraphAnalysis.h"
+#include "qat/TensorFlow/OpTable.h"
+#include "qat/Transforms/GraphModel.h"
 #include "qat/Transforms/HalfPrecision.h"
 
 using namespace mlir;
@@ -69,5 +70,5 @@ qat::prepareForCalibration(ModuleOp module, const InferenceOptions &options,
   if (!staysOpen)
     for (const InputSpec &input : opened)
       warnOfFixedSizes(input, module.getContext());
-  return CalibrationModel::get(*graph);
+  return getCalibrationModel(*graph);
 }

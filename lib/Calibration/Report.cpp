@@ -4,7 +4,7 @@
 #include "qat/Calibration/Probe.h"
 #include "qat/Calibration/ScoredTensors.h"
 #include "qat/Numerics/Quantizers.h"
-#include "qat/Placement/FullScheme.h"
+#include "qat/Quantization/Placement/FullScheme.h"
 
 using namespace mlir;
 using namespace mlir::qat;

@@ -1,6 +1,6 @@
 #include "qat/Calibration/Samples.h"
 
-#include "qat/Placement/Dataflow.h"
+#include "qat/Quantization/Placement/Dataflow.h"
 
 #include "llvm/Support/Process.h"
 

@@ -1,6 +1,6 @@
 #include "Trials.h"
 
-#include "qat/Placement/FullScheme.h"
+#include "qat/Quantization/Placement/FullScheme.h"
 
 using namespace mlir;
 using namespace mlir::qat;

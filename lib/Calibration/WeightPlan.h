@@ -4,8 +4,8 @@
 #define QAT_LIB_CALIBRATION_WEIGHTPLAN_H
 
 #include "LayerInputs.h"
-#include "qat/Placement/Dataflow.h"
-#include "qat/Placement/Plan.h"
+#include "qat/Quantization/Placement/Dataflow.h"
+#include "qat/Quantization/Placement/Plan.h"
 
 namespace mlir::qat {
 

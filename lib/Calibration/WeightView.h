@@ -3,9 +3,9 @@
 #ifndef QAT_LIB_CALIBRATION_WEIGHTVIEW_H
 #define QAT_LIB_CALIBRATION_WEIGHTVIEW_H
 
-#include "qat/Calibration/CalibrationModel.h"
-#include "qat/Placement/Dataflow.h"
-#include "qat/Placement/Plan.h"
+#include "qat/Quantization/CalibrationModel.h"
+#include "qat/Quantization/Placement/Dataflow.h"
+#include "qat/Quantization/Placement/Plan.h"
 
 namespace mlir::qat {
 

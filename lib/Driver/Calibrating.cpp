@@ -1,8 +1,8 @@
 #include "Calibrating.h"
 
-#include "qat/Analysis/GraphOrder.h"
 #include "qat/Calibration/Prepare.h"
 #include "qat/Dialect/Graph.h"
+#include "qat/TensorFlow/GraphOrder.h"
 
 using namespace mlir;
 using namespace mlir::qat;

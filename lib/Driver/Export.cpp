@@ -2,8 +2,8 @@
 
 #include "ModelFlags.h"
 
-#include "qat/Conversion/LevelMatrices.h"
 #include "qat/Onnx/Export.h"
+#include "qat/Quantization/LevelMatrices.h"
 
 using namespace mlir;
 using namespace mlir::qat;

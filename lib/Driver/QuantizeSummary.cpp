@@ -1,7 +1,7 @@
 #include "QuantizeSummary.h"
 
 #include "qat/Dialect/Graph.h"
-#include "qat/Placement/Plan.h"
+#include "qat/Quantization/Placement/Plan.h"
 #include "qat/Support/Diagnostics.h"
 
 #include "llvm/Support/FormatVariadic.h"

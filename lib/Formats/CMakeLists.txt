@@ -19,7 +19,7 @@ qat_add_library(Formats
   Variables.cpp
   Zip.cpp
 
-  LINK QatAnalysis QatDialect Snappy::snappy ZLIB::ZLIB
+  LINK QatTensorFlow QatDialect Snappy::snappy ZLIB::ZLIB
 )
 qat_add_protos(QatFormats graph.proto object_graph.proto saved_model.proto)
 target_include_directories(QatFormats SYSTEM PRIVATE ${QAT_CRCUTIL})

@@ -6,7 +6,7 @@
 
 #include "Proto.h"
 
-#include "qat/Analysis/OpTable.h"
+#include "qat/TensorFlow/OpTable.h"
 
 namespace mlir::qat {
 

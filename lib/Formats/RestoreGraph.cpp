@@ -1,11 +1,11 @@
 #include "RestoreGraph.h"
 
-#include "qat/Analysis/GraphAnalysis.h"
-#include "qat/Analysis/OpTable.h"
-#include "qat/Analysis/TrainingNodes.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/Formats/Checkpoint.h"
 #include "qat/Formats/FunctionLibrary.h"
+#include "qat/TensorFlow/GraphAnalysis.h"
+#include "qat/TensorFlow/OpTable.h"
+#include "qat/TensorFlow/TrainingNodes.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/TypeUtilities.h"

@@ -1,7 +1,7 @@
 #include "qat/Formats/SignatureKeys.h"
 
-#include "qat/Analysis/GraphOrder.h"
 #include "qat/Dialect/Graph.h"
+#include "qat/TensorFlow/GraphOrder.h"
 
 #include <map>
 

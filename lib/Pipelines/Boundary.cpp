@@ -1,9 +1,10 @@
 #include "qat/Pipelines/Boundary.h"
 
-#include "qat/Analysis/GraphAnalysis.h"
-#include "qat/Analysis/GraphOrder.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/Support/Diagnostics.h"
+#include "qat/TensorFlow/GraphAnalysis.h"
+#include "qat/TensorFlow/GraphOrder.h"
+#include "qat/TensorFlow/OpTable.h"
 #include "qat/Transforms/Freeze.h"
 
 using namespace mlir;
@@ -82,7 +83,8 @@ FailureOr<std::string> qat::resolveName(Model &model, StringRef name,
   // A key wins over any node of its name but a placeholder, which is an input
   // in its own right. `name:0` always means the node.
   auto node = dyn_cast_or_null<NodeOp>(findNode(graph, name));
-  bool isPlaceholder = side == Side::Input && node && node.is("Placeholder");
+  bool isPlaceholder =
+      side == Side::Input && node && hasTrait(node, NodeTrait::Placeholder);
   for (const Signature::Entry &entry : getEntries(model, side))
     if (candidates.emplace_back(entry.key) == name && !entry.tensor.empty() &&
         !isPlaceholder)

@@ -8,5 +8,5 @@ qat_add_library(Pipelines
   Run.cpp
   VerifyPhase.cpp
 
-  LINK QatCodegen QatConversion QatFormats QatTarget QatTransforms
+  LINK QatCodegen QatTensorFlow QatFormats QatTarget QatTransforms
 )

@@ -1,9 +1,10 @@
 #include "qat/Pipelines/Compile.h"
 
-#include "qat/Conversion/ConvertToFunc.h"
-#include "qat/Conversion/Passes.h"
 #include "qat/Dialect/Graph.h"
 #include "qat/Formats/Checkpoint.h"
+#include "qat/Quantization/Passes.h"
+#include "qat/TensorFlow/ConvertToFunc.h"
+#include "qat/TensorFlow/Passes.h"
 #include "qat/Transforms/Folding.h"
 #include "qat/Transforms/Freeze.h"
 #include "qat/Transforms/Quantizers.h"

@@ -1,10 +1,10 @@
 // What the IR may hold in each phase.
 
-#include "qat/Analysis/OpTable.h"
 #include "qat/Dialect/IntegerOps.h"
 #include "qat/Dialect/QuantizerOps.h"
 #include "qat/Dialect/TrainingOps.h"
 #include "qat/Pipelines/Compile.h"
+#include "qat/TensorFlow/OpTable.h"
 
 using namespace mlir;
 using namespace mlir::qat;

@@ -1,4 +1,9 @@
 qat_add_library(Transforms
+  Calibration/GraphModel.cpp
+  Calibration/GraphSlice.cpp
+  Calibration/WidenHalfPrecision.cpp
+  Compat/GraphTransforms.cpp
+  Compat/QuantizeWeights.cpp
   CpuKernels.cpp
   Freeze/BatchStatistics.cpp
   Freeze/Cut.cpp
@@ -18,9 +23,7 @@ qat_add_library(Transforms
   Freeze/UntrainedRanges.cpp
   Freeze/Updates.cpp
   Freeze/Variables.cpp
-  GraphTransforms.cpp
   Passes.cpp
-  QuantizeWeights.cpp
   RaiseQuantizers.cpp
   SpellQuantizers.cpp
   Training/CheckpointProbe.cpp
@@ -36,14 +39,12 @@ qat_add_library(Transforms
   Training/SaverWiring.cpp
   Training/TrainingEmitter.cpp
   Training/TrainingGraph.cpp
-  WidenHalfPrecision.cpp
   Training/UnreadQuantizers.cpp
 
   LINK
-  QatAnalysis
+  QatTensorFlow
   QatDialect
   QatFormats
   QatInterpreter
-  QatPlacement
-  QatStatistics
+  QatQuantization
 )

@@ -1,8 +1,8 @@
 #include "qat/Transforms/CpuKernels.h"
 
-#include "qat/Analysis/GraphAnalysis.h"
-#include "qat/Analysis/OpTable.h"
 #include "qat/Dialect/Graph.h"
+#include "qat/TensorFlow/GraphAnalysis.h"
+#include "qat/TensorFlow/OpTable.h"
 
 #include "mlir/IR/TypeUtilities.h"
 

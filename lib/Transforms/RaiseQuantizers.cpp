@@ -2,8 +2,8 @@
 
 #include "Leftovers.h"
 
-#include "qat/Analysis/OpTable.h"
 #include "qat/Dialect/Constants.h"
+#include "qat/TensorFlow/OpTable.h"
 #include "qat/Transforms/Passes.h"
 #include "qat/Transforms/Quantizers.h"
 

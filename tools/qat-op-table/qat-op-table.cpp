@@ -1,7 +1,7 @@
 // Prints the op table: the lists of docs/supported-ops.md, or with --rows every
 // row as tab-separated text.
 
-#include "qat/Analysis/OpTable.h"
+#include "qat/TensorFlow/OpTable.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/CommandLine.h"

@@ -4,7 +4,7 @@
 #define QAT_CALIBRATION_CORRECTION_H
 
 #include "qat/Calibration/Samples.h"
-#include "qat/Statistics/Ranges.h"
+#include "qat/Quantization/Statistics/Ranges.h"
 
 namespace mlir::qat {
 

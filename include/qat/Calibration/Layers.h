@@ -3,9 +3,9 @@
 #ifndef QAT_CALIBRATION_LAYERS_H
 #define QAT_CALIBRATION_LAYERS_H
 
-#include "qat/Calibration/CalibrationModel.h"
-#include "qat/Placement/Blocks.h"
-#include "qat/Placement/Dataflow.h"
+#include "qat/Quantization/CalibrationModel.h"
+#include "qat/Quantization/Placement/Blocks.h"
+#include "qat/Quantization/Placement/Dataflow.h"
 
 namespace mlir::qat {
 

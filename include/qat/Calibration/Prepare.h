@@ -3,9 +3,9 @@
 #ifndef QAT_CALIBRATION_PREPARE_H
 #define QAT_CALIBRATION_PREPARE_H
 
-#include "qat/Calibration/CalibrationModel.h"
 #include "qat/Formats/Npy.h"
 #include "qat/Pipelines/Inference.h"
+#include "qat/Quantization/CalibrationModel.h"
 
 namespace mlir::qat {
 

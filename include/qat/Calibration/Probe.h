@@ -3,7 +3,7 @@
 #ifndef QAT_CALIBRATION_PROBE_H
 #define QAT_CALIBRATION_PROBE_H
 
-#include "qat/Calibration/CalibrationModel.h"
+#include "qat/Quantization/CalibrationModel.h"
 #include "qat/Target/NativeModel.h"
 
 #include <map>

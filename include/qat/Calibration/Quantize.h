@@ -5,7 +5,7 @@
 
 #include "qat/Calibration/Correction.h"
 #include "qat/Calibration/Score.h"
-#include "qat/Placement/Widths.h"
+#include "qat/Quantization/Placement/Widths.h"
 
 namespace mlir::qat {
 

@@ -4,7 +4,7 @@
 #define QAT_CALIBRATION_REPORT_H
 
 #include "qat/Calibration/Sensitivity.h"
-#include "qat/Statistics/Ranges.h"
+#include "qat/Quantization/Statistics/Ranges.h"
 
 namespace mlir::qat {
 

@@ -3,8 +3,8 @@
 #ifndef QAT_CALIBRATION_SAMPLES_H
 #define QAT_CALIBRATION_SAMPLES_H
 
-#include "qat/Calibration/CalibrationModel.h"
 #include "qat/Formats/Npy.h"
+#include "qat/Quantization/CalibrationModel.h"
 
 namespace mlir::qat {
 

@@ -3,8 +3,8 @@
 #ifndef QAT_CALIBRATION_SCOREDTENSORS_H
 #define QAT_CALIBRATION_SCOREDTENSORS_H
 
-#include "qat/Calibration/CalibrationModel.h"
-#include "qat/Placement/Dataflow.h"
+#include "qat/Quantization/CalibrationModel.h"
+#include "qat/Quantization/Placement/Dataflow.h"
 
 namespace mlir::qat {
 

@@ -3,7 +3,7 @@
 #ifndef QAT_PIPELINES_INFERENCE_H
 #define QAT_PIPELINES_INFERENCE_H
 
-#include "qat/Analysis/InputSpec.h"
+#include "qat/TensorFlow/InputSpec.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"

@@ -4,7 +4,7 @@
 #define QAT_TRANSFORMS_FOLDING_H
 
 #include "qat/Dialect/GraphOps.h"
-#include "qat/Statistics/Ranges.h"
+#include "qat/Quantization/Statistics/Ranges.h"
 
 namespace mlir::qat {
 

@@ -3,8 +3,8 @@
 #ifndef QAT_TRANSFORMS_FREEZE_H
 #define QAT_TRANSFORMS_FREEZE_H
 
-#include "qat/Analysis/InputSpec.h"
 #include "qat/Dialect/GraphOps.h"
+#include "qat/TensorFlow/InputSpec.h"
 
 namespace mlir::qat {
 

@@ -3,7 +3,7 @@
 #ifndef QAT_TRANSFORMS_REWRITE_H
 #define QAT_TRANSFORMS_REWRITE_H
 
-#include "qat/Placement/Widths.h"
+#include "qat/Quantization/Placement/Widths.h"
 #include "qat/Transforms/Training.h"
 
 namespace mlir::qat {

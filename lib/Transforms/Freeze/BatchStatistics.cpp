@@ -2,9 +2,9 @@
 
 #include "Steps.h"
 
-#include "qat/Analysis/GraphAnalysis.h"
-#include "qat/Analysis/NormSites.h"
-#include "qat/Analysis/OpTable.h"
+#include "qat/TensorFlow/GraphAnalysis.h"
+#include "qat/TensorFlow/NormSites.h"
+#include "qat/TensorFlow/OpTable.h"
 
 using namespace mlir;
 using namespace mlir::qat;

@@ -1,10 +1,10 @@
 #include "Effects.h"
 
-#include "qat/Analysis/NormSites.h"
-#include "qat/Analysis/OpTable.h"
-#include "qat/Analysis/TrainingNodes.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/Formats/Checkpoint.h"
+#include "qat/TensorFlow/NormSites.h"
+#include "qat/TensorFlow/OpTable.h"
+#include "qat/TensorFlow/TrainingNodes.h"
 
 using namespace mlir;
 using namespace mlir::qat;

@@ -2,9 +2,9 @@
 // scale or shift the channels by constants.
 
 #include "../Leftovers.h"
-#include "qat/Analysis/GraphAnalysis.h"
-#include "qat/Analysis/OpTable.h"
-#include "qat/Placement/Dataflow.h"
+#include "qat/Quantization/Placement/Dataflow.h"
+#include "qat/TensorFlow/GraphAnalysis.h"
+#include "qat/TensorFlow/OpTable.h"
 #include "qat/Transforms/Folding.h"
 #include "qat/Transforms/Passes.h"
 #include "qat/Transforms/Rewrite.h"

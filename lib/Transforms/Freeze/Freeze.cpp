@@ -1,11 +1,11 @@
 #include "Steps.h"
 
-#include "qat/Analysis/GraphAnalysis.h"
-#include "qat/Analysis/GraphOrder.h"
-#include "qat/Analysis/OpTable.h"
-#include "qat/Analysis/StatedNames.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/Formats/Checkpoint.h"
+#include "qat/TensorFlow/GraphAnalysis.h"
+#include "qat/TensorFlow/GraphOrder.h"
+#include "qat/TensorFlow/OpTable.h"
+#include "qat/TensorFlow/StatedNames.h"
 #include "qat/Transforms/Passes.h"
 #include "qat/Transforms/Training.h"
 

@@ -1,6 +1,6 @@
 #include "Steps.h"
 
-#include "qat/Analysis/OpTable.h"
+#include "qat/TensorFlow/OpTable.h"
 
 #include "mlir/IR/TypeUtilities.h"
 

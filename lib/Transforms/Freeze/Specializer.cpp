@@ -2,8 +2,8 @@
 
 #include "Specializer.h"
 
-#include "qat/Analysis/GraphTranslator.h"
 #include "qat/Dialect/Constants.h"
+#include "qat/TensorFlow/GraphTranslator.h"
 
 using namespace mlir;
 using namespace mlir::qat;

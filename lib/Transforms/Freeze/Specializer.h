@@ -6,9 +6,9 @@
 
 #include "Steps.h"
 
-#include "qat/Analysis/GraphAnalysis.h"
-#include "qat/Analysis/GraphOrder.h"
-#include "qat/Analysis/OpTable.h"
+#include "qat/TensorFlow/GraphAnalysis.h"
+#include "qat/TensorFlow/GraphOrder.h"
+#include "qat/TensorFlow/OpTable.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/TypeUtilities.h"

@@ -3,10 +3,10 @@
 #include "../Training/CompatibleSchemes.h"
 #include "Steps.h"
 
-#include "qat/Analysis/NormSites.h"
-#include "qat/Analysis/OpTable.h"
-#include "qat/Analysis/TrainingNodes.h"
 #include "qat/Dialect/Constants.h"
+#include "qat/TensorFlow/NormSites.h"
+#include "qat/TensorFlow/OpTable.h"
+#include "qat/TensorFlow/TrainingNodes.h"
 #include "qat/Transforms/Training.h"
 
 #include "mlir/IR/TypeUtilities.h"

@@ -3,7 +3,7 @@
 
 #include "Steps.h"
 
-#include "qat/Analysis/OpTable.h"
+#include "qat/TensorFlow/OpTable.h"
 
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/StringSwitch.h"

@@ -2,10 +2,10 @@
 
 #include "Steps.h"
 
-#include "qat/Analysis/GraphOrder.h"
-#include "qat/Analysis/OpTable.h"
-#include "qat/Analysis/TrainingNodes.h"
 #include "qat/Dialect/Constants.h"
+#include "qat/TensorFlow/GraphOrder.h"
+#include "qat/TensorFlow/OpTable.h"
+#include "qat/TensorFlow/TrainingNodes.h"
 
 #include <cmath>
 

@@ -4,8 +4,8 @@
 #ifndef QAT_LIB_TRANSFORMS_TRAINING_COMPATIBLESCHEMES_H
 #define QAT_LIB_TRANSFORMS_TRAINING_COMPATIBLESCHEMES_H
 
-#include "qat/Analysis/TrainingNodes.h"
-#include "qat/Placement/Plan.h"
+#include "qat/Quantization/Placement/Plan.h"
+#include "qat/TensorFlow/TrainingNodes.h"
 
 namespace mlir::qat {
 

@@ -4,7 +4,7 @@
 #include "TrainingEmitter.h"
 
 #include "qat/Dialect/QuantizerOps.h"
-#include "qat/Placement/Plan.h"
+#include "qat/Quantization/Placement/Plan.h"
 
 using namespace mlir;
 using namespace mlir::qat;

@@ -4,10 +4,10 @@
 #include "TrainingEmitter.h"
 
 #include "CompatibleSchemes.h"
-#include "qat/Analysis/NormSites.h"
-#include "qat/Analysis/OpTable.h"
-#include "qat/Analysis/TrainingNodes.h"
 #include "qat/Dialect/Constants.h"
+#include "qat/TensorFlow/NormSites.h"
+#include "qat/TensorFlow/OpTable.h"
+#include "qat/TensorFlow/TrainingNodes.h"
 #include "qat/Transforms/Rewrite.h"
 
 using namespace mlir;

@@ -1,5 +1,5 @@
 #include "CompatibleSchemes.h"
-#include "qat/Analysis/TrainingNodes.h"
+#include "qat/TensorFlow/TrainingNodes.h"
 
 using namespace mlir;
 using namespace mlir::qat;

@@ -1,5 +1,5 @@
 #include "qat/Dialect/Phases.h"
-#include "qat/Placement/FullScheme.h"
+#include "qat/Quantization/Placement/FullScheme.h"
 #include "qat/Transforms/Freeze.h"
 #include "qat/Transforms/Passes.h"
 #include "qat/Transforms/Rewrite.h"

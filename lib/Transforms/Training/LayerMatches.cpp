@@ -3,8 +3,8 @@
 
 #include "LayerMatches.h"
 
-#include "qat/Analysis/OpTable.h"
 #include "qat/Dialect/Constants.h"
+#include "qat/TensorFlow/OpTable.h"
 
 using namespace mlir;
 using namespace mlir::qat;

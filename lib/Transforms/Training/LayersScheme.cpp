@@ -1,7 +1,7 @@
 #include "LayerMatches.h"
 
-#include "qat/Analysis/OpTable.h"
-#include "qat/Analysis/TrainingNodes.h"
+#include "qat/TensorFlow/OpTable.h"
+#include "qat/TensorFlow/TrainingNodes.h"
 
 #include "llvm/ADT/StringSet.h"
 

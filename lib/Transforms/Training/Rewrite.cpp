@@ -1,13 +1,13 @@
 #include "qat/Transforms/Rewrite.h"
 
 #include "CompatibleSchemes.h"
-#include "qat/Analysis/OpTable.h"
-#include "qat/Analysis/TrainingNodes.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/Formats/FunctionLibrary.h"
 #include "qat/Formats/GraphDef.h"
 #include "qat/Interpreter/Interpreter.h"
-#include "qat/Placement/FullScheme.h"
+#include "qat/Quantization/Placement/FullScheme.h"
+#include "qat/TensorFlow/OpTable.h"
+#include "qat/TensorFlow/TrainingNodes.h"
 #include "qat/Transforms/Folding.h"
 #include "qat/Transforms/Freeze.h"
 

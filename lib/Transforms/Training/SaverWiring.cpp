@@ -2,8 +2,8 @@
 
 #include "TrainingEmitter.h"
 
-#include "qat/Analysis/OpTable.h"
 #include "qat/Dialect/Constants.h"
+#include "qat/TensorFlow/OpTable.h"
 
 using namespace mlir;
 using namespace mlir::qat;

@@ -4,8 +4,8 @@
 #ifndef QAT_LIB_TRANSFORMS_TRAININGEMITTER_H
 #define QAT_LIB_TRANSFORMS_TRAININGEMITTER_H
 
-#include "qat/Analysis/TrainingNodes.h"
 #include "qat/Dialect/TrainingOps.h"
+#include "qat/TensorFlow/TrainingNodes.h"
 #include "qat/Transforms/Training.h"
 
 #include <deque>

@@ -1,8 +1,8 @@
 #include "CompatibleSchemes.h"
-#include "qat/Analysis/GraphOrder.h"
-#include "qat/Analysis/OpTable.h"
-#include "qat/Analysis/TrainingNodes.h"
 #include "qat/Dialect/Constants.h"
+#include "qat/TensorFlow/GraphOrder.h"
+#include "qat/TensorFlow/OpTable.h"
+#include "qat/TensorFlow/TrainingNodes.h"
 
 using namespace mlir;
 using namespace mlir::qat;

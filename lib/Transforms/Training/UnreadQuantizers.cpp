@@ -4,8 +4,8 @@
 
 #include "CompatibleSchemes.h"
 
-#include "qat/Analysis/GraphAnalysis.h"
-#include "qat/Analysis/OpTable.h"
+#include "qat/TensorFlow/GraphAnalysis.h"
+#include "qat/TensorFlow/OpTable.h"
 
 #include "mlir/IR/TypeUtilities.h"
 

@@ -1,1 +1,0 @@
-qat_tablegen(Passes.td Passes.h.inc -gen-pass-decls -name QatConversion)

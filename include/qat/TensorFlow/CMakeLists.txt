@@ -1,0 +1,1 @@
+qat_tablegen(Passes.td Passes.h.inc -gen-pass-decls -name QatTensorFlow)

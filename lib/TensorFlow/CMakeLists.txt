@@ -1,0 +1,41 @@
+qat_add_library(TensorFlow
+  ConstantFolder.cpp
+  DescribeQuantizers.cpp
+  GraphAnalysis.cpp
+  GraphOrder.cpp
+  GraphTranslator.cpp
+  InputSpec.cpp
+  NodeBuilder.cpp
+  NormSites.cpp
+  OpAttributes.cpp
+  OpTable.cpp
+  Ops/BitOps.cpp
+  Ops/ControlOps.cpp
+  Ops/ConvolutionOps.cpp
+  Ops/DiagonalOps.cpp
+  Ops/GatherOps.cpp
+  Ops/ImageOps.cpp
+  Ops/IndexingOps.cpp
+  Ops/MathOps.cpp
+  Ops/MatrixOps.cpp
+  Ops/PixelOps.cpp
+  Ops/ReductionOps.cpp
+  Ops/ScanOps.cpp
+  Ops/ScatterOps.cpp
+  Ops/SearchOps.cpp
+  Ops/ShapeOps.cpp
+  Passes.cpp
+  PlacementModels.cpp
+  StatedNames.cpp
+  TensorBuilder.cpp
+  TensorBuilderSizes.cpp
+  Term.cpp
+  ToFunc/ConvertToFunc.cpp
+  ToFunc/Obstacles.cpp
+  TrainingNodes.cpp
+
+  LINK
+  QatDialect
+  QatInterpreter
+  QatQuantization
+)

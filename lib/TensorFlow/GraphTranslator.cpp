@@ -1,0 +1,131 @@
+#include "qat/TensorFlow/GraphTranslator.h"
+
+#include "NodeBuilder.h"
+
+#include "qat/Dialect/Constants.h"
+#include "qat/Dialect/Graph.h"
+#include "qat/Dialect/QuantizerOps.h"
+
+using namespace mlir;
+using namespace mlir::qat;
+
+static llvm::Error takeError(NodeBuilder &b) {
+  std::optional<std::string> message = b.takeError();
+  return message ? llvm::createStringError(*message) : llvm::Error::success();
+}
+
+llvm::Error qat::checkOperandCount(NodeOp node) {
+  const OpRow *row = lookupOp(node.getOpName());
+  if (!row || acceptsOperandCount(*row, node.getNumOperands()))
+    return llvm::Error::success();
+  bool variadic = row->operands.contains('*');
+  return llvm::createStringError(llvm::formatv(
+      "expected {0}{1} inputs, but got {2}", variadic ? "at least " : "",
+      row->operands.size() - (variadic ? 2 : 0), node.getNumOperands()));
+}
+
+GraphTranslator::GraphTranslator(Block *block)
+    : builder(std::make_unique<NodeBuilder>(block)) {}
+
+GraphTranslator::~GraphTranslator() = default;
+
+bool GraphTranslator::canTranslate(Operation *node) {
+  auto generic = dyn_cast<NodeOp>(node);
+  if (!generic)
+    return isQuantizer(node);
+  const OpRow *row = lookupOp(generic.getOpName());
+  return row && row->build;
+}
+
+llvm::Error GraphTranslator::addArgument(Value tensor, RankedTensorType type) {
+  NodeBuilder &b = *builder;
+  b.require(getScalarType(type.getElementType()).has_value(),
+            "cannot compute with {0}", getDTypeName(type.getElementType()));
+  if (b.checkType(type))
+    b.values[tensor] = b.builder.getBlock()->addArgument(type, tensor.getLoc());
+  return takeError(b);
+}
+
+void GraphTranslator::buildNode(NodeOp node) {
+  NodeBuilder &b = *builder;
+  if (llvm::Error error = checkOperandCount(node)) {
+    b.fail("{0}", toString(std::move(error)));
+    return;
+  }
+  if (llvm::Error error = checkAttributes(node)) {
+    b.fail("{0}", toString(std::move(error)));
+    return;
+  }
+  b.node = node;
+  lookupOp(node.getOpName())->build(b);
+  // A batch norm's last ports, the reserve spaces, have no value.
+  b.require(b.results.size() == node.getNumResults() ||
+                getRole(node) == OpRole::Norm,
+            "computes {0} results, but declares {1}", b.results.size(),
+            node.getNumResults());
+  if (b.failed())
+    return;
+  for (auto [port, result] : llvm::zip(node.getResults(), b.results)) {
+    Type declared = getValueType(getElementTypeOrSelf(port));
+    Type computed = getElementTypeOrSelf(result);
+    if (declared != computed && !isa<UnknownType>(declared))
+      b.fail("computes {0}, but declares {1}", getDTypeName(computed),
+             getDTypeName(declared));
+  }
+}
+
+void GraphTranslator::buildQuantizer(Operation *quantizer) {
+  NodeBuilder &b = *builder;
+  FailureOr<Operation *> clone = cloneQuantizer(b.builder, quantizer, b.inputs);
+  if (b.require(succeeded(clone), "the operands do not suit the quantizer"))
+    llvm::append_range(b.results, (*clone)->getResults());
+}
+
+llvm::Error GraphTranslator::translate(Operation *node) {
+  assert(canTranslate(node) && "the node has no typed form");
+  NodeBuilder &b = *builder;
+  ScopedDiagnosticHandler capture(node->getContext(), [&](Diagnostic &note) {
+    b.fail("{0}", note.str());
+    return success();
+  });
+  b.loc = getNodeLoc(node->getContext(), getNodeName(node));
+  b.inputs.clear();
+  b.results.clear();
+  for (Value operand : node->getOperands())
+    if (!b.inputs.emplace_back(lookup(operand)))
+      b.fail("input '{0}' cannot be computed", getTensorName(operand));
+  if (b.failed())
+    return takeError(b);
+
+  if (auto generic = dyn_cast<NodeOp>(node))
+    buildNode(generic);
+  else
+    buildQuantizer(node);
+  if (!b.failed())
+    for (auto [port, result] : llvm::zip(node->getResults(), b.results))
+      b.values.try_emplace(port, result);
+  return takeError(b);
+}
+
+Value GraphTranslator::lookup(Value tensor) const {
+  return builder->lookup(tensor);
+}
+
+void GraphTranslator::alias(Value tensor, Value source) {
+  if (Value value = lookup(source))
+    builder->values.try_emplace(tensor, value);
+}
+
+void GraphTranslator::forget(Value tensor) { builder->values.erase(tensor); }
+
+bool GraphTranslator::isConstant(Value value) const {
+  return builder->folder.isConstant(value);
+}
+
+Tensor GraphTranslator::getConstant(Value value) {
+  return builder->folder.getTensor(value);
+}
+
+ElementsAttr GraphTranslator::getConstantAttr(Value value) {
+  return builder->folder.getAttr(value);
+}
