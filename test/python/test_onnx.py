@@ -341,6 +341,7 @@ ONES = np.ones((1, 1, 2, 2))
         ("int32", lambda x: tf.nn.conv2d(x, ONES, 1, "SAME"), "a convolution in int32"),
         ("float64", lambda x: tf.nn.avg_pool2d(x, 2, 1, "SAME"), "an average pool in float64"),
         ("int64", lambda x: tf.nn.max_pool2d(x, 2, 1, "SAME"), "a max pool in int64"),
+        ("float32", lambda x: tf.bitcast(x, tf.int32), "cannot express the bits of a float"),
         ("float64", tf.math.erf, "the function erf in float64"),
         ("uint64", tf.reduce_max, "a minimum or maximum along an axis in uint64"),
         ("uint64", lambda x: tf.argmax(x, 3), "the position of a minimum or maximum in uint64"),
@@ -352,3 +353,14 @@ def test_refusals(dtype, function, message, tmp_path):
     model = Model().build(lambda m: [function(m.feed(np.ones((1, 4, 4, 2), dtype), (0, 1)))])
     line = refusal(*export_words(model, tmp_path))
     assert "ONNX" in line and message in line and not (tmp_path / "model.onnx").exists()
+
+
+def test_bits_and_signs(tmp_path):
+    def body(m):
+        x = m.feed(np.float32([[0, -0.0, 1, -2, np.inf, -np.inf]]))
+        yield tf.bitcast(x, tf.int32) & tf.int32.min
+        for dtype in (tf.int32, tf.uint8):
+            a, b = (feed_numbers(m, dtype, seed) for seed in range(2))
+            yield a & b, a | b, a ^ b, ~a, tf.bitwise.right_shift(a, b), tf.bitcast(a, tf.int8)
+
+    check(body, tmp_path)
