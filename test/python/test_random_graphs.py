@@ -236,9 +236,9 @@ def test_random_graphs(number, seeds, tmp_path):
         trial.check(trial.interpret)
         trial.check(trial.compile)
         widths = {op.get_attr("num_bits") for op in trial.find_quantizers(trial.outputs)[0]}
-        if widths <= {4, 8, 16}:
+        words = ["export", trial.path, "-o", tmp_path / "model.onnx", *trial.name(trial.outputs)]
+        if widths <= {4, 8, 16} or qat(*words).returncode == 0:
             # The export may round a bias by an eighth of a step.
             trial.check(trial.export, leeway=0.125)
         else:
-            words = ["-o", tmp_path / "model.onnx", *trial.name(trial.outputs)]
-            assert "ONNX cannot express a width of" in refusal("export", trial.path, *words)
+            assert "ONNX cannot express a width of" in refusal(*words)

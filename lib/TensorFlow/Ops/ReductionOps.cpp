@@ -29,11 +29,20 @@ static bool holdsLevels(Value x) {
   return false;
 }
 
+/// Whether `node` only measures the range of quantizers, which is not defined
+/// for NaN.
+static bool measuresRange(NodeOp node) {
+  return !node->use_empty() &&
+         llvm::all_of(node->getUses(), [](OpOperand &use) {
+           return isQuantizer(use.getOwner()) && use.getOperandNumber() > 0;
+         });
+}
+
 /// TensorFlow's extreme is NaN if any element is; the typed op ignores those.
 static Value restoreNan(NodeBuilder &b, Value extreme, Value x,
                         ArrayRef<int64_t> axes) {
   if (b.failed() || extreme == x || !isa<FloatType>(getElementTypeOrSelf(x)) ||
-      holdsLevels(x))
+      holdsLevels(x) || measuresRange(b.node))
     return extreme;
   Value hasNan = b.reduce(ReduceKind::Max, terms::isNan({&b, x}), axes,
                           b.getBool("keep_dims"));
