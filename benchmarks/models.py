@@ -83,6 +83,8 @@ def measure(name: str, folder: Path, scratch: Path, cpu: str, rounds: int) -> di
     for bits in (8, 4):
         quantized = scratch / f"{name}{bits}.pb"
         flags = [f"--input=images={scratch}/samples.npy", "--method=minmax", "--correction=none"]
+        # Random weights are here for their time, and not for their accuracy.
+        flags += ["--activations=static", "--min-snr=-inf"]
         call_qat("quantize", graph, "-o", quantized, f"--weight-bits={bits}", *flags)
         ours[bits] = Compiled(quantized, quantized.with_suffix(".so"), image, cpu)
 

@@ -195,7 +195,11 @@ LogicalResult Candidate::dropBlindQuantizers(const Statistics &statistics,
     Value tensor = quantizer.getInput();
     std::string name = getRuleName(*model, tensor);
     bool isFinite = own->nonFinite == 0;
-    if (strict && isFinite && !own->showsScale() &&
+    bool isExcused =
+        llvm::any_of(recipe.widths.rules, [&](const WidthRule &rule) {
+          return rule.keepFloat && rule.matches(name);
+        });
+    if (strict && !isExcused && isFinite && !own->showsScale() &&
         !afterLayers.contains(tensor))
       return emitError(UnknownLoc::get(model->getContext()), "'")
              << model->getName(tensor)

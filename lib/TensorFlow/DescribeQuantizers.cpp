@@ -1,5 +1,6 @@
 #include "qat/TensorFlow/DescribeQuantizers.h"
 
+#include "qat/Dialect/Graph.h"
 #include "qat/Dialect/QuantizerOps.h"
 #include "qat/Numerics/Grid.h"
 #include "qat/TensorFlow/GraphAnalysis.h"

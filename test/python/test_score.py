@@ -166,6 +166,14 @@ def test_no_range_is_guessed_from_zeros(tmp_path):
     words += [f"--input=state={save(tmp_path, np.zeros((64, 4), np.float32), 'zeros.npy')}"]
     assert "'state:0' is zero in every sample" in refusal(*words)
 
+    assert qat(*words, "--layer=state=float").returncode == 0
+    graph = build(lambda x, w: (x + tf.subtract(x, x, "none") @ w(4, 4)) @ w(4, 2), [None, 4])
+    with pytest.raises(qat_mlir.QatError, match="--layer 'none=float'"):
+        qat_mlir.quantize(graph, draw(64, 4))
+    assert (
+        qat_mlir.quantize(graph, draw(64, 4), layers={"none": "float"}).summary["score"]["db"] > 30
+    )
+
     graph = build(lambda x, w: tf.nn.relu(tf.matmul(x, -abs(w(4, 3)))), [None, 4])
     model = qat_mlir.quantize(graph, draw(64, 4))
     assert model.summary["float"] == [
