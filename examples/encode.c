@@ -20,5 +20,5 @@ int main(int argc, char **argv) {
   free(workspace);
   if (status)
     return fprintf(stderr, "%s\n", encoder_error(status)), 1;
-  printf("%.1f %.1f %.1f\n", embedding[0], embedding[1], embedding[2]);
+  printf("%.1f %.1f ...\n", embedding[0], embedding[1]);
 }

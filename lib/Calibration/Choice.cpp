@@ -9,6 +9,7 @@ constexpr double kGoodDecibels = 30;
 /// Below this, single tensors are looked into.
 constexpr double kFairDecibels = 25;
 constexpr size_t kMostGroups = 24;
+constexpr int64_t kFewSamples = 64;
 
 static double toNoise(double decibels) {
   return std::pow(10.0, -decibels / 10);
@@ -165,7 +166,7 @@ FailureOr<Trial> ActivationChoice::relax(Recipe recipe, double toBeat,
   for (Step step : {Step{true, 0.26, 1.5, 34}, Step{false, 0.05, 0.3, 36}}) {
     recipe = bare->recipe;
     if (!step.edges && !bare->hasFixedRanges)
-      recipe.room = getRoom();
+      recipe.room = getRoom(kFewSamples);
     double spare = toNoise(step.ampleDecibels) - bare->score.getNoise();
     if (!restore(step.edges, std::max(step.share * noise, spare)))
       continue;
@@ -256,18 +257,16 @@ LogicalResult ActivationChoice::equalize(Trial &best) {
 
 /// A few samples do not show how far others reach, and clipping those costs far
 /// more than a coarser step does.
-float ActivationChoice::getRoom() const {
-  constexpr int64_t kManySamples = 64;
+float ActivationChoice::getRoom(int64_t fewerThan) const {
   int64_t samples = trials.statistics.samples;
-  return samples < kManySamples &&
-                 trials.options.ranges.method == RangeMethod::Mse
-             ? 1 + 2 / std::sqrt(float(samples))
+  return samples < fewerThan && trials.options.ranges.method == RangeMethod::Mse
+             ? std::max(1 + 2 / std::sqrt(float(samples)), 1.25F)
              : 1;
 }
 
 LogicalResult ActivationChoice::addRoom(Trial &best) {
   constexpr double kMostLoss = 0.5;
-  float room = getRoom();
+  float room = getRoom(kFewSamples);
   if (room == 1 || best.recipe.room > 1 || !best.hasFixedRanges)
     return success();
   Recipe recipe = best.recipe;
@@ -300,6 +299,16 @@ FailureOr<Trial> ActivationChoice::choose() {
 }
 
 LogicalResult ActivationChoice::improve(Trial &best) {
+  // A fair score may owe its noise to a few clipped values alone.
+  constexpr int64_t kManySamples = 1024;
+  constexpr double kLeastClipped = 18;
+  if (Recipe roomy{best.recipe.widths};
+      best.getDecibels() >= kLeastClipped &&
+      (roomy.room = getRoom(kManySamples)) > 1 &&
+      failed(keepBetter(best, trials.attempt(roomy), /*decibels=*/1)))
+    return failure();
+  if (best.getDecibels() >= kGoodDecibels)
+    return success();
   if (failed(weighGroups(best.recipe)))
     return failure();
   using enum Group::Kind;
@@ -308,14 +317,16 @@ LogicalResult ActivationChoice::improve(Trial &best) {
   double noise = 0;
   for (const Group &group : groups)
     noise += llvm::is_contained(kAroundProducts, group.kind) ? group.noise : 0;
-  if (noise >= std::min(best.score.getNoise() / 3, toNoise(10)) &&
+  bool isConvolved = llvm::any_of(
+      groups, [](const Group &group) { return group.kind == Convolved; });
+  // Smoothing may also mend what rounding the weights does.
+  if ((!isConvolved ||
+       noise >= std::min(best.score.getNoise() / 3, toNoise(10))) &&
       failed(keepBetter(
           best,
           relax(best.recipe, best.getDecibels() + kLeastGain, kAroundProducts),
           kLeastGain)))
     return failure();
-  bool isConvolved = llvm::any_of(
-      groups, [](const Group &group) { return group.kind == Convolved; });
   if (best.getDecibels() < kGoodDecibels && isConvolved &&
       failed(equalize(best)))
     return failure();

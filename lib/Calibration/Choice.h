@@ -51,7 +51,8 @@ private:
   LogicalResult equalize(Trial &best);
   LogicalResult dropWorst(Trial &best);
   LogicalResult widenWorst(Trial &best);
-  float getRoom() const;
+  /// 1 unless there are fewer samples than that.
+  float getRoom(int64_t fewerThan) const;
   LogicalResult addRoom(Trial &best);
 
   Trials &trials;

@@ -73,6 +73,10 @@ def _respell(op: Any) -> Any:
 
 def respell_for_cpu(graph_def: Any) -> None:
     """Changes `graph_def` in place. Every tensor keeps its name and its value."""
+    for node in graph_def.node:
+        # qat writes these behind some convolutions, and they have no gradient.
+        if node.op == "Snapshot":
+            node.op = "Identity"
     candidates = [
         node for node in graph_def.node if node.op in {*_CHANNELS_LAST_ONLY, _PER_CHANNEL}
     ]

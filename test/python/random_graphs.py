@@ -107,7 +107,8 @@ class Generator(Dice):
 
     def pick(self, x):
         axis = self.between(1, 3)
-        if self.one_in(3):
+        # TensorFlow cannot tile uint16.
+        if self.one_in(3) and x.dtype != tf.uint16:
             return tf.tile(x, [1 + (other == axis) for other in range(4)])
         return tf.gather(x, self.random.integers(0, x.shape[axis], self.between(1, 7)), axis=axis)
 

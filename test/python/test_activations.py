@@ -56,7 +56,7 @@ def test_a_residual_stream_with_an_outlier_stays_unrounded():
     assert chosen.summary["score"]["db"] == pytest.approx(measure(graph, chosen, fresh), abs=2)
     assert chosen.summary["correction"] in ("feedback", "none")
     assert all(layer["weight_bits"] == 8 for layer in chosen.summary["layers"] if layer["weights"])
-    tuned = qat_mlir.finetune(graph, x, progress=False)
+    tuned = qat_mlir.finetune(graph, x, weight_bits=8, activation_bits=8, progress=False)
     assert count_dynamic(tuned) > 0 and measure(graph, tuned, fresh) > 25
 
 

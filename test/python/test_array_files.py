@@ -74,7 +74,7 @@ def test_output_without_batch_axis(tmp_path):
         run(tmp_path, write_model(tmp_path, [1, 4, 3], total), "--input", x), np.load(x)
     )
     assert "'y:0' has no batch axis" in refusal(
-        "run", write_model(tmp_path, [2, 4, 3], total), "--input", x
+        "run", write_model(tmp_path, [2, 4, 3], total), "--input", save(tmp_path, np.load(x)[:4])
     )
 
 

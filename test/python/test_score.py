@@ -120,7 +120,7 @@ def test_held_out_samples_foretell_fresh_ones_and_widen_the_ranges(tmp_path):
         x = np.ones((32, 4), np.float32)
         x[row, 0] = 9
         graph = build(lambda x, w: x @ w(4, 2), [None, 4])
-        options = {"method": "minmax", "correction": "none", "min_snr": -np.inf}
+        options = {"method": "minmax", "activations": "static", "min_snr": -np.inf}
         nodes = qat_mlir.quantize(graph, x, **options).graph_def.node
         [high] = (node for node in nodes if node.name == "x/act_quant/max")
         assert tf.make_ndarray(high.attr["value"].tensor) >= 9
