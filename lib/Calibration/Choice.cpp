@@ -270,13 +270,6 @@ LogicalResult ActivationChoice::addRoom(Trial &best) {
   if (room == 1 || best.recipe.room > 1 || !best.hasFixedRanges)
     return success();
   Recipe recipe = best.recipe;
-  // Much of such noise is an offset, which depends on luck and which the
-  // correction will remove.
-  if (best.getDecibels() < kFairDecibels && !trials.options.correction &&
-      best.recipe.relaxation.unrounded.empty()) {
-    recipe.room = room;
-    return keepBetter(best, trials.attempt(recipe), -INFINITY);
-  }
   for (float tried : {room, std::sqrt(room)}) {
     recipe.room = tried;
     double gain = std::min(kGoodDecibels - best.getDecibels(), -kMostLoss);

@@ -24,12 +24,14 @@ void InputProfile::merge(const InputProfile &other) {
     own = std::max(own, more);
   if (rows.size() < kMostValues)
     llvm::append_range(rows, other.rows);
+  positions = std::max(positions, other.positions);
   hasNegatives |= other.hasNegatives;
 }
 
 static void add(InputProfile &profile, Positions positions, int64_t rows,
                 std::minstd_rand &random) {
   profile.greatest.resize(positions.getWidth());
+  profile.positions += positions.size();
   for (int64_t at = 0; at < positions.size(); ++at) {
     float *greatest = profile.greatest.data();
     for (float value : positions[at]) {

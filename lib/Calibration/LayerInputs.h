@@ -12,6 +12,7 @@ struct InputProfile {
   std::vector<float> greatest;
   /// Some of the positions, one after the other.
   std::vector<float> rows;
+  int64_t positions = 0;
   bool hasNegatives = false;
 
   void merge(const InputProfile &other);

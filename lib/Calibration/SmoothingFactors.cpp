@@ -153,13 +153,16 @@ std::vector<float> qat::findSmoothingFactors(const SmoothingProblem &problem) {
 void qat::allowForSilentChannels(SmoothingProblem &problem) {
   std::vector<float> &sizes = problem.inputs.greatest;
   Sizes weights(problem.columns, sizes.size());
+  // So many positions have shown nearly every feature.
+  constexpr int64_t kManyPositions = 1 << 15;
+  double share = problem.inputs.positions < kManyPositions ? 0.5 : 0.1;
   double most = 0, greatest = *llvm::max_element(sizes);
   for (auto [size, power] : llvm::zip_equal(sizes, weights.power))
     most = std::max(most, size * std::sqrt(power));
   for (auto [size, power] : llvm::zip_equal(sizes, weights.power))
     if (power > 0)
-      size = std::max(size,
-                      float(std::min(most / 2 / std::sqrt(power), greatest)));
+      size = std::max(
+          size, float(std::min(most * share / std::sqrt(power), greatest)));
 }
 
 std::vector<float> qat::findEqualizingFactors(const InputProfile &inputs) {

@@ -25,9 +25,10 @@ struct SmoothingProblem {
 /// the least error of rounding both. Empty if that gains too little.
 std::vector<float> findSmoothingFactors(const SmoothingProblem &problem);
 
-/// Raises the greatest value of each channel to one at which it would add half
-/// as much to the results as any channel did, and at most to the greatest of
-/// all. A fixed range would clip a feature that only other samples show.
+/// Raises the greatest value of each channel to one at which it would add a
+/// good share of what any channel did to the results, and at most to the
+/// greatest of all. A fixed range would clip a feature that only other samples
+/// show.
 void allowForSilentChannels(SmoothingProblem &problem);
 
 /// The factors that make all channels equally large.
