@@ -1,6 +1,7 @@
 #include "qat/Calibration/Samples.h"
 
-#include "qat/Quantization/Placement/Dataflow.h"
+#include "qat/Calibration/ScoredTensors.h"
+#include "qat/Dialect/Samples.h"
 
 #include "llvm/Support/Process.h"
 
@@ -128,14 +129,30 @@ static int64_t countTensorBytes(const CalibrationModel &model,
   return int64_t(std::min(bytes, double(kTensorBytesPerBatch)));
 }
 
+namespace {
+enum class Rows : uint8_t { Apart, Mixed, TooFew };
+} // namespace
+
+static Rows tryBatch(const CalibrationModel &model, ArrayRef<Tensor> batch,
+                     int64_t rows) {
+  ScopedDiagnosticHandler quiet(model.getContext(), [](Diagnostic &) {});
+  SmallVector<Value> outputs = getScoredTensors(model, batch);
+  OwningOpRef<ModuleOp> module;
+  if (!outputs.empty())
+    module = model.slice(model.getInputs(), outputs, {})(batch);
+  if (!module)
+    return Rows::TooFew;
+  return keepsSamplesApart(*module->getOps<func::FuncOp>().begin(), rows)
+             ? Rows::Apart
+             : Rows::Mixed;
+}
+
 void Samples::chooseBatchSize(const CalibrationModel &model) {
   int64_t sampleBytes = 1;
   for (const Input &input : inputs)
     if (isStacked(input.array))
       sampleBytes += std::ssize(input.array.getBytes()) / total;
-  int64_t most = total < kFewestToSplit
-                     ? total
-                     : std::max<int64_t>(total / kFewestBatches, 2);
+  int64_t most = total;
   auto limit = [&](int64_t count) {
     most = std::min(most, int64_t(llvm::bit_floor(uint64_t(count | 1))));
   };
@@ -143,12 +160,23 @@ void Samples::chooseBatchSize(const CalibrationModel &model) {
   if (most > 1)
     limit(kTensorBytesPerBatch / (countTensorBytes(model, getBatch(0)) + 1));
 
-  // A size that divides the samples saves compiling for a second shape.
-  batchSize = most;
-  while (total % batchSize != 0 && 2 * batchSize > most)
-    --batchSize;
-  if (total % batchSize != 0)
-    batchSize = most;
+  auto settle = [&](int64_t batches) {
+    int64_t bound = std::min(most, std::max<int64_t>(total / batches, 2));
+    // A size that divides the samples saves compiling for a second shape.
+    batchSize = bound;
+    while (total % batchSize != 0 && 2 * batchSize > bound)
+      --batchSize;
+    if (total % batchSize != 0)
+      batchSize = bound;
+    return bound < most;
+  };
+  // Axis 0 may really be time, which must not be cut into short pieces.
+  if (total >= kFewestToSplit &&
+      (!settle(kFewestBatches) ||
+       tryBatch(model, getBatch(0), batchSize) == Rows::Apart || !settle(4) ||
+       tryBatch(model, getBatch(0), batchSize) != Rows::TooFew))
+    return;
+  settle(1);
 }
 
 int64_t Samples::getCount() const {

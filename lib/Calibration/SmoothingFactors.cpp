@@ -14,7 +14,7 @@ namespace {
 /// The size of each channel of some rows.
 struct Sizes {
   Sizes(ArrayRef<float> rows, size_t width) : greatest(width), power(width) {
-    auto count = double(rows.size() / width);
+    auto count = double(rows.size()) / double(width);
     for (size_t first = 0; first < rows.size(); first += width)
       for (size_t j = 0; j < width; ++j) {
         double value = rows[first + j];
@@ -68,7 +68,7 @@ static double getPeakPower(ArrayRef<float> rows, ArrayRef<float> factors,
       peak = std::max(peak, std::fabs(rows[row + j] * factors[j]));
     sum += double(peak) * peak;
   }
-  return sum / double(rows.size() / factors.size());
+  return sum * double(factors.size()) / double(rows.size());
 }
 
 /// The power of the error of an output channel, times 12.

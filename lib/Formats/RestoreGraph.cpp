@@ -157,8 +157,8 @@ LogicalResult RestoreGraph::analyze() {
     if (hasTrait(node, NodeTrait::Restores) && node.getNumOperands() >= 2)
       restored.insert(node);
   SetVector<Operation *> assignments;
-  for (size_t visited = 0; visited < restored.size(); ++visited)
-    for (Operation *user : restored[visited]->getUsers())
+  for (size_t visited = 0; visited < restored.size();)
+    for (Operation *user : restored[visited++]->getUsers())
       (hasTrait(user, NodeTrait::WritesVariable) ? assignments : restored)
           .insert(user);
 

@@ -157,6 +157,15 @@ def test_statistics_alone_give_an_estimate(tmp_path, function, scales):
     assert max(figure["db"], 0) == pytest.approx(max(measured, 0), abs=5)
 
 
+def test_an_axis_of_time_is_not_cut_too_short(tmp_path):
+    def network(x, w):
+        return tf.nn.conv1d(x[None], w(40, 4, 3), 1, "VALID")[0]
+
+    figure, exact, copy = score(tmp_path, network, normal(128, 4))
+    assert (figure["basis"], figure["samples"]) == ("given", 128)
+    assert figure["db"] == pytest.approx(centred(exact, copy), abs=0.1)
+
+
 def test_no_range_is_guessed_from_zeros(tmp_path):
     def cell(x, w):
         return tf.tanh(x @ w(4, 4) + v1.placeholder(tf.float32, [None, 4], "state") @ w(4, 4))
