@@ -38,11 +38,26 @@ static bool measuresRange(NodeOp node) {
          });
 }
 
+/// The same for a scale that, once bounded, divides a quantizer's input and
+/// multiplies its result.
+static bool measuresScale(NodeOp node) {
+  Operation *scale = node->hasOneUse() ? *node->user_begin() : nullptr;
+  if (!scale || !hasTrait(scale, NodeTrait::Clamps) || scale->use_empty())
+    return false;
+  return llvm::all_of(scale->getUsers(), [](Operation *user) {
+    if (hasTrait(user, NodeTrait::Divides))
+      return user->hasOneUse() && isQuantizer(*user->user_begin());
+    Operation *rounding = user->getOperand(0).getDefiningOp();
+    return hasTrait(user, NodeTrait::Multiplies) && rounding &&
+           isQuantizer(rounding);
+  });
+}
+
 /// TensorFlow's extreme is NaN if any element is; the typed op ignores those.
 static Value restoreNan(NodeBuilder &b, Value extreme, Value x,
                         ArrayRef<int64_t> axes) {
   if (b.failed() || extreme == x || !isa<FloatType>(getElementTypeOrSelf(x)) ||
-      holdsLevels(x) || measuresRange(b.node))
+      holdsLevels(x) || measuresRange(b.node) || measuresScale(b.node))
     return extreme;
   Value hasNan = b.reduce(ReduceKind::Max, terms::isNan({&b, x}), axes,
                           b.getBool("keep_dims"));
