@@ -1,6 +1,6 @@
-"""Shows how the time and memory of `qat` grow when a job is ten times the size.
+"""Shows how the time of `qat` grows when a job is ten times the size.
 
-Every figure is CPU time or peak memory of one command. `qat` must be on PATH.
+Every figure is the CPU time of one command. `qat` must be on PATH.
 """
 
 import subprocess
@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from rewrite import measure
 
-# TensorFlow gets a process of its own, since a child would inherit its memory as a peak.
+# TensorFlow gets a process of its own, so that its threads do not outlast it.
 PERCEPTRON = """
 import sys
 import numpy as np
@@ -66,28 +66,27 @@ def list_jobs(files: Files) -> dict[str, tuple[int, Callable[[int], Words]]]:
         return lambda count: files.quantize(small, files.samples(count, name, dtype))
 
     def quantize(width: int, depth: int, *flags: str) -> Words:
-        return files.quantize(files.model(width, depth), files.samples(2048), *flags)
+        return files.quantize(
+            files.model(width, depth), files.samples(2048), "--activations=static", *flags
+        )
 
     return {
         "Samples from `.npy`": (10_000, samples("x.npy", np.float32)),
         "Samples from `.npz`": (10_000, samples("x.npz", np.float32)),
         "Samples in `float64`": (10_000, samples("x.npy", np.float64)),
         "Layers, quantized": (20, lambda depth: quantize(64, depth, "--correction=none")),
-        "Layers, under `fit`": (20, lambda depth: quantize(64, depth, fit)),
+        "Layers, under `fit`": (10, lambda depth: quantize(64, depth, fit)),
         "Weights, under `fit`": (100_000, lambda count: quantize(round(count**0.5), 4, fit)),
         "Layers, compiled": (20, lambda depth: files.compile(files.model(64, depth))),
     }
 
 
 def main() -> None:
-    print("| Ten times the | Seconds | Times as long | Peak memory, MB |\n|---|---|---|---|")
+    print("| Ten times the | Seconds | Times as long |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         for name, (size, spell) in list_jobs(Files(Path(folder))).items():
-            short, long = (measure("qat", *spell(size * factor)) for factor in (1, 10))
-            print(
-                f"| {name} | {short[0]:.2f} to {long[0]:.2f} | {long[0] / short[0]:.1f} "
-                f"| {short[1] * 1e3:.0f} to {long[1] * 1e3:.0f} |"
-            )
+            short, long = (measure("qat", *spell(size * factor))[0] for factor in (1, 10))
+            print(f"| {name} | {short:.2f} to {long:.2f} | {long / short:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

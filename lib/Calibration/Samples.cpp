@@ -16,7 +16,7 @@ constexpr int64_t kTensorBytesPerBatch = 1 << 28;
 /// Held-out batches then come from several places, in case the data is sorted.
 constexpr int64_t kFewestBatches = 32;
 constexpr int64_t kFewestToSplit = 16;
-constexpr int64_t kFewestHeldOut = 32, kMostHeldOut = 256;
+constexpr int64_t kMostHeldOut = 256;
 
 static bool areSameTensor(StringRef a, StringRef b) {
   a.consume_back(":0");
@@ -225,8 +225,8 @@ std::optional<Samples> Samples::holdOut() {
   int64_t count = getCount();
   if (count < kFewestToSplit || countWholeBatches() < 2)
     return std::nullopt;
-  Samples held = pick(std::clamp(count / 8, std::min(count / 4, kFewestHeldOut),
-                                 std::max(kMostHeldOut, 4 * batchSize)));
+  Samples held =
+      pick(std::min(count / 4, std::max(kMostHeldOut, 4 * batchSize)));
   llvm::erase_if(starts, [&](int64_t row) {
     return llvm::binary_search(held.starts, row);
   });

@@ -113,7 +113,7 @@ def test_held_out_samples_foretell_fresh_ones_and_widen_the_ranges(tmp_path):
 
     x = draw(512, 16)
     figure, *_ = score(tmp_path, network, x, "--weight-bits=3")
-    assert (figure["basis"], figure["samples"]) == ("held_out", 64)
+    assert (figure["basis"], figure["samples"]) == ("held_out", 128)
     exact, copy = run_both(tmp_path / "float.pb", tmp_path / "q.pb", draw(2048, 16, seed=2))
     assert figure["parts"][0]["db"] == pytest.approx(centred(exact, copy), abs=1.5)
     for row in range(0, 32, 2):
