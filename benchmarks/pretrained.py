@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 import qat_mlir
 import tensorflow as tf
@@ -81,6 +82,13 @@ def make_litert(folder: Path, samples: list[Sample], is_static: bool) -> tuple[R
     return run, path
 
 
+def has_only_matrices(path: Path) -> bool:
+    """ONNX Runtime fails on weights with a batch axis and a scale for each channel."""
+    graph = onnx.load(path).graph
+    factors = {node.input[1] for node in graph.node if node.op_type == "MatMul"}
+    return all(len(tensor.dims) == 2 for tensor in graph.initializer if tensor.name in factors)
+
+
 def make_onnx(folder: Path, samples: list[Sample], is_static: bool) -> tuple[Runner, Path]:
     """ONNX Runtime's own quantizer, on the float graph that `qat export` writes."""
     plain, path = folder / "float.onnx", folder / "model.onnx"
@@ -102,7 +110,7 @@ def make_onnx(folder: Path, samples: list[Sample], is_static: bool) -> tuple[Run
             plain, path, Reader(), per_channel=True, activation_type=unsigned
         )
     else:
-        quantization.quantize_dynamic(plain, path, per_channel=True)
+        quantization.quantize_dynamic(plain, path, per_channel=has_only_matrices(plain))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options)
