@@ -159,7 +159,7 @@ def test_statistics_alone_give_an_estimate(tmp_path, function, scales):
 
 def test_an_axis_of_time_is_not_cut_too_short(tmp_path):
     def network(x, w):
-        return tf.nn.conv1d(x[None], w(40, 4, 3), 1, "VALID")[0]
+        return tf.tanh(tf.nn.conv1d(x[None], w(40, 4, 3), 1, "VALID")[0])
 
     figure, exact, copy = score(tmp_path, network, normal(128, 4))
     assert (figure["basis"], figure["samples"]) == ("given", 128)
