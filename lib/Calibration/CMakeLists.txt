@@ -12,6 +12,7 @@ qat_add_library(Calibration
   LayerInputs.cpp
   Layers.cpp
   Observations.cpp
+  OpenSums.cpp
   Prepare.cpp
   Probe.cpp
   Quantize.cpp

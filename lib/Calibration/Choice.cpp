@@ -1,5 +1,6 @@
 #include "Choice.h"
 
+#include "OpenSums.h"
 using namespace mlir;
 using namespace mlir::qat;
 using OpKind = PlacementRole::Kind;
@@ -282,8 +283,9 @@ LogicalResult ActivationChoice::addRoom(Trial &best) {
 }
 
 FailureOr<Trial> ActivationChoice::choose() {
-  FailureOr<Trial> best =
-      trials.attempt({raiseToEightBits(trials.options.widths)});
+  Recipe first{raiseToEightBits(trials.options.widths)};
+  first.relaxation.unrounded = findOpenSums(trials.exact);
+  FailureOr<Trial> best = trials.attempt(first);
   if (failed(best) ||
       (best->getDecibels() < kGoodDecibels && failed(improve(*best))) ||
       failed(addRoom(*best)))

@@ -95,7 +95,8 @@ LogicalResult Samples::findFixedBatchSize(ArrayRef<Value> tensors) {
       return emitError(tensor.getLoc(), "has ")
              << input.array.getShape().front()
              << " samples, but another input has " << total;
-    if (!type.hasRank() || type.getRank() == 0 || type.getDimSize(0) <= 0)
+    if (!type.hasRank() || type.getRank() == 0 ||
+        (type.getDimSize(0) <= 0 && !input.hasExtraAxis()))
       continue;
     int64_t size = input.hasExtraAxis() ? 1 : type.getDimSize(0);
     if (isBatchFixed && size != batchSize)

@@ -28,6 +28,7 @@ qat_add_library(Codegen
   EntryPoint.cpp
   Kernels/Assemble.cpp
   Kernels/CodeProduct.cpp
+  Kernels/Counting.cpp
   Kernels/Depthwise.cpp
   Kernels/DotProduct.cpp
   Kernels/Gather.cpp
@@ -35,17 +36,21 @@ qat_add_library(Codegen
   Kernels/GemmOutliers.cpp
   Kernels/GemmPanels.cpp
   Kernels/GemmPlan.cpp
+  Kernels/GemmRegions.cpp
   Kernels/Kernels.cpp
   Kernels/Lookup.cpp
   Kernels/Map.cpp
   Kernels/MapRun.cpp
   Kernels/MinMax.cpp
+  Kernels/OpenProduct.cpp
   Kernels/PackedMatrix.cpp
   Kernels/PackedProduct.cpp
   Kernels/Patches.cpp
+  Kernels/Ranking.cpp
   Kernels/Reduce.cpp
   Kernels/Rows.cpp
   Kernels/Window.cpp
+  Kernels/WindowSides.cpp
   Passes.cpp
   Pipeline.cpp
   Plan/Arena.cpp
@@ -62,6 +67,7 @@ qat_add_library(Codegen
   Plan/Sizes.cpp
   Plan/Strides.cpp
   Program.cpp
+  ProgramSizes.cpp
   Quantizers/ExpandQuantizers.cpp
   Quantizers/LowerQuantizers.cpp
   Quantizers/TensorExpression.cpp

@@ -23,8 +23,11 @@ using namespace mlir::qat;
 /// The messages of the statuses that `api.run` returns by itself.
 static constexpr StringLiteral kRuntimeMessages[] = {
     "no error", "this CPU lacks instructions that the model was compiled for",
-    "the dynamic sizes do not fit the model", "the workspace is null"};
+    "the dynamic sizes do not fit the model", "the workspace is null",
+    "the sizes of an output depend on data, so it takes output_bound and "
+    "run_sized"};
 static constexpr int kBadDimsStatus = 2;
+static constexpr int kBoundedStatus = 4;
 
 /// What `measure` writes before the sizes of the outputs.
 static constexpr int64_t kLeadingAnswers = 2;
@@ -43,7 +46,9 @@ public:
   void emitAll() {
     emitEnter();
     emitMeasure();
-    emitOutputShape();
+    emitOutputShape("api.output_shape", /*isExact=*/true);
+    emitOutputShape("api.output_bound", /*isExact=*/false);
+    emitTrueShapes();
     emitHasFeatures();
     emitConstants();
   }
@@ -58,7 +63,8 @@ private:
 
   void emitEnter();
   void emitMeasure();
-  void emitOutputShape();
+  void emitOutputShape(StringRef name, bool isExact);
+  void emitTrueShapes();
   void emitHasFeatures();
   void emitConstants();
 
@@ -169,14 +175,18 @@ void ApiEmitter::emitMeasure() {
   func::ReturnOp::create(e, ValueRange{valid, bytes, shared});
 }
 
-void ApiEmitter::emitOutputShape() {
+void ApiEmitter::emitOutputShape(StringRef name, bool isExact) {
   Type i32 = e.getI32Type(), i64 = e.getI64Type();
-  ValueRange in = begin("api.output_shape", {pointer, i32, pointer}, i32);
+  ValueRange in = begin(name, {pointer, i32, pointer}, i32);
   auto [valid, answers] = callMeasure(in[0]);
   Index wanted(e, e.emit<arith::IndexCastOp>(e.getIndexType(), in[1]));
   int64_t position = kLeadingAnswers;
+  Value ok = e.getInt(i32, 0), refusal = e.getInt(i32, kBadDimsStatus);
   for (auto [number, port] : llvm::enumerate(entryPoint.outputs)) {
-    e.branch(e.compare(arith::CmpIPredicate::eq, wanted, number), [&] {
+    Value isWanted = e.compare(arith::CmpIPredicate::eq, wanted, number);
+    if (isExact && port.isBounded)
+      ok = e.emit<arith::SelectOp>(isWanted, e.getInt(i32, kBoundedStatus), ok);
+    e.branch(isWanted, [&] {
       for (int64_t axis = 0; axis < port.type.getRank(); ++axis) {
         Value size =
             e.emit<arith::IndexCastOp>(i64, e.load(answers, position++, 1));
@@ -186,8 +196,38 @@ void ApiEmitter::emitOutputShape() {
   }
   valid = e.emit<arith::AndIOp>(valid,
                                 e.isWithin(wanted, entryPoint.outputs.size()));
-  Value ok = e.getInt(i32, 0), refusal = e.getInt(i32, kBadDimsStatus);
   func::ReturnOp::create(e, e.emit<arith::SelectOp>(valid, ok, refusal));
+}
+
+/// After a run: takes the sizes, the arena and a list of shapes, of which any
+/// may be null.
+void ApiEmitter::emitTrueShapes() {
+  Type i64 = e.getI64Type();
+  ValueRange in = begin("qat.write_shapes", {pointer, pointer, pointer}, {});
+  Buffer answers = callMeasure(in[0]).second;
+  int64_t position = kLeadingAnswers, reported = 0;
+  for (auto [number, port] : llvm::enumerate(entryPoint.outputs)) {
+    Value shape =
+        e.emit<LLVM::LoadOp>(pointer, getElement(in[2], pointer, number));
+    auto write = [&, &port = port] {
+      for (int64_t axis = 0; axis < port.type.getRank(); ++axis, ++position) {
+        Value size =
+            port.isBounded
+                ? e.emit<LLVM::LoadOp>(i64, getElement(in[1], i64, reported++))
+                : e.emit<arith::IndexCastOp>(i64, e.load(answers, position, 1));
+        LLVM::StoreOp::create(e, size, getElement(shape, i64, axis));
+      }
+    };
+    e.branch(
+        e.emit<func::CallOp>("qat.is_null", e.getI1Type(), shape), [] {},
+        write);
+  }
+  func::ReturnOp::create(e);
+
+  begin("qat.unsized_status", {}, e.getI32Type());
+  func::ReturnOp::create(
+      e, e.getInt(e.getI32Type(),
+                  entryPoint.hasBoundedOutputs() ? kBoundedStatus : 0));
 }
 
 void ApiEmitter::emitHasFeatures() {

@@ -139,11 +139,13 @@ void FunctionLowering::emitMeasure(const Arena &arena, SizeResolver &resolver,
   Index elements = hasLargeKernel ? kLeastSharedElements : 0;
   for (Value input : source.getArguments())
     elements = elements + sizes.getCount(input) * batch;
-  SmallVector<Index> answers = {emitSlotOffsets(arena, sizes).back() +
-                                    Buffer::kPadding,
-                                elements / kLeastSharedElements};
+  // The arena ends up holding the sizes of the outputs that have only bounds.
+  Index bytes = emitSlotOffsets(arena, sizes).back() + Buffer::kPadding;
+  for (const Port &port : entryPoint.outputs)
+    bytes = bytes + (port.isBounded ? 8 * port.type.getRank() : 0);
+  SmallVector<Index> answers = {bytes, elements / kLeastSharedElements};
   for (Value output : source.front().getTerminator()->getOperands())
-    for (auto [axis, size] : llvm::enumerate(sizes.get(output)))
+    for (auto [axis, size] : llvm::enumerate(sizes.getBounds(output)))
       answers.push_back(axis == 0 ? size * batch : size);
   for (auto [position, answer] : llvm::enumerate(answers))
     e.store(e.materialize(answer), {measure.getArgument(1)}, position, 1);
@@ -156,18 +158,26 @@ LogicalResult FunctionLowering::run() {
   Arena arena(source);
   Schedule schedule(source);
   SizeResolver resolver(&source.front());
+  if (failed(verifyBounds(source, resolver)))
+    return failure();
 
   func::FuncOp entry = createEntry(bySample ? ".sample" : "");
   Program program(entry, source, resolver, schedule, arena, e.target);
   if (failed(emitSteps(program, schedule.getSteps())))
     return failure();
+  program.reach(source.front().getTerminator());
+  SmallVector<Value> bounded;
   for (OpOperand &result : source.front().getTerminator()->getOpOperands()) {
     unsigned index = result.getOperandNumber();
+    if (hasSizeFromData(resolver, result.get())) {
+      entryPoint.outputs[index].isBounded = true;
+      bounded.push_back(result.get());
+    }
     if (arena.outputs.lookup_or(schedule.getOwner(result.get()), -1U) != index)
       emitCopy(program, result.getOwner(), result.get(),
                program.getOutput(index));
   }
-  program.finish();
+  program.finish(bounded);
 
   if (bySample) {
     func::FuncOp perSample = entry;

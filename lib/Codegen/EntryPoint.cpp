@@ -68,9 +68,13 @@ void EntryPoint::writeTo(func::FuncOp entry) const {
   Builder builder(entry.getContext());
   auto encode = [&](ArrayRef<Port> ports) {
     SmallVector<Attribute> pairs;
-    for (const Port &port : ports)
-      pairs.push_back(builder.getArrayAttr(
-          {builder.getStringAttr(port.name), TypeAttr::get(port.type)}));
+    for (const Port &port : ports) {
+      SmallVector<Attribute> fields = {builder.getStringAttr(port.name),
+                                       TypeAttr::get(port.type)};
+      if (port.isBounded)
+        fields.push_back(builder.getStringAttr("bounded"));
+      pairs.push_back(builder.getArrayAttr(fields));
+    }
     return builder.getArrayAttr(pairs);
   };
   entry->setAttr(
@@ -95,7 +99,8 @@ EntryPoint EntryPoint::readFrom(Operation *entry) {
     for (auto pair : attr.getAs<ArrayAttr>(key).getAsRange<ArrayAttr>())
       ports.push_back(
           {cast<StringAttr>(pair[0]).str(),
-           cast<RankedTensorType>(cast<TypeAttr>(pair[1]).getValue())});
+           cast<RankedTensorType>(cast<TypeAttr>(pair[1]).getValue()),
+           /*isBounded=*/pair.size() > 2});
     return ports;
   };
   EntryPoint entryPoint{decode("inputs"), decode("outputs")};
@@ -124,6 +129,8 @@ static llvm::json::Array describePorts(ArrayRef<Port> ports) {
                                           : llvm::json::fixUTF8(port.name)},
                              {"type", getName(*getScalarType(element))},
                              {"shape", std::move(shape)}};
+    if (port.isBounded)
+      entry["bounded"] = true;
     if (auto levels = dyn_cast<quant::UniformQuantizedType>(element)) {
       entry["scale"] = levels.getScale();
       entry["zero_point"] = levels.getZeroPoint();

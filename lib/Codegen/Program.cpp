@@ -52,7 +52,7 @@ SmallVector<Index> qat::emitSlotOffsets(const Arena &arena, Sizes &sizes) {
   for (ArrayRef<Value> slot : arena.slots) {
     Index bytes = 0;
     for (Value tensor : slot)
-      bytes = bytes.max(sizes.getCount(tensor) *
+      bytes = bytes.max(sizes.getMostCount(tensor) *
                         getByteSize(getScalarTypeOf(tensor)));
     offsets.push_back(offsets.back() +
                       bytes.ceilDiv(Tensor::kAlignment) * Tensor::kAlignment);
@@ -72,6 +72,7 @@ Program::Program(func::FuncOp entry, func::FuncOp source,
     for (Value tensor : slot)
       slotOffsets[tensor] = offset;
   status = e.getInt(e.getI32Type(), 0);
+  isRunning = e.getInt(e.getI1Type(), 1);
 }
 
 Buffer Program::getTyped(Value bytes, const Index &offset, ScalarType type,
@@ -127,6 +128,8 @@ View Program::makeStridedView(Operation *op, const View &input) {
   for (const ViewAxis &axis : cast<ViewInterface>(op).getViewAxes()) {
     Index stride = axis.source ? input.strides[*axis.source] : Index(0);
     view.offset = view.offset + stride * axis.begin;
+    if (axis.dynamicBegin)
+      view.offset = view.offset + stride * getIndex(axis.dynamicBegin);
     view.strides.push_back(stride * axis.step);
   }
   return view;
@@ -157,6 +160,8 @@ View Program::makeView(Value tensor) {
                     arena.offsets.contains(tensor) ? arena.offsets.at(tensor)
                                                    : slotOffsets.at(tensor),
                     /*padded=*/true);
+  if (auto stretch = dyn_cast_or_null<StretchOp>(op))
+    buffer = passThrough(stretch, buffer);
   return View::getDense(buffer, getSizes(tensor));
 }
 
@@ -250,7 +255,8 @@ void Program::launch(Operation *op, const Index &tasks, const Index &work,
   Index end = parallel ? tasks * (thread + 1) / threads
                        : e.select(e.isWithin(thread, 1), tasks, 0);
   Value first = e.materialize(begin);
-  call(kernel, {first, e.materialize(end)});
+  Value last = e.materialize(end);
+  e.branch(isRunning, [&] { call(kernel, {first, last}); });
 }
 
 void Program::launchByMatrices(Operation *op, ArrayRef<Value> passed,
@@ -278,14 +284,18 @@ void Program::launchByMatrices(Operation *op, ArrayRef<Value> passed,
     views[tensor] = whole;
 }
 
-void Program::check(StringRef message, function_ref<Value()> emitHolds) {
+void Program::check(Operation *op, StringRef message,
+                    function_ref<Value()> emitHolds) {
   // Kernels are safe on any data, so the run goes on. Only the first thread is
   // in step with the data, and the first failure wins.
   synchronize(/*parallel=*/false);
   Index thread(e, arguments.thread);
   Value first = e.isWithin(thread, 1);
   Value code = e.getInt(e.getI32Type(), kFirstCheckStatus + messages.size());
-  messages.push_back(message.str());
+  auto node = op->getLoc()->findInstanceOf<NameLoc>();
+  messages.push_back(
+      node ? ("node '" + node.getName().getValue() + "': " + message).str()
+           : message.str());
   Value failed = e.emit<arith::CmpIOp>(arith::CmpIPredicate::ne, status,
                                        e.getInt(e.getI32Type(), 0));
   Value keep = e.emit<arith::OrIOp>(failed, emitHolds());
@@ -293,8 +303,9 @@ void Program::check(StringRef message, function_ref<Value()> emitHolds) {
       first, e.emit<arith::SelectOp>(keep, status, code), status);
 }
 
-void Program::finish() {
+void Program::finish(ArrayRef<Value> reported) {
   // No thread may start on another sample while the arena is in use.
   synchronize(/*parallel=*/true);
+  storeSizes(reported);
   func::ReturnOp::create(e, status);
 }

@@ -7,6 +7,8 @@
 #include "Plan/Schedule.h"
 #include "Plan/Sizes.h"
 
+#include "qat/Dialect/SizeOps.h"
+
 #include "mlir/IR/BuiltinOps.h"
 
 namespace mlir::qat {
@@ -74,11 +76,22 @@ public:
   void launchByMatrices(Operation *op, ArrayRef<Value> passed,
                         function_ref<void()> body);
 
-  /// Makes the run fail with `message` unless `emitHolds` gives true.
-  void check(StringRef message, function_ref<Value()> emitHolds);
+  /// Makes the run fail with `message`, which is about `op`, unless `emitHolds`
+  /// gives true.
+  void check(Operation *op, StringRef message, function_ref<Value()> emitHolds);
 
-  /// Returns from the entry function.
-  void finish();
+  /// Finds the sizes that depend on data, for `op` and the ops before it in its
+  /// block. If they do not fit an op, the run fails and stops: no later kernel
+  /// is called. Call it before the code of `op`.
+  void reach(Operation *op);
+  /// `count`, or 0 once the run has stopped.
+  Index unlessStopped(const Index &count);
+  /// False where the result of `op` is the memory of its input.
+  Value emitIsCopied(StretchOp op);
+
+  /// Returns from the entry function, and leaves the sizes of `reported` at the
+  /// start of the arena, as `i64`.
+  void finish(ArrayRef<Value> reported);
 
   /// The message of each status from `kFirstCheckStatus` on.
   ArrayRef<std::string> getMessages() const { return messages; }
@@ -90,6 +103,8 @@ private:
   View makeStridedView(Operation *op, const View &input);
   Buffer getTyped(Value bytes, const Index &offset, ScalarType type,
                   const Index &count, bool padded);
+  Buffer passThrough(StretchOp op, const Buffer &own);
+  void storeSizes(ArrayRef<Value> tensors);
   void synchronize(bool parallel);
   void call(func::FuncOp kernel, ValueRange range);
 
@@ -105,6 +120,9 @@ private:
   int64_t matrices = 0;
   Index matrix;
   Value status;
+  /// Whether the run has not stopped; the same on every thread.
+  Value isRunning;
+  DenseSet<Operation *> reached;
   SmallVector<std::string> messages;
   unsigned symbols = 0;
   std::optional<bool> lastWasParallel;

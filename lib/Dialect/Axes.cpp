@@ -21,7 +21,7 @@ AxisLinks qat::getBroadcastLinks(Operation *op, int64_t skipped) {
 AxisLinks qat::getViewLinks(Operation *op, ArrayRef<ViewAxis> axes) {
   AxisLinks links;
   for (auto [index, axis] : llvm::enumerate(axes)) {
-    if (!axis.source || axis.step != 1)
+    if (!axis.source || axis.step != 1 || axis.dynamicBegin)
       continue;
     int64_t from = getShape(op->getOperand(0))[*axis.source];
     int64_t to = getShape(op->getResult(0))[index];

@@ -11,13 +11,17 @@ qat_add_library(Dialect
   KernelOps.cpp
   LayerOps.cpp
   MovementOps.cpp
+  OrderOps.cpp
   Phases.cpp
   QuantizerAxes.cpp
   QuantizerOps.cpp
   QuantizerRules.cpp
   Samples.cpp
   Shapes.cpp
+  SizeBounds.cpp
+  SizeOps.cpp
   SizeResolver.cpp
+  SizeSums.cpp
   TensorOps.cpp
   TrainingOps.cpp
   Types.cpp

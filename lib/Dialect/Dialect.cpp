@@ -16,6 +16,8 @@ void QatDialect::initialize() {
   registerAttributes();
   registerGraphOps();
   registerTensorOps();
+  registerSizeOps();
+  registerOrderOps();
   registerQuantizerOps();
   registerTrainingOps();
   registerIntegerOps();

@@ -118,8 +118,7 @@ inferWindowShape(std::optional<Location> loc, ArrayRef<int64_t> image,
     return emitOptionalError(loc, "padding needs four non-negative sizes");
   Window window = makeWindow(image, taps, strides, dilations, padding);
   for (const WindowAxis &axis : window)
-    if (ShapedType::isStatic(axis.input) &&
-        axis.input + axis.padBefore + axis.padAfter < axis.getReach())
+    if (ShapedType::isStatic(axis.input) && axis.getOutput() < 0)
       return emitOptionalError(loc, "a window of ", axis.getReach(),
                                " does not fit an image side of ", axis.input);
   return SmallVector<int64_t>{image[0], window[0].getOutput(),

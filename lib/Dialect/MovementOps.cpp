@@ -250,7 +250,7 @@ LogicalResult GatherOp::inferReturnTypes(MLIRContext *,
                                          SmallVectorImpl<Type> &types) {
   RankedTensorType input = getRankedType(adaptor.getInput());
   uint64_t axis = adaptor.getAxis();
-  if (axis >= uint64_t(input.getRank()) || input.getDimSize(axis) == 0)
+  if (axis >= uint64_t(input.getRank()))
     return emitOptionalError(loc, "cannot gather along axis ", int64_t(axis),
                              " of ", input);
   SmallVector<int64_t> shape(input.getShape().take_front(axis));
@@ -269,8 +269,4 @@ AxisLinks GatherOp::getAxisLinks(unsigned) {
   for (int64_t axis : llvm::seq(count))
     links.push_back({1, axis, picked + axis});
   return links;
-}
-
-void GatherOp::addSizeRules(SizeRules &rules) {
-  rules.nonEmpty.push_back({getInput(), int64_t(getAxis())});
 }

@@ -1,6 +1,7 @@
 #include "qat/Dialect/Phases.h"
 
 #include "qat/Dialect/Dialect.h"
+#include "qat/Dialect/SizeOps.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Verifier.h"
@@ -98,7 +99,10 @@ static LogicalResult verifyBatchType(Operation *op, Attribute value) {
 
 static bool isPort(Attribute attr) {
   auto pair = dyn_cast<ArrayAttr>(attr);
-  if (!pair || pair.size() != 2 || !isa<StringAttr>(pair[0]))
+  if (!pair || pair.size() < 2 || !isa<StringAttr>(pair[0]) ||
+      (pair.size() > 2 &&
+       pair.getValue().drop_front(2) !=
+           ArrayRef<Attribute>(StringAttr::get(attr.getContext(), "bounded"))))
     return false;
   auto type = dyn_cast<TypeAttr>(pair[1]);
   auto tensor = type ? dyn_cast<RankedTensorType>(type.getValue()) : nullptr;
@@ -167,6 +171,8 @@ LogicalResult QatDialect::verifyOperationAttribute(Operation *op,
     return verifyPhase(op, getRegisteredInterface<PhaseVerifier>());
   if (name == kSettingsAttr)
     return verifyStrings(op, attr);
+  if (name == kMaxSizeAttr && !isByteCount(attr.getValue()))
+    return refuse(op, kMaxSizeAttr) << "must be a size";
   if (name == kBatchTypeAttr)
     return verifyBatchType(op, attr.getValue());
   if (name == kEntryPointAttr)

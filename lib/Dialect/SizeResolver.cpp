@@ -1,6 +1,7 @@
 #include "qat/Dialect/SizeResolver.h"
 
-#include "qat/Dialect/Dialect.h"
+#include "qat/Dialect/Shapes.h"
+#include "qat/Dialect/SizeOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -56,6 +57,10 @@ bool SizeResolver::isNonNegative(OpFoldResult size) const {
   return number ? *number >= 0 : nonNegative.contains(cast<Value>(size));
 }
 
+bool SizeResolver::dependsOnData(OpFoldResult size) const {
+  return pinned.contains(dyn_cast<Value>(size));
+}
+
 Value SizeResolver::materialize(OpFoldResult size) {
   std::optional<int64_t> number = getStatic(size);
   if (!number)
@@ -70,21 +75,30 @@ Value SizeResolver::materialize(OpFoldResult size) {
   return constant;
 }
 
+/// Of two values that are both in scope somewhere, whether `lhs` is defined
+/// before `rhs`.
+static bool isEarlier(Value lhs, Value rhs) {
+  if (lhs.getParentBlock() != rhs.getParentBlock())
+    return lhs.getParentRegion()->isAncestor(rhs.getParentRegion());
+  Operation *left = lhs.getDefiningOp(), *right = rhs.getDefiningOp();
+  return right && (!left || left->isBeforeInBlock(right));
+}
+
 template <typename OpT>
 OpFoldResult SizeResolver::create(OpFoldResult lhs, OpFoldResult rhs) {
   Value left = materialize(lhs), right = materialize(rhs);
   Value &result = expressions[{TypeID::get<OpT>(), left, right}];
   if (result)
     return result;
-  Operation *after = last;
-  for (Value operand : {left, right}) {
-    Operation *op = operand.getDefiningOp();
-    if (pinned.contains(operand) && (!after || after->isBeforeInBlock(op)))
-      after = op;
-  }
-  OpBuilder builder = getBuilderAfter(after);
+  Value latest;
+  for (Value operand : {left, right})
+    if (pinned.contains(operand) && (!latest || isEarlier(latest, operand)))
+      latest = operand;
+  OpBuilder builder = getBuilderAfter(last);
+  if (latest)
+    builder.setInsertionPointAfterValue(latest);
   result = adopt(OpT::create(builder, builder.getUnknownLoc(), left, right),
-                 /*hoisted=*/after == last);
+                 /*hoisted=*/!latest);
   if (std::is_same_v<OpT, arith::MaxSIOp>
           ? isNonNegative(lhs) || isNonNegative(rhs)
           : isNonNegative(lhs) && isNonNegative(rhs))
@@ -92,18 +106,25 @@ OpFoldResult SizeResolver::create(OpFoldResult lhs, OpFoldResult rhs) {
   return result;
 }
 
-OpFoldResult SizeResolver::add(OpFoldResult lhs, OpFoldResult rhs) {
-  if (getStatic(lhs))
-    std::swap(lhs, rhs);
-  if (std::optional<int64_t> left = getStatic(lhs))
-    return getConstant(uint64_t(*left) + *getStatic(rhs));
-  if (getStatic(rhs) == 0)
-    return lhs;
-  Product left = factorize(lhs), right = factorize(rhs);
-  if (left.factors != right.factors)
-    return create<arith::AddIOp>(lhs, rhs);
-  left.coefficient = uint64_t(left.coefficient) + right.coefficient;
-  return multiplyOut(left);
+template OpFoldResult SizeResolver::create<arith::AddIOp>(OpFoldResult,
+                                                          OpFoldResult);
+
+/// What the `qat.scale_size` `op` makes of `size`.
+OpFoldResult SizeResolver::scale(Operation *op, OpFoldResult size) {
+  if (std::optional<int64_t> number = getStatic(size))
+    return getConstant(cast<ScaleSizeOp>(op).apply(*number));
+  auto input = cast<Value>(size);
+  Value &result = scaled[{input, op->getPropertiesAsAttribute()}];
+  if (result)
+    return result;
+  OpBuilder builder = getBuilderAfter(last);
+  if (pinned.contains(input))
+    builder.setInsertionPointAfterValue(input);
+  Operation *copy = builder.clone(*op);
+  copy->setOperand(0, input);
+  result = adopt(copy, /*hoisted=*/!pinned.contains(input));
+  nonNegative.insert(result);
+  return result;
 }
 
 OpFoldResult SizeResolver::sub(OpFoldResult lhs, OpFoldResult rhs) {
@@ -138,6 +159,11 @@ OpFoldResult SizeResolver::mul(OpFoldResult lhs, OpFoldResult rhs) {
   Product left = factorize(lhs), right = factorize(rhs);
   left.coefficient = uint64_t(left.coefficient) * right.coefficient;
   left.factors.append(right.factors);
+  // A sum keeps its sign within it.
+  if (Sum sum; left.coefficient < 0 && left.factors.size() == 1 &&
+               sums.contains(left.factors.front()) &&
+               accumulate(sum, left.factors.front(), left.coefficient))
+    return addUp(std::move(sum));
   return multiplyOut(std::move(left));
 }
 
@@ -157,6 +183,9 @@ OpFoldResult SizeResolver::floorDiv(OpFoldResult lhs, OpFoldResult rhs) {
     top.factors.erase(match);
     return true;
   });
+  if (bottom.coefficient < 0 && bottom.factors.empty() && !getStatic(rhs))
+    for (Product *side : {&top, &bottom})
+      side->coefficient = int64_t(-uint64_t(side->coefficient));
   if (bottom.coefficient > 0) {
     int64_t common =
         std::gcd(top.coefficient % bottom.coefficient, bottom.coefficient);
@@ -170,19 +199,22 @@ OpFoldResult SizeResolver::floorDiv(OpFoldResult lhs, OpFoldResult rhs) {
   if (getStatic(lhs) && getStatic(rhs))
     return getConstant(
         llvm::divideFloorSigned(*getStatic(lhs), *getStatic(rhs)));
+  if (std::optional<int64_t> divisor = getStatic(rhs))
+    if (OpFoldResult quotient = divideTerms(lhs, *divisor))
+      return quotient;
   return create<arith::FloorDivSIOp>(lhs, rhs);
 }
 
 OpFoldResult SizeResolver::min(OpFoldResult lhs, OpFoldResult rhs) {
-  if (getStatic(lhs) && getStatic(rhs))
-    return *getStatic(lhs) < *getStatic(rhs) ? lhs : rhs;
-  return lhs == rhs ? lhs : create<arith::MinSIOp>(lhs, rhs);
+  if (isAtLeast(rhs, lhs))
+    return lhs;
+  return isAtLeast(lhs, rhs) ? rhs : create<arith::MinSIOp>(lhs, rhs);
 }
 
 OpFoldResult SizeResolver::max(OpFoldResult lhs, OpFoldResult rhs) {
-  if (getStatic(lhs) && getStatic(rhs))
-    return *getStatic(lhs) > *getStatic(rhs) ? lhs : rhs;
-  return lhs == rhs ? lhs : create<arith::MaxSIOp>(lhs, rhs);
+  if (isAtLeast(lhs, rhs))
+    return lhs;
+  return isAtLeast(rhs, lhs) ? rhs : create<arith::MaxSIOp>(lhs, rhs);
 }
 
 //===----------------------------------------------------------------------===//
@@ -191,7 +223,7 @@ OpFoldResult SizeResolver::max(OpFoldResult lhs, OpFoldResult rhs) {
 
 static bool isSizeArithmetic(Operation *op) {
   return isa<arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::FloorDivSIOp,
-             arith::MinSIOp, arith::MaxSIOp>(op);
+             arith::MinSIOp, arith::MaxSIOp, ScaleSizeOp>(op);
 }
 
 static bool hasDynamicSize(Value value) {
@@ -268,6 +300,8 @@ OpFoldResult SizeResolver::rebuild(Operation *op) {
   if (!isSizeArithmetic(op))
     return {};
   OpFoldResult lhs = resolved.lookup(op->getOperand(0));
+  if (isa<ScaleSizeOp>(op))
+    return scale(op, lhs);
   OpFoldResult rhs = resolved.lookup(op->getOperand(1));
   return TypeSwitch<Operation *, OpFoldResult>(op)
       .Case([&](arith::AddIOp) { return add(lhs, rhs); })
@@ -296,7 +330,9 @@ SmallVector<OpFoldResult> SizeResolver::deriveSizes(Value tensor) {
     else if (result)
       known = deriveSize(result, axis);
     derived.push_back(known ? known : createDim(tensor, axis));
-    if (auto value = dyn_cast<Value>(derived.back()))
+    // Where it depends on data, an earlier op may rely on clamping it.
+    if (auto value = dyn_cast<Value>(derived.back());
+        value && (!known || !pinned.contains(value)))
       nonNegative.insert(value);
   }
   return derived;

@@ -3,6 +3,7 @@
 #include "qat/Codegen/Pipeline.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/Dialect/Graph.h"
+#include "qat/Dialect/SizeOps.h"
 #include "qat/Formats/Npy.h"
 #include "qat/Pipelines/Boundary.h"
 #include "qat/Support/Files.h"
@@ -82,6 +83,10 @@ void ModelFlags::addBoundary(Flags &flags, Outputs kind) {
   else
     flags.add("output", "TENSOR",
               "A result, in order; by default the model's own", outputs);
+  flags.addInteger("max-size",
+                   "The bound on each size that depends on data, where none "
+                   "follows from the model. A run fails beyond it",
+                   maxSize, 0, kSizeLimit);
   flags.addSwitch("fused-multiply-add",
                   "Match the builds of TensorFlow whose quantization ops fuse "
                   "multiply and add",
@@ -147,10 +152,12 @@ static bool fitsSamples(ArrayRef<int64_t> shape, ArrayRef<int64_t> declared) {
 }
 
 /// Whether each sample is a whole value of an input that has no batch axis. An
-/// open axis 0 counts as one.
+/// open axis 0 counts as one, unless it may be the height of an image.
 static bool stacksWholeInputs(ArrayRef<int64_t> shape,
                               ArrayRef<int64_t> declared) {
-  return !declared.empty() && ShapedType::isStatic(declared[0]) &&
+  return !declared.empty() &&
+         (ShapedType::isStatic(declared[0]) ||
+          (declared.size() > 2 && ShapedType::isDynamic(declared[1]))) &&
          shape.size() == declared.size() + 1 &&
          succeeded(verifyCompatibleShape(shape.drop_front(), declared));
 }
@@ -372,6 +379,11 @@ FailureOr<OpenedModel> ModelFlags::resolve(Model loaded,
       arithmetic == "float" ? Arithmetic::Float : Arithmetic::Integer;
   model.options.fusedMultiplyAdd = fusedMultiplyAdd;
   model.options.integerIO = integerIO;
+
+  for (GraphOp graph : model.module->getOps<GraphOp>())
+    if (maxSize)
+      graph->setAttr(kMaxSizeAttr,
+                     Builder(graph.getContext()).getI64IntegerAttr(*maxSize));
 
   BoundaryReader reader(model, console);
   for (StringRef word : consts)

@@ -27,7 +27,7 @@ public:
 
   /// MODEL, `--checkpoint`, `--signature` and `--tags`.
   void addModel(Flags &flags, StringRef name = "MODEL");
-  /// `--input`, `--const`, `--output` and `--fused-multiply-add`.
+  /// `--input`, `--const`, `--output`, `--max-size` and `--fused-multiply-add`.
   void addBoundary(Flags &flags, Outputs outputs = Outputs::Names);
   /// `--arithmetic` and `--integer-io`.
   void addArithmetic(Flags &flags);
@@ -42,6 +42,7 @@ public:
   std::string path;
   LoadOptions load;
   std::vector<std::string> inputs, consts, outputs;
+  std::optional<int64_t> maxSize;
   bool fusedMultiplyAdd = false;
   std::string arithmetic = "integer";
   bool integerIO = false;

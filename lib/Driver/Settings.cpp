@@ -83,6 +83,8 @@ LogicalResult qat::mergeSettings(ModuleOp module, const Flags &flags,
   merger.mergeBoundary("input", model.inputs);
   merger.mergeBoundary("const", model.consts);
   merger.mergeBoundary("output", model.outputs);
+  std::string most = model.maxSize ? std::to_string(*model.maxSize) : "";
+  merger.merge("max-size", most, "", Phase::Function);
   merger.mergeSwitch("fused-multiply-add", model.fusedMultiplyAdd,
                      Phase::Graph);
   merger.merge("arithmetic", model.arithmetic, "integer", Phase::Integer);

@@ -118,6 +118,23 @@ static Attribute simplify(EncodedAttr encoded) {
   return elements && isListed(elements) ? Attribute(elements) : encoded;
 }
 
+/// The real and the imaginary part of each entry in turn.
+static ElementsAttr takeParts(proto::Tensor &tensor, ComplexType dtype,
+                              MLIRContext *context) {
+  ScalarType part = *getScalarType(dtype.getElementType());
+  if (size_t bytes = tensor.tensor_content().size())
+    return bytes % getByteSize(part) != 0
+               ? nullptr
+               : takeContent(tensor, part, int64_t(bytes / getByteSize(part)),
+                             context);
+  proto::Tensor parts;
+  if (part == ScalarType::F32)
+    parts.mutable_float_val()->Swap(tensor.mutable_scomplex_val());
+  else
+    parts.mutable_double_val()->Swap(tensor.mutable_dcomplex_val());
+  return takeList(parts, part, context);
+}
+
 llvm::Expected<Attribute> qat::importTensor(proto::Tensor &tensor,
                                             MLIRContext *context) {
   if (tensor.tensor_shape().dim_size() > kMaxRank)
@@ -144,6 +161,8 @@ llvm::Expected<Attribute> qat::importTensor(proto::Tensor &tensor,
   if (scalar)
     values = packed ? takeContent(tensor, *scalar, shape, context)
                     : takeList(tensor, *scalar, context);
+  else if (auto complex = dyn_cast<ComplexType>(dtype))
+    values = takeParts(tensor, complex, context);
   else if (isa<StringType>(dtype) && !packed)
     values = takeStrings(tensor, context);
   return simplify(EncodedAttr::get(context, RankedTensorType::get(shape, dtype),
@@ -210,12 +229,18 @@ static LogicalResult setEncoded(proto::Tensor &tensor, EncodedAttr encoded) {
       tensor.add_string_val(string.str());
     return success();
   }
+  Type dtype = getValueType(encoded.getTensorType().getElementType());
+  auto complex = dyn_cast<ComplexType>(dtype);
   std::optional<ScalarType> type =
-      getScalarType(getValueType(encoded.getTensorType().getElementType()));
+      getScalarType(complex ? complex.getElementType() : dtype);
   FailureOr<Tensor> entries = readTensor(values);
-  if (!type || failed(entries))
+  proto::Tensor parts;
+  if (!type || failed(entries) ||
+      failed(setList(complex ? parts : tensor, *type, *entries)))
     return failure();
-  return setList(tensor, *type, *entries);
+  tensor.mutable_scomplex_val()->MergeFrom(parts.float_val());
+  tensor.mutable_dcomplex_val()->MergeFrom(parts.double_val());
+  return success();
 }
 
 LogicalResult qat::exportTensor(Attribute value, Type dtype,

@@ -2,7 +2,9 @@ set(kernels LayerKernels.cpp MovementKernels.cpp PointwiseKernels.cpp)
 
 qat_add_library(Interpreter
   BlockKernels.cpp
+  EvaluateOrderOps.cpp
   EvaluateQuantizers.cpp
+  EvaluateSizeOps.cpp
   EvaluateTensorOps.cpp
   Folding.cpp
   Interpreter.cpp

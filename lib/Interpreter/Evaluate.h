@@ -38,6 +38,8 @@ void attachEvaluation(MLIRContext *context, Function) {
 
 /// For the ops of TensorOps.td and IntegerOps.td.
 void attachTensorOpEvaluations(MLIRContext *context);
+void attachSizeOpEvaluations(MLIRContext *context);
+void attachOrderOpEvaluations(MLIRContext *context);
 /// For the ops of QuantizerOps.td.
 void attachQuantizerEvaluations(MLIRContext *context);
 

@@ -41,7 +41,8 @@ static bool isFoldable(Operation *op, ArrayRef<Attribute> operands) {
     budget += getStoredElements(operand);
   auto isPlain = [&](Type type) { return isPlainWithin(type, budget); };
   return llvm::all_of(op->getOperandTypes(), isPlain) &&
-         llvm::all_of(op->getResultTypes(), isPlain);
+         llvm::all_of(op->getResultTypes(), isPlain) &&
+         llvm::none_of(op->getResultTypes(), llvm::IsaPred<IndexType>);
 }
 
 namespace {

@@ -20,6 +20,8 @@ using namespace mlir::qat;
 void qat::registerEvaluationModels(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, QatDialect *) {
     attachTensorOpEvaluations(context);
+    attachSizeOpEvaluations(context);
+    attachOrderOpEvaluations(context);
     attachQuantizerEvaluations(context);
   });
 }

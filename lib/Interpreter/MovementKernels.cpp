@@ -124,7 +124,7 @@ Tensor kernels::pad(const Tensor &input, const Tensor &value,
 Tensor kernels::gather(const Tensor &input, const Tensor &indices, int64_t axis,
                        Shape shape) {
   Tensor result(input.getType(), shape);
-  if (result.size() == 0)
+  if (result.size() == 0 || input.size() == 0)
     return result;
   int64_t outer = llvm::product_of(input.getShape().take_front(axis));
   int64_t extent = input.getShape()[axis];

@@ -101,7 +101,8 @@ OnnxExporter::Result OnnxExporter::dispatch(Operation *op) {
             BitcastOp, tensor::DimOp, SizesOp, ReshapeOp, BroadcastOp,
             TransposeOp, SliceOp, ConcatOp, PadOp, GatherOp, Conv2DOp,
             DepthwiseConv2DOp, MatMulOp, Pool2DOp, ReduceOp, ArgReduceOp,
-            BlockMatMulOp, LookupOp>([&](auto typed) { return emit(typed); })
+            BlockMatMulOp, LookupOp, ToSizeOp, IotaOp, DynamicSliceOp,
+            DynamicPadOp, StretchOp>([&](auto typed) { return emit(typed); })
       .Case<arith::AddIOp>(as("Add"))
       .Case<arith::SubIOp>(as("Sub"))
       .Case<arith::MulIOp>(as("Mul"))

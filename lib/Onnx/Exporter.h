@@ -7,6 +7,7 @@
 
 #include "qat/Dialect/BlockOps.h"
 #include "qat/Dialect/Shapes.h"
+#include "qat/Dialect/SizeOps.h"
 #include "qat/Dialect/TensorOps.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -95,12 +96,18 @@ private:
   Result emit(tensor::DimOp op);
   Result emit(SizesOp op);
   Result emit(ReshapeOp op);
-  Result emit(BroadcastOp op);
+  Result emitExpand(Operation *op);
+  Result emit(BroadcastOp op) { return emitExpand(op); }
+  Result emit(StretchOp op) { return emitExpand(op); }
   Result emit(TransposeOp op);
   Result emit(SliceOp op);
   Result emit(ConcatOp op);
   Result emit(PadOp op);
   Result emit(GatherOp op);
+  Result emit(ToSizeOp op);
+  Result emit(IotaOp op);
+  Result emit(DynamicSliceOp op);
+  Result emit(DynamicPadOp op);
 
   // Windows.cpp
   static bool padsAtRunTime(WindowInterface op);

@@ -51,12 +51,13 @@ OnnxExporter::Result OnnxExporter::emit(ReshapeOp op) {
   return tensor;
 }
 
-OnnxExporter::Result OnnxExporter::emit(BroadcastOp op) {
-  OnnxTensor tensor = values.getStored(op.getInput(), Layout::Plain);
-  ScalarType type = getDataType(op), work = getWorkType(type);
-  Name expanded =
-      writer.add("Expand", {writer.cast(tensor.name, type, work),
-                            joinSizes(getShape(op), op.getDynamicSizes())});
+OnnxExporter::Result OnnxExporter::emitExpand(Operation *op) {
+  OnnxTensor tensor = values.getStored(op->getOperand(0), Layout::Plain);
+  Value result = op->getResult(0);
+  ScalarType type = getDataType(result), work = getWorkType(type);
+  Name expanded = writer.add(
+      "Expand", {writer.cast(tensor.name, type, work),
+                 joinSizes(getShape(result), op->getOperands().drop_front())});
   tensor.name = writer.cast(expanded, work, type);
   return tensor;
 }
@@ -174,4 +175,45 @@ OnnxExporter::Result OnnxExporter::emit(GatherOp op) {
   tensor.name = writer.add("Gather", {tensor.name, clampIndices(op)},
                            {{"axis", int64_t(op.getAxis())}});
   return tensor;
+}
+
+OnnxExporter::Result OnnxExporter::emit(ToSizeOp op) {
+  Name size = writer.add(
+      "Min", {getAs(op.getInput(), ScalarType::I64),
+              writer.addScalar(double(kSizeLimit), ScalarType::I64)});
+  return OnnxTensor{writer.add(
+      "Max", {size, writer.addScalar(-double(kSizeLimit), ScalarType::I64)})};
+}
+
+OnnxExporter::Result OnnxExporter::emit(IotaOp op) {
+  Name range = writer.add("Range", {writer.addScalar(0, ScalarType::I64),
+                                    values.get(op.getCount()),
+                                    writer.addScalar(1, ScalarType::I64)});
+  return finish(op, range, ScalarType::I64);
+}
+
+/// A `Slice` would take a negative end to count from the back.
+OnnxExporter::Result OnnxExporter::emit(DynamicSliceOp op) {
+  auto axis = int64_t(op.getAxis());
+  Name step = writer.addScalar(double(op.getStep()), ScalarType::I64);
+  Name begin = values.get(op.getBegin());
+  Name count = op.getCount() ? values.get(op.getCount()) : getSize(op, axis);
+  Name end = writer.add("Add", {begin, writer.add("Mul", {count, step})});
+  OnnxTensor tensor = values.getStored(op.getInput(), Layout::Plain);
+  tensor.name = writer.add(
+      "Gather", {tensor.name, writer.add("Range", {begin, end, step})},
+      {{"axis", axis}});
+  return tensor;
+}
+
+OnnxExporter::Result OnnxExporter::emit(DynamicPadOp op) {
+  ScalarType work = getWorkType(getDataType(op));
+  int64_t rank = op.getType().getRank();
+  hasPadded = true;
+  Ints pads(2 * rank, 0);
+  pads[op.getAxis()] = pads[op.getAxis() + rank] = ShapedType::kDynamic;
+  Name padded = writer.add("Pad", {getAs(op.getInput(), work),
+                                   joinSizes(pads, {op.getLow(), op.getHigh()}),
+                                   getAs(op.getValue(), work)});
+  return finish(op, padded, work);
 }

@@ -36,6 +36,15 @@ int $_output_shape(const int64_t *dims, int index, int64_t *shape);
 int $_run($_context *context, const int64_t *dims,
     const void *const *inputs, void *const *outputs, void *workspace);
 
+/* For outputs whose sizes depend on data, which the two above refuse. The first
+   writes the most that each size can be, which the output must have room for.
+   The second also writes the true sizes of output `i` to `shapes[i]`, unless
+   that is NULL. An output is dense in its true sizes. */
+int $_output_bound(const int64_t *dims, int index, int64_t *shape);
+int $_run_sized($_context *context, const int64_t *dims,
+    const void *const *inputs, void *const *outputs, int64_t *const *shapes,
+    void *workspace);
+
 /* The text of a status. */
 const char *$_error(int status);
 
@@ -70,7 +79,7 @@ static void printPorts(raw_ostream &os, ArrayRef<Port> ports, StringRef prefix,
     llvm::interleaveComma(port.type.getShape(), os, [&](int64_t size) {
       os << (ShapedType::isDynamic(size) ? "?" : std::to_string(size));
     });
-    os << "] */\n";
+    os << (port.isBounded ? "], by data */\n" : "] */\n");
     if (auto levels = dyn_cast<quant::UniformQuantizedType>(element))
       os << "#define " << macro << index << "_SCALE "
          << llvm::format("%.9ef", levels.getScale()) << "\n#define " << macro

@@ -108,9 +108,10 @@ FailureOr<SmallVector<Tensor>> NativeModel::run(ArrayRef<Tensor> inputs) {
   if (failed(dims))
     return failure();
   SmallVector<Tensor> outputs;
+  SmallVector<SmallVector<int64_t>> shapes;
   for (auto [index, port] : llvm::enumerate(state->entryPoint.outputs)) {
-    SmallVector<int64_t> shape(port.type.getRank());
-    if (failed(state->check(state->call<int>("output_shape", dims->data(),
+    SmallVector<int64_t> &shape = shapes.emplace_back(port.type.getRank());
+    if (failed(state->check(state->call<int>("output_bound", dims->data(),
                                              int(index), shape.data()))))
       return failure();
     outputs.emplace_back(*getScalarType(port.type.getElementType()), shape);
@@ -122,9 +123,16 @@ FailureOr<SmallVector<Tensor>> NativeModel::run(ArrayRef<Tensor> inputs) {
   auto getData = [](const Tensor &tensor) { return tensor.getBytes().data(); };
   auto in = llvm::map_to_vector(inputs, getData);
   auto out = llvm::map_to_vector(outputs, getData);
-  if (failed(state->check(state->call<int>("run", state->pool, dims->data(),
-                                           in.data(), out.data(),
-                                           getData(state->workspace)))))
+  auto sizes =
+      llvm::map_to_vector(shapes, [](auto &shape) { return shape.data(); });
+  if (failed(state->check(state->call<int>(
+          "run_sized", state->pool, dims->data(), in.data(), out.data(),
+          sizes.data(), getData(state->workspace)))))
     return failure();
+  for (auto [output, shape] : llvm::zip_equal(outputs, shapes))
+    if (output.getShape() != ArrayRef(shape))
+      output = output.reshape(output.size())
+                   .sliceRows(0, llvm::product_of(shape))
+                   .reshape(shape);
   return outputs;
 }

@@ -10,8 +10,10 @@ qat_add_library(TensorFlow
   OpAttributes.cpp
   OpTable.cpp
   Ops/BitOps.cpp
+  Ops/ComplexOps.cpp
   Ops/ControlOps.cpp
   Ops/ConvolutionOps.cpp
+  Ops/DetectionOps.cpp
   Ops/DiagonalOps.cpp
   Ops/GatherOps.cpp
   Ops/ImageOps.cpp
@@ -24,10 +26,13 @@ qat_add_library(TensorFlow
   Ops/ScatterOps.cpp
   Ops/SearchOps.cpp
   Ops/ShapeOps.cpp
+  Ops/SpectralOps.cpp
   Passes.cpp
   PlacementModels.cpp
   StatedNames.cpp
   TensorBuilder.cpp
+  TensorBuilderData.cpp
+  TensorBuilderOpen.cpp
   TensorBuilderSizes.cpp
   Term.cpp
   ToFunc/ConvertToFunc.cpp

@@ -119,7 +119,7 @@ void GraphAnalysis::Impl::analyze(Operation *op) {
     return;
   }
   Value first = op->getNumOperands() ? op->getOperand(0) : Value();
-  bool unknown = first && !translator.lookup(first);
+  bool unknown = first && !translator.getType(first);
   if (GraphTranslator::canTranslate(op)) {
     if (node && unknown)
       assumeRequiredRank(node);
@@ -128,9 +128,8 @@ void GraphAnalysis::Impl::analyze(Operation *op) {
       translator.forget(first);
   }
   if (keepsShape(op) && !unknown && !translator.lookup(op->getResult(0)))
-    assume(op->getResult(0),
-           cast<TensorType>(translator.lookup(first).getType())
-               .clone(getElementValueType(op->getResult(0))));
+    assume(op->getResult(0), translator.getType(first).clone(
+                                 getElementValueType(op->getResult(0))));
   for (Value result : op->getResults())
     if (!translator.lookup(result))
       assume(result, result.getType());
@@ -168,8 +167,9 @@ void GraphAnalysis::assumeType(Value tensor, RankedTensorType type) {
 }
 
 TensorType GraphAnalysis::getType(Value tensor) {
-  if (Value typed = impl->resolve(tensor))
-    return cast<TensorType>(typed.getType());
+  impl->resolve(tensor);
+  if (RankedTensorType type = impl->translator.getType(tensor))
+    return type;
   // No typed value has a dtype such as string, or a shape over the limit.
   if (isPlaceholder(tensor.getDefiningOp()))
     return getDeclaredType(tensor.getDefiningOp<NodeOp>());

@@ -1,6 +1,6 @@
 #include "qat/TensorFlow/GraphTranslator.h"
 
-#include "NodeBuilder.h"
+#include "Complex.h"
 
 #include "qat/Dialect/Constants.h"
 #include "qat/Dialect/Graph.h"
@@ -46,18 +46,49 @@ llvm::Error GraphTranslator::addArgument(Value tensor, RankedTensorType type) {
   return takeError(b);
 }
 
+/// Whether the node broadcasts its operands against each other.
+static bool broadcasts(NodeOp node) {
+  using enum OpRole;
+  return (llvm::is_contained({Pointwise, Sum, Product}, getRole(node)) ||
+          node.is("Complex")) &&
+         !isAnyOf(node, {"AddN", "ClipByValue", "Select"});
+}
+
+static void stretchInputs(NodeBuilder &b) {
+  SmallVector<Value> parts = b.inputs;
+  llvm::copy_if(b.imaginaryInputs, std::back_inserter(parts),
+                [](Value part) { return bool(part); });
+  b.stretchTogether(parts);
+  Value *next = parts.begin();
+  for (Value &input : llvm::concat<Value>(b.inputs, b.imaginaryInputs))
+    if (input)
+      input = *next++;
+}
+
+static bool isComplex(Value tensor) {
+  return isa<ComplexType>(getElementTypeOrSelf(tensor));
+}
+
 void GraphTranslator::buildNode(NodeOp node) {
   NodeBuilder &b = *builder;
   if (llvm::Error error = checkOperandCount(node)) {
     b.fail("{0}", toString(std::move(error)));
     return;
   }
-  if (llvm::Error error = checkAttributes(node)) {
+  bool hasComplex =
+      llvm::any_of(node.getResults(), isComplex) ||
+      llvm::any_of(b.imaginaryInputs, [](Value part) { return bool(part); });
+  if (llvm::Error error = checkAttributes(node, hasComplex)) {
     b.fail("{0}", toString(std::move(error)));
     return;
   }
   b.node = node;
-  lookupOp(node.getOpName())->build(b);
+  if (auto most = node->getParentOp()->getAttrOfType<IntegerAttr>(kMaxSizeAttr))
+    b.maxSize = most.getInt();
+  if (broadcasts(node))
+    stretchInputs(b);
+  if (!b.failed())
+    (hasComplex ? buildComplexNode : lookupOp(node.getOpName())->build)(b);
   // A batch norm's last ports, the reserve spaces, have no value.
   b.require(b.results.size() == node.getNumResults() ||
                 getRole(node) == OpRole::Norm,
@@ -68,6 +99,8 @@ void GraphTranslator::buildNode(NodeOp node) {
   for (auto [port, result] : llvm::zip(node.getResults(), b.results)) {
     Type declared = getValueType(getElementTypeOrSelf(port));
     Type computed = getElementTypeOrSelf(result);
+    if (!b.imaginaryResults.empty())
+      computed = ComplexType::get(computed);
     if (declared != computed && !isa<UnknownType>(declared))
       b.fail("computes {0}, but declares {1}", getDTypeName(computed),
              getDTypeName(declared));
@@ -91,9 +124,15 @@ llvm::Error GraphTranslator::translate(Operation *node) {
   b.loc = getNodeLoc(node->getContext(), getNodeName(node));
   b.inputs.clear();
   b.results.clear();
-  for (Value operand : node->getOperands())
-    if (!b.inputs.emplace_back(lookup(operand)))
+  b.imaginaryInputs.clear();
+  b.imaginaryResults.clear();
+  for (Value operand : node->getOperands()) {
+    auto [real, imaginary] = b.complexValues.lookup(operand);
+    b.imaginaryInputs.push_back(imaginary);
+    if (!b.inputs.emplace_back(real && isa<NodeOp>(node) ? real
+                                                         : lookup(operand)))
       b.fail("input '{0}' cannot be computed", getTensorName(operand));
+  }
   if (b.failed())
     return takeError(b);
 
@@ -101,7 +140,12 @@ llvm::Error GraphTranslator::translate(Operation *node) {
     buildNode(generic);
   else
     buildQuantizer(node);
-  if (!b.failed())
+  if (b.failed())
+    return takeError(b);
+  for (auto [port, real, imaginary] :
+       llvm::zip(node->getResults(), b.results, b.imaginaryResults))
+    b.complexValues[port] = {real, imaginary};
+  if (b.imaginaryResults.empty())
     for (auto [port, result] : llvm::zip(node->getResults(), b.results))
       b.values.try_emplace(port, result);
   return takeError(b);
@@ -111,12 +155,23 @@ Value GraphTranslator::lookup(Value tensor) const {
   return builder->lookup(tensor);
 }
 
+RankedTensorType GraphTranslator::getType(Value tensor) const {
+  if (Value real = builder->complexValues.lookup(tensor).first)
+    return getRankedType(real).clone(
+        ComplexType::get(getElementTypeOrSelf(real)));
+  Value value = lookup(tensor);
+  return value ? getRankedType(value) : nullptr;
+}
+
 void GraphTranslator::alias(Value tensor, Value source) {
   if (Value value = lookup(source))
     builder->values.try_emplace(tensor, value);
 }
 
-void GraphTranslator::forget(Value tensor) { builder->values.erase(tensor); }
+void GraphTranslator::forget(Value tensor) {
+  builder->values.erase(tensor);
+  builder->complexValues.erase(tensor);
+}
 
 bool GraphTranslator::isConstant(Value value) const {
   return builder->folder.isConstant(value);

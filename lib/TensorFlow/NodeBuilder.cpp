@@ -128,20 +128,27 @@ int64_t NodeBuilder::getConstantInt(unsigned index, StringRef what) {
 }
 
 Sizes NodeBuilder::getSymbolicInts(unsigned index, StringRef what) {
-  if (std::optional<Sizes> elements = unpackSizes(inputs[index]))
+  if (std::optional<Sizes> elements = readSizes(inputs[index]))
     return *elements;
   return getAsIndexOpFoldResult(builder.getContext(),
                                 getConstantInts(index, what));
 }
 
+OpFoldResult NodeBuilder::getSymbolicInt(unsigned index, StringRef what) {
+  Sizes values = getSymbolicInts(index, what);
+  require(values.size() == 1, "the {0} (input {1}) must be one value, not {2}",
+          what, index, values.size());
+  return failed() ? size(0) : values.front();
+}
+
 Sizes NodeBuilder::getShapeOperand(unsigned index, StringRef what) {
   Sizes shape = getSymbolicInts(index, what);
   for (OpFoldResult &extent : shape) {
-    if (isa<Attribute>(extent) || sizes.isNonNegative(extent))
+    if (isa<Attribute>(extent))
       continue;
     OpFoldResult clamped = sizes.max(extent, size(0));
     checkEqual(extent, clamped, "a size is negative");
-    extent = clamped;
+    extent = bound(clamped);
   }
   return shape;
 }

@@ -41,9 +41,11 @@ public:
   Tensor getConstant(unsigned index, StringRef what);
   Ints getConstantInts(unsigned index, StringRef what);
   int64_t getConstantInt(unsigned index, StringRef what);
-  /// Integers that may depend on dynamic sizes, but not on data.
+  /// Integers that may depend on dynamic sizes, and on data.
   Sizes getSymbolicInts(unsigned index, StringRef what);
-  /// The same for sizes, of which the dynamic ones must not be negative.
+  OpFoldResult getSymbolicInt(unsigned index, StringRef what);
+  /// The same for sizes, of which the dynamic ones have a bound and must not be
+  /// negative.
   Sizes getShapeOperand(unsigned index, StringRef what);
 
   /// An axis of `rank` that may count from the end; 0 after an error.
@@ -52,6 +54,10 @@ public:
   NodeOp node;
   SmallVector<Value> inputs, results;
   DenseMap<Value, Value> values;
+  /// Of a complex tensor, the above hold the real part. Null for any other.
+  SmallVector<Value> imaginaryInputs, imaginaryResults;
+  /// Both parts of each complex tensor of the graph, which `values` lacks.
+  DenseMap<Value, std::pair<Value, Value>> complexValues;
 
 private:
   template <typename AttrT>
@@ -61,8 +67,10 @@ private:
 
 // The rows of the table, by family.
 ArrayRef<OpRow> getBitRows();
+ArrayRef<OpRow> getComplexRows();
 ArrayRef<OpRow> getControlRows();
 ArrayRef<OpRow> getConvolutionRows();
+ArrayRef<OpRow> getDetectionRows();
 ArrayRef<OpRow> getDiagonalRows();
 ArrayRef<OpRow> getGatherRows();
 ArrayRef<OpRow> getImageRows();
@@ -75,11 +83,12 @@ ArrayRef<OpRow> getScanRows();
 ArrayRef<OpRow> getScatterRows();
 ArrayRef<OpRow> getSearchRows();
 ArrayRef<OpRow> getShapeRows();
+ArrayRef<OpRow> getSpectralRows();
 
 /// If the input of the `BatchToSpaceND` node is a convolution of a matching
 /// `SpaceToBatchND`, computes it as one dilated convolution; otherwise null.
 Value buildDilatedConvolution(NodeBuilder &b, ArrayRef<int64_t> block,
-                              ArrayRef<int64_t> crops);
+                              ArrayRef<OpFoldResult> crops);
 
 } // namespace mlir::qat
 

@@ -25,6 +25,8 @@ static bool isOfKind(Type dtype, StringRef kind, OpRole role) {
   // The operands tell a dtype that the graph does not.
   if (isa<UnknownType>(dtype))
     return true;
+  if (kind == "complex")
+    return isa<ComplexType>(dtype);
   std::optional<ScalarType> type = getScalarType(getValueType(dtype));
   if (!type || kind == "any")
     return type.has_value();
@@ -37,11 +39,14 @@ static bool isOfKind(Type dtype, StringRef kind, OpRole role) {
 }
 
 static llvm::Error checkDType(StringRef key, Attribute value, StringRef kind,
-                              OpRole role) {
+                              OpRole role, bool takesComplex) {
   auto dtype = dyn_cast<TypeAttr>(value);
   if (!dtype)
     return llvm::createStringError("attribute '" + key + "' must be a dtype");
-  if (isOfKind(dtype.getValue(), kind, role))
+  auto complex = dyn_cast<ComplexType>(dtype.getValue());
+  if (isOfKind(dtype.getValue(), kind, role) ||
+      (complex && takesComplex &&
+       isOfKind(complex.getElementType(), kind, role)))
     return llvm::Error::success();
   return llvm::createStringError("attribute '" + key + "' of " +
                                  getDTypeName(dtype.getValue()) +
@@ -49,14 +54,15 @@ static llvm::Error checkDType(StringRef key, Attribute value, StringRef kind,
 }
 
 static llvm::Error checkAttribute(const OpRow &row, StringRef key,
-                                  Attribute value) {
+                                  Attribute value, bool takesComplex) {
   std::optional<StringRef> rule = findRule(row, key);
   if (!rule)
     return llvm::createStringError("attribute '" + key + "' is not supported");
   if (rule->consume_front(":")) {
     auto list = dyn_cast<ArrayAttr>(value);
     for (Attribute dtype : list ? list.getValue() : ArrayRef(value))
-      if (llvm::Error error = checkDType(key, dtype, *rule, row.role))
+      if (llvm::Error error =
+              checkDType(key, dtype, *rule, row.role, takesComplex))
         return error;
   } else if (rule->consume_front("=")) {
     auto text = dyn_cast<StringAttr>(value);
@@ -70,15 +76,15 @@ static llvm::Error checkAttribute(const OpRow &row, StringRef key,
   return llvm::Error::success();
 }
 
-llvm::Error qat::checkAttributes(NodeOp node) {
+llvm::Error qat::checkAttributes(NodeOp node, bool takesComplex) {
   const OpRow *row = lookupOp(node.getOpName());
   DictionaryAttr attrs = node.getAttrsAttr();
   if (!row || !attrs)
     return llvm::Error::success();
   for (NamedAttribute attr : attrs)
     if (!attr.getName().getValue().starts_with("_"))
-      if (llvm::Error error =
-              checkAttribute(*row, attr.getName(), attr.getValue()))
+      if (llvm::Error error = checkAttribute(*row, attr.getName(),
+                                             attr.getValue(), takesComplex))
         return error;
   return llvm::Error::success();
 }

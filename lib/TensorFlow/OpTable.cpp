@@ -20,7 +20,8 @@ ArrayRef<const OpRow *> qat::getOpRows() {
          {getBitRows(), getControlRows(), getConvolutionRows(),
           getDiagonalRows(), getGatherRows(), getImageRows(), getIndexingRows(),
           getMathRows(), getMatrixRows(), getPixelRows(), getReductionRows(),
-          getScanRows(), getScatterRows(), getSearchRows(), getShapeRows()})
+          getScanRows(), getScatterRows(), getSearchRows(), getShapeRows(),
+          getComplexRows(), getDetectionRows(), getSpectralRows()})
       llvm::append_range(all, llvm::make_pointer_range(family));
     llvm::sort(all, [](auto *lhs, auto *rhs) { return lhs->name < rhs->name; });
     return all;
@@ -46,6 +47,7 @@ static Type parseDType(StringRef name, MLIRContext *context) {
                        .Case("int32", 3)
                        .Case("uint8", 4)
                        .Case("string", 7)
+                       .Case("complex64", 8)
                        .Case("int64", 9)
                        .Case("bool", 10)
                        .Case("quint8", 12)

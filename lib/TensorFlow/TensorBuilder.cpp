@@ -241,11 +241,6 @@ Value TensorBuilder::sliceAxis(Value x, int64_t axis, int64_t begin,
   return slice(x, begins, counts, strides);
 }
 
-Value TensorBuilder::reverse(Value x, int64_t axis) {
-  int64_t extent = getStaticSize(x, axis);
-  return extent > 1 ? sliceAxis(x, axis, extent - 1, extent, -1) : x;
-}
-
 Value TensorBuilder::concat(ArrayRef<Value> parts, int64_t axis) {
   if (parts.size() == 1)
     return parts.front();

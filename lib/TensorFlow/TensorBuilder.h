@@ -5,10 +5,13 @@
 
 #include "ConstantFolder.h"
 
+#include "qat/Dialect/SizeOps.h"
 #include "qat/Dialect/SizeResolver.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/EquivalenceClasses.h"
+#include "llvm/ADT/MapVector.h"
 #include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::qat {
@@ -65,6 +68,7 @@ public:
   Value scalar(double value, Value like);
   /// 0 to `count - 1`.
   Value iota(int64_t count, ScalarType type = ScalarType::I32);
+  Value iota(OpFoldResult count, ScalarType type = ScalarType::I32);
   /// Whether a table of `elements` may be made at compile time.
   bool reserve(int64_t elements);
 
@@ -101,10 +105,22 @@ public:
               ArrayRef<int64_t> strides);
   Value sliceAxis(Value x, int64_t axis, int64_t begin, int64_t count,
                   int64_t stride = 1);
+  Value sliceAxis(Value x, int64_t axis, OpFoldResult begin, OpFoldResult count,
+                  int64_t stride = 1);
   Value reverse(Value x, int64_t axis);
   Value concat(ArrayRef<Value> parts, int64_t axis);
   Value pad(Value x, Value value, ArrayRef<int64_t> low, ArrayRef<int64_t> high,
             ArrayRef<int64_t> interior = {});
+  Value padAxis(Value x, Value value, int64_t axis, OpFoldResult low,
+                OpFoldResult high);
+  /// `margins` has a low and a high entry for each axis from `first` on.
+  Value padAxes(Value x, Value value, ArrayRef<OpFoldResult> margins,
+                int64_t first = 0);
+  /// Broadcasts those open sizes of `x` that turn out to be 1 to `shape`, which
+  /// ends before the last `skipped` axes.
+  Value stretch(Value x, ArrayRef<OpFoldResult> shape, int64_t skipped = 0);
+  /// Stretches each to the shape that they broadcast to.
+  void stretchTogether(MutableArrayRef<Value> operands, int64_t skipped = 0);
   Value gather(Value x, Value indices, int64_t axis) {
     return infer<GatherOp>(x, indices, uint64_t(axis));
   }
@@ -115,6 +131,7 @@ public:
   /// Fails now if the condition is constant, and otherwise fails the run.
   void check(Value condition, const Twine &message);
   void checkEqual(OpFoldResult lhs, OpFoldResult rhs, const Twine &message);
+  void checkAtLeast(OpFoldResult lhs, OpFoldResult rhs, const Twine &message);
 
   // Sizes.
   int64_t getRank(Value x) { return x ? getRankedType(x).getRank() : 0; }
@@ -132,17 +149,43 @@ public:
                   Type elementType);
   /// The elements of a small integer tensor that depends on shapes at most.
   std::optional<Sizes> unpackSizes(Value tensor);
+  /// The same for one that may depend on data, whose elements then may have no
+  /// bound. It looks through `depth` ops.
+  std::optional<Sizes> readSizes(Value tensor, unsigned depth = 32);
+  /// A size as a scalar of any type.
+  Value toScalar(OpFoldResult size, Type elementType);
+  /// The size that two broadcast to, if they do.
+  OpFoldResult joinSizes(OpFoldResult lhs, OpFoldResult rhs);
+  /// How many of `flags` are true, which is at most `most`.
+  OpFoldResult countTrue(Value flags, OpFoldResult most);
+  /// The nearest of 0 to `most`.
+  OpFoldResult clamp(OpFoldResult value, OpFoldResult most);
+  /// `extent`, which fails the run beyond `maxSize` unless it has a bound.
+  OpFoldResult bound(OpFoldResult extent);
 
   OpBuilder builder;
   Location loc;
   SizeResolver sizes;
   ConstantFolder folder;
+  /// What the user has stated of the sizes that depend on data.
+  std::optional<int64_t> maxSize;
 
 private:
   Value finish(Operation *op);
   Value foldSplat(Operation *op);
   Value foldSizes(Operation *op);
   std::optional<Sizes> moveSizes(Operation *op, ArrayRef<Sizes> operands);
+  static bool canHoldSizes(Type type);
+  Sizes deriveSizes(Operation *op,
+                    function_ref<std::optional<Sizes>(Value)> getElements);
+  OpFoldResult toSize(Value scalar);
+  Sizes readScaledSizes(Value tensor, unsigned depth);
+  void keepBetween(MutableArrayRef<OpFoldResult> elements, SelectOp choice,
+                   unsigned depth);
+  bool isInScope(Value value) const;
+  bool areEqual(OpFoldResult lhs, OpFoldResult rhs);
+  static RankedTensorType resizeAxis(Value x, int64_t axis,
+                                     OpFoldResult extent);
   void checkOperandSizes(Operation *op);
   template <typename OpT>
   Value createSized(Value x, ArrayRef<OpFoldResult> shape);
@@ -150,6 +193,11 @@ private:
   std::optional<std::string> error;
   DenseSet<std::pair<Value, Value>> checkedPairs;
   DenseMap<Attribute, Value> scalars;
+  /// By the checks so far.
+  llvm::EquivalenceClasses<Value> equalSizes;
+  /// What each result of `joinSizes` stands for; its own operands come first.
+  llvm::MapVector<Value, SmallVector<Value>> joinedSizes;
+  DenseMap<Value, Sizes> sizesRead;
 };
 
 } // namespace mlir::qat

@@ -59,9 +59,9 @@ bool TensorBuilder::checkType(RankedTensorType type) {
   }));
 }
 
-static bool canHoldSizes(Type type) {
-  auto tensor = cast<RankedTensorType>(type);
-  return tensor.hasStaticShape() &&
+bool TensorBuilder::canHoldSizes(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  return tensor && tensor.hasStaticShape() &&
          tensor.getNumElements() <= kMaxPackedSizes &&
          (tensor.getElementType().isSignlessInteger(32) ||
           tensor.getElementType().isSignlessInteger(64));
@@ -83,8 +83,7 @@ Value TensorBuilder::packSizes(ArrayRef<OpFoldResult> elements,
 }
 
 std::optional<Sizes> TensorBuilder::unpackSizes(Value tensor) {
-  if (failed() || !isa<RankedTensorType>(tensor.getType()) ||
-      !canHoldSizes(tensor.getType()))
+  if (failed() || !canHoldSizes(tensor.getType()))
     return std::nullopt;
   if (auto packed = tensor.getDefiningOp<SizesOp>())
     return llvm::map_to_vector(packed.getSizes(),
@@ -181,6 +180,36 @@ static Sizes reduceSizes(SizeResolver &sizes, ReduceOp op,
   return {result};
 }
 
+/// The elements of the result of `op`, if it is arithmetic on sizes; or else
+/// nothing.
+Sizes TensorBuilder::deriveSizes(
+    Operation *op, function_ref<std::optional<Sizes>(Value)> getElements) {
+  auto unary = dyn_cast<UnaryOp>(op);
+  if ((!op->hasTrait<Movement>() && !isa<CastOp, BinaryOp, ReduceOp>(op) &&
+       !(unary && unary.getKind() == UnaryKind::Neg)) ||
+      !llvm::all_of(op->getOperandTypes(), canHoldSizes))
+    return {};
+  SmallVector<Sizes> operands;
+  for (Value operand : op->getOperands()) {
+    std::optional<Sizes> elements = getElements(operand);
+    if (!elements)
+      return {};
+    operands.push_back(std::move(*elements));
+  }
+
+  Sizes result = operands[0];
+  if (op->hasTrait<Movement>())
+    result = moveSizes(op, operands).value_or(Sizes());
+  else if (auto binary = dyn_cast<BinaryOp>(op))
+    result = combineSizes(sizes, binary, operands[0], operands[1]);
+  else if (auto reduction = dyn_cast<ReduceOp>(op))
+    result = reduceSizes(sizes, reduction, operands[0]);
+  else if (unary)
+    for (OpFoldResult &element : result)
+      element = sizes.sub(size(0), element);
+  return llvm::is_contained(result, OpFoldResult()) ? Sizes() : result;
+}
+
 /// Turns an op on packed sizes into packed sizes, so that the static ones among
 /// them stay known.
 Value TensorBuilder::foldSizes(Operation *op) {
@@ -190,24 +219,9 @@ Value TensorBuilder::foldSizes(Operation *op) {
         return operand.getDefiningOp<SizesOp>();
       }))
     return {};
-  SmallVector<Sizes> operands;
-  for (Value operand : op->getOperands()) {
-    std::optional<Sizes> elements = unpackSizes(operand);
-    if (!elements)
-      return {};
-    operands.push_back(std::move(*elements));
-  }
-  Sizes result;
-  if (op->hasTrait<Movement>())
-    result = moveSizes(op, operands).value_or(Sizes());
-  else if (isa<CastOp>(op))
-    result = operands[0];
-  else if (auto binary = dyn_cast<BinaryOp>(op))
-    result = combineSizes(sizes, binary, operands[0], operands[1]);
-  else if (auto reduction = dyn_cast<ReduceOp>(op))
-    result = reduceSizes(sizes, reduction, operands[0]);
-  if (int64_t(result.size()) != type.getNumElements() ||
-      llvm::is_contained(result, OpFoldResult()))
+  Sizes result =
+      deriveSizes(op, [&](Value operand) { return unpackSizes(operand); });
+  if (std::ssize(result) != type.getNumElements())
     return {};
   return packSizes(result, type.getShape(), type.getElementType());
 }
@@ -230,6 +244,8 @@ void TensorBuilder::checkEqual(OpFoldResult lhs, OpFoldResult rhs,
     if (!checkedPairs.insert({sizes.materialize(lhs), sizes.materialize(rhs)})
              .second)
       return;
+  if (isa<Value>(lhs) || isa<Value>(rhs))
+    equalSizes.unionSets(sizes.materialize(lhs), sizes.materialize(rhs));
   Type type = builder.getI64Type();
   Value left = packSizes(lhs, {}, type), right = packSizes(rhs, {}, type);
   check(compare(Predicate::Eq, left, right), message);

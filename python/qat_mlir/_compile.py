@@ -138,6 +138,7 @@ def compile(
     threads: int = 1,
     *,
     consts: Mapping[str, bool | float] | None = None,
+    max_size: int | None = None,
     arithmetic: str = "integer",
     integer_io: bool = False,
     fused_multiply_add: bool = False,
@@ -148,7 +149,7 @@ def compile(
     """Compiles a model for this machine, or loads it from the cache.
 
     `inputs` names the tensors to feed, perhaps with shapes in which None leaves a size open.
-    Where the code needs a size that is open, such as the side of an image, the model is compiled
+    Where the code needs a size that is open, such as the length of an FFT, the model is compiled
     on the first call with each shape. The other options are those of `qat compile`.
     """
     check_threads(threads)
@@ -160,7 +161,7 @@ def compile(
         shapes = {known.inputs.get(name, name): shape for name, shape in shapes.items()}
         wanted = [known.outputs.get(name, name) for name in wanted] or path_or_graph.outputs
     selection = spell_flags(signature=signature or None, tags=",".join(_as_list(tags)) or None)
-    boundary = spell_flags(output=wanted, const=consts) + selection
+    boundary = spell_flags(output=wanted, const=consts, max_size=max_size) + selection
     flags = [*boundary, f"--arithmetic={arithmetic}"]
     flags += ["--integer-io"] * integer_io + ["--fused-multiply-add"] * fused_multiply_add
     variables = None if checkpoint is None else Path(checkpoint).absolute()

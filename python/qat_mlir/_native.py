@@ -32,13 +32,17 @@ class RunError(QatError, ValueError):
 
 @dataclasses.dataclass(frozen=True)
 class TensorInfo:
-    """An input or output. An open size is None; a quantized tensor has a scale."""
+    """An input or output. An open size is None; a quantized tensor has a scale.
+
+    The sizes of a `bounded` output depend on data, so only their bounds precede a call.
+    """
 
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int | None, ...]
     scale: float | None = None
     zero_point: int | None = None
+    bounded: bool = False
 
 
 def _read_dtype(name: str) -> np.dtype[Any]:
@@ -54,7 +58,8 @@ def _read_dtype(name: str) -> np.dtype[Any]:
 def _read_tensor_info(entry: dict[str, Any]) -> TensorInfo:
     shape = tuple(None if size < 0 else size for size in entry["shape"])
     dtype = _read_dtype(entry["type"])
-    return TensorInfo(entry["name"], dtype, shape, entry.get("scale"), entry.get("zero_point"))
+    levels = entry.get("scale"), entry.get("zero_point")
+    return TensorInfo(entry["name"], dtype, shape, *levels, entry.get("bounded", False))
 
 
 def _address(array: Array) -> int:
@@ -116,18 +121,40 @@ class _Api:
         self.create = bind("create", pointer, integer)
         self.destroy = bind("destroy", None, pointer)
         self.workspace_size = bind("workspace_size", ctypes.c_size_t, pointer)
-        self.output_shape = bind("output_shape", integer, pointer, integer, pointer)
-        self.run = bind("run", integer, *[pointer] * 5)
+        self.output_bound = bind("output_bound", integer, pointer, integer, pointer)
+        self.run = bind("run_sized", integer, *[pointer] * 6)
 
     def check(self, status: int) -> None:
         if status:
             raise RunError(self.error(status).decode(errors="replace"))
 
 
+class _TrueShapes:
+    """Receives the sizes of the outputs that have only bounds before a call."""
+
+    def __init__(self, outputs: list[TensorInfo]) -> None:
+        self._shapes = {
+            index: (ctypes.c_int64 * len(info.shape))()
+            for index, info in enumerate(outputs)
+            if info.bounded
+        }
+        self.pointers = (ctypes.c_void_p * len(outputs))()
+        for index, shape in self._shapes.items():
+            self.pointers[index] = ctypes.addressof(shape)
+
+    def cut(self, arrays: list[Array]) -> list[Array]:
+        """Views of what the last call has written."""
+        results = list(arrays) if self._shapes else arrays
+        for index, shape in self._shapes.items():
+            results[index] = arrays[index].reshape(-1)[: math.prod(shape)].reshape(tuple(shape))
+        return results
+
+
 class _Session:
     """What one call at a time needs: a thread pool and a workspace."""
 
-    def __init__(self, api: _Api, threads: int) -> None:
+    def __init__(self, api: _Api, threads: int, outputs: list[TensorInfo]) -> None:
+        self.shapes = _TrueShapes(outputs)
         self.process = os.getpid()
         self.context = api.create(threads)
         if not self.context:
@@ -168,7 +195,7 @@ def _make_plan(
     output_shapes, output_bytes = [], []
     for index, info in enumerate(outputs):
         result = (ctypes.c_int64 * len(info.shape))()
-        api.check(api.output_shape(dims, index, result))
+        api.check(api.output_bound(dims, index, result))
         output_shapes.append(tuple(result))
         output_bytes.append(math.prod(result) * info.dtype.itemsize)
     return _Plan(dims, output_shapes, output_bytes, api.workspace_size(dims))
@@ -187,7 +214,7 @@ class _BoundCall:
     def __call__(self) -> list[Array]:
         if status := self.api.run(*self.arguments):
             self.api.check(status)
-        return self.outputs
+        return self.session.shapes.cut(self.outputs)
 
 
 class NativeFunction:
@@ -219,16 +246,14 @@ class NativeFunction:
         targets = self._choose_targets(plan, arrays, out)
         session = self._take_session()
         try:
-            status = self._api.run(*self._make_arguments(session, plan, arrays, targets))
+            self._api.check(self._api.run(*self._make_arguments(session, plan, arrays, targets)))
+            for index, array in enumerate(out or ()):
+                if array is not None and array is not targets[index]:
+                    array[...] = targets[index]
+                    targets[index] = array
+            return session.shapes.cut(targets)
         finally:
             self._idle.append(session)
-        self._api.check(status)
-
-        for index, array in enumerate(out or ()):
-            if array is not None and array is not targets[index]:
-                array[...] = targets[index]
-                targets[index] = array
-        return targets
 
     def bind(
         self, arrays: Sequence[Array], out: Sequence[Array] | None
@@ -243,7 +268,8 @@ class NativeFunction:
         targets = self._choose_targets(plan, list(arrays), out)
         if any(given is not target for given, target in zip(out, targets, strict=True)):
             raise ValueError("bound outputs must be contiguous and overlap no other array")
-        call = _BoundCall(self._api, _Session(self._api, self._threads), [*arrays], targets)
+        session = _Session(self._api, self._threads, self.outputs)
+        call = _BoundCall(self._api, session, [*arrays], targets)
         call.arguments = self._make_arguments(call.session, plan, call.inputs, targets)
         return call
 
@@ -278,6 +304,7 @@ class NativeFunction:
             plan.dims,
             self._input_pointers(*map(_address, inputs)),
             self._output_pointers(*map(_address, outputs)),
+            session.shapes.pointers,
             session.reserve(plan.workspace_size),
         )
 
@@ -287,7 +314,7 @@ class NativeFunction:
             while (session := self._idle.pop()).process != os.getpid():
                 pass
         except IndexError:
-            return _Session(self._api, self._threads)
+            return _Session(self._api, self._threads, self.outputs)
         return session
 
 

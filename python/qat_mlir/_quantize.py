@@ -97,6 +97,7 @@ def quantize(
     correction: str | None = None,
     min_snr: float | None = None,
     consts: Mapping[str, bool | float] | None = None,
+    max_size: int | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     signature: str | None = None,
 ) -> QuantizedModel:
@@ -124,6 +125,7 @@ def quantize(
         correction=correction,
         min_snr=min_snr,
         const=consts,
+        max_size=max_size,
         checkpoint=checkpoint,
         signature=signature,
     )

@@ -57,10 +57,19 @@ func.func @no_data() -> tensor<2xf32> {
 
 // -----
 
-func.func @dynamic_depth(%x: tensor<2x?xf32>, %w: tensor<?x2xf32>) -> tensor<2x2xf32> {
-  // expected-error @below {{a layer needs static sizes beyond the batch}}
-  %0 = qat.matmul %x, %w : (tensor<2x?xf32>, tensor<?x2xf32>) -> tensor<2x2xf32>
-  return %0 : tensor<2x2xf32>
+func.func @open_channels(%x: tensor<1x2x2x?xf32>, %w: tensor<1x1x3x2xf32>) -> tensor<1x2x2x2xf32> {
+  // expected-error @below {{a layer needs a static number of channels}}
+  %0 = qat.conv2d %x, %w {strides = array<i64: 1, 1>, dilations = array<i64: 1, 1>} : (tensor<1x2x2x?xf32>, tensor<1x1x3x2xf32>) -> tensor<1x2x2x2xf32>
+  return %0 : tensor<1x2x2x2xf32>
+}
+
+// -----
+
+func.func @no_bound(%count: tensor<i32>) -> tensor<?xi32> {
+  %0 = qat.to_size %count : tensor<i32>
+  // expected-error @below {{axis 0 of 'tensor<?xi32>' has a size that depends on data, and no bound}}
+  %1 = qat.iota %0 : tensor<?xi32>
+  return %1 : tensor<?xi32>
 }
 
 // -----

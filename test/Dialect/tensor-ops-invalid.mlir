@@ -248,10 +248,10 @@ func.func @conv_padding(%a: tensor<1x4x4x3xf32>, %b: tensor<1x1x3x3xf32>) {
 
 // -----
 
-func.func @conv_reach(%a: tensor<1x4x4x3xf32>, %b: tensor<5x1x3x3xf32>) {
-  // expected-error @+2 {{a window of 5 does not fit an image side of 4}}
+func.func @conv_reach(%a: tensor<1x4x4x3xf32>, %b: tensor<6x1x3x3xf32>) {
+  // expected-error @+2 {{a window of 6 does not fit an image side of 4}}
   // expected-error @+1 {{failed to infer returned types}}
-  %r = qat.conv2d %a, %b {strides = array<i64: 1, 1>, dilations = array<i64: 1, 1>, padding = array<i64: 0, 0, 0, 0>} : (tensor<1x4x4x3xf32>, tensor<5x1x3x3xf32>) -> tensor<1x4x4x3xf32>
+  %r = qat.conv2d %a, %b {strides = array<i64: 1, 1>, dilations = array<i64: 1, 1>, padding = array<i64: 0, 0, 0, 0>} : (tensor<1x4x4x3xf32>, tensor<6x1x3x3xf32>) -> tensor<1x4x4x3xf32>
   return
 }
 

@@ -1,11 +1,11 @@
 // RUN: qat-opt %s --split-input-file --qat-convert-to-func --verify-diagnostics
 
-// expected-error @+1 {{cannot compile Spectrum ('s' and 1 more), Mfcc ('m'); to start after them, use --input m:0}}
+// expected-error @+1 {{cannot compile Spectrum ('s' and 1 more), Cepstrum ('m'); to start after them, use --input m:0}}
 qat.graph version 1 {
   %x = qat.node "x" "Placeholder"() {shape = #qat.shape<8>} : () -> tensor<*xf32>
   %s = qat.node "s" "Spectrum"(%x) : (tensor<*xf32>) -> tensor<*xf32>
   %t = qat.node "t" "Spectrum"(%s) : (tensor<*xf32>) -> tensor<*xf32>
-  %m = qat.node "m" "Mfcc"(%t) : (tensor<*xf32>) -> tensor<*xf32>
+  %m = qat.node "m" "Cepstrum"(%t) : (tensor<*xf32>) -> tensor<*xf32>
   %y = qat.node "y" "Relu"(%m) : (tensor<*xf32>) -> tensor<*xf32>
 }
 
@@ -182,10 +182,18 @@ qat.graph version 1 {
 // -----
 
 qat.graph version 1 {
-  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<1x?x4x2>} : () -> tensor<*xf32>
-  %size = qat.node "size" "Const"() {value = dense<8> : tensor<2xi32>} : () -> tensor<*xi32>
+  %x = qat.node "x" "Placeholder"() {shape = #qat.shape<1x2x4x?>} : () -> tensor<*xf32>
   // expected-error @+1 {{must have a static size; give the shapes of the inputs in full}}
-  %y = qat.node "y" "ResizeBilinear"(%x, %size) : (tensor<*xf32>, tensor<*xi32>) -> tensor<*xf32>
+  %y = qat.node "y" "LRN"(%x) : (tensor<*xf32>) -> tensor<*xf32>
+}
+
+// -----
+
+qat.graph version 1 {
+  %n = qat.node "n" "Placeholder"() {shape = #qat.shape<2>} : () -> tensor<*xi32>
+  %one = qat.node "one" "Const"() {value = dense<1.0> : tensor<f32>} : () -> tensor<*xf32>
+  // expected-error @+1 {{a size depends on data, and has no bound; state one with --max-size N}}
+  %y = qat.node "y" "Fill"(%n, %one) : (tensor<*xi32>, tensor<*xf32>) -> tensor<*xf32>
 }
 
 // -----

@@ -55,9 +55,10 @@ qat.graph version 1 {
 
 // -----
 
-// Two open sizes that must agree are compared once.
+// Either of two open sizes may be 1, and each tensor is stretched once.
 // CHECK-LABEL: func.func @main
-// CHECK: qat.check %{{.*}}, "the sizes of the operands differ"
+// CHECK: qat.stretch %arg0
+// CHECK-NEXT: qat.stretch %arg1
 // CHECK-NEXT: qat.binary add
 // CHECK-NEXT: qat.binary mul
 qat.graph version 1 {

@@ -321,6 +321,45 @@ def searches(m):
         yield tf.math.in_top_k(targets, x, k), tf.math.in_top_k(targets, 1 / x, k)
 
 
+def detection(m):
+    corners = m.random.uniform(-0.1, 0.6, (BATCH, 9, 2)).astype(np.float32)
+    all_boxes = m.feed(np.concatenate([corners, corners + np.float32([0.5, 0.45])], -1))
+    all_scores = m.floats(BATCH, 9, 2)
+    boxes, scores = all_boxes[0], all_scores[0, :, 0]
+    lists = dict(boxes=boxes, scores=scores, max_output_size=5)
+    yield tf.where(all_scores > 0), tf.where(np.int32([[0, 2], [3, 0]]))
+    yield raw.NonMaxSuppression(**lists, iou_threshold=0.2)
+    yield raw.NonMaxSuppressionV2(**lists, iou_threshold=0.2)
+    lists |= dict(iou_threshold=0.2, score_threshold=0.0)
+    yield raw.NonMaxSuppressionV3(**lists)
+    yield tuple(raw.NonMaxSuppressionV4(**lists, pad_to_max_output_size=True))
+    yield tuple(raw.NonMaxSuppressionV5(**lists, soft_nms_sigma=0.5, pad_to_max_output_size=True))
+    yield tf.image.non_max_suppression_overlaps(scores[:, None] * scores, scores, 4)
+    yield tuple(
+        tf.image.combined_non_max_suppression(
+            all_boxes[:, :, None], all_scores, 2, 7, pad_per_class=True, clip_boxes=False
+        )
+    )
+    for method in ["bilinear", "nearest"]:
+        yield tf.image.crop_and_resize(
+            m.floats(2, 5, 6, 2), boxes, [0, 1, 1] * 3, [2, 3], method, 3
+        )
+
+
+def spectra(m):
+    x = m.floats(BATCH, 70)
+    z = tf.signal.rfft(x)
+    back = tf.signal.ifft(tf.signal.fft(tf.complex(x, x[:, ::-1]) * np.complex64(1 + 2j)))
+    yield tf.abs(z), tf.math.real(back), tf.math.imag(tf.math.conj(z[:, 1:-1]))
+    yield tf.math.angle(back), tf.signal.irfft(z, [70])
+    sound = m.floats(500, 2)
+    yield raw.AudioSpectrogram(input=sound, window_size=100, stride=150)
+    power = raw.AudioSpectrogram(input=sound, window_size=256, stride=99, magnitude_squared=True)
+    limits = dict(upper_frequency_limit=3000, lower_frequency_limit=60)
+    counts = dict(filterbank_channel_count=12, dct_coefficient_count=5)
+    yield raw.Mfcc(spectrogram=power, sample_rate=8000, **limits, **counts)
+
+
 CASES = [
     unary,
     binary,
@@ -338,4 +377,6 @@ CASES = [
     scatters,
     diagonals,
     searches,
+    detection,
+    spectra,
 ]

@@ -32,9 +32,7 @@ def test_ops(function, static, tmp_path):
     model, expected = get_case(function)
     path = model.convert(tmp_path, static)
     model.check(model.run_qat(path, "--interpret"), expected)
-    # In native layers only the batch may be open.
-    if static or function.__name__ not in ("convolutions", "matrices"):
-        model.check(model.run_qat(path), expected)
+    model.check(model.run_qat(path), expected)
 
 
 def layouts(m):
@@ -204,6 +202,8 @@ def test_every_dtype_that_tensorflow_computes(name, tmp_path):
     dtype, expected = tf.as_dtype(name), []
 
     def portable(tensor):
+        if tensor.dtype.is_complex:
+            return tf.stack([tf.math.real(tensor), tf.math.imag(tensor)])
         return tf.cast(tensor, tf.float32) if tensor.dtype == tf.bfloat16 else tensor
 
     variants = []

@@ -25,6 +25,8 @@ FunctionType getCallerType(func::FuncOp function);
 struct Port {
   std::string name;
   RankedTensorType type;
+  /// Whether a size depends on data, so that only a bound precedes the call.
+  bool isBounded = false;
 };
 
 /// Lowering leaves this on the entry function, for the passes that wrap it.
@@ -41,6 +43,10 @@ struct EntryPoint {
 
   /// The JSON that the generated `describe` function returns.
   std::string describe() const;
+
+  bool hasBoundedOutputs() const {
+    return llvm::any_of(outputs, std::mem_fn(&Port::isBounded));
+  }
 
   SmallVector<Port> inputs;
   SmallVector<Port> outputs;

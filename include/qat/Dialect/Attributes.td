@@ -32,7 +32,8 @@ def Qat_EncodedAttr : Qat_Attr<"Encoded", "encoded"> {
     Keeps a tensor's dtype and encoding; `readTensor` gives its value. When
     `packed`, `values` are the elements. Otherwise they are the entries of the
     proto's typed list, in the type of that list: the last entry repeats, and
-    no entry means zeros. `header`, if present, is the serialized proto without
+    no entry means zeros. Complex numbers are a flat list of their two parts
+    in either case. `header`, if present, is the serialized proto without
     `values`.
 
     ```mlir

@@ -34,6 +34,20 @@ struct SizeRules {
   SmallVector<TensorAxis> nonEmpty;
   /// Tensors with as many elements as each other.
   SmallVector<std::pair<Value, Value>> equalCounts;
+  /// The first has the size 1, or that of the second.
+  SmallVector<std::pair<TensorAxis, TensorAxis>, 0> stretched;
+  /// Operands of type `index`.
+  SmallVector<Value> nonNegative;
+
+  /// The positions of `part` lie within `whole`, `step` apart from `begin` on,
+  /// or from 0 if that is null.
+  struct Span {
+    TensorAxis part;
+    TensorAxis whole;
+    Value begin;
+    int64_t step = 1;
+  };
+  SmallVector<Span, 1> spans;
 };
 
 /// Position `i` of an axis of a view is position `begin + i * step` of the
@@ -42,6 +56,8 @@ struct ViewAxis {
   std::optional<int64_t> source;
   int64_t begin = 0;
   int64_t step = 1;
+  /// An `index` that adds to `begin`, or null.
+  Value dynamicBegin;
 };
 
 /// Neighbouring axes of a tensor.

@@ -37,6 +37,8 @@ def Qat_Dialect : Dialect {
     void registerAttributes();
     void registerGraphOps();
     void registerTensorOps();
+    void registerSizeOps();
+    void registerOrderOps();
     void registerQuantizerOps();
     void registerTrainingOps();
     void registerIntegerOps();

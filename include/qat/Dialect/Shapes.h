@@ -33,7 +33,8 @@ struct WindowAxis {
 
   /// The number of input elements that a window spans.
   int64_t getReach() const { return (taps - 1) * dilation + 1; }
-  /// The number of window positions; dynamic if the input size is.
+  /// The number of window positions; dynamic if the input size is. As in
+  /// TensorFlow, it is negative only where the input is far too short.
   int64_t getOutput() const;
 };
 

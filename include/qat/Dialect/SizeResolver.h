@@ -10,7 +10,11 @@ namespace mlir::qat {
 
 /// A size is an index attribute, or an `index` value: `tensor.dim` of an
 /// argument, or `arith` on such values. The same expression always gives the
-/// same value, so sizes that compare equal are equal.
+/// same value, so sizes that compare equal are equal. Sums and products are
+/// kept in a normal form, so many equal sizes do compare equal.
+///
+/// A size that is computed from a `qat.to_size` depends on data. It stands
+/// right after its last operand, and only a bound on it is known in advance.
 ///
 /// New ops go to the start of the block, where they dominate every use. Size
 /// operands already in the IR are rebuilt there too. Do not erase an op that
@@ -30,6 +34,12 @@ public:
 
   /// Whether `size` is made of sizes of tensors in ways that keep their sign.
   bool isNonNegative(OpFoldResult size) const;
+  /// False if no proof is found.
+  bool isAtLeast(OpFoldResult lhs, OpFoldResult rhs, unsigned depth = 3);
+  bool dependsOnData(OpFoldResult size) const;
+  /// A size that does not depend on data, and that `size` never exceeds; null
+  /// if none can be proved.
+  OpFoldResult getBound(OpFoldResult size) { return getInterval(size).highest; }
 
   OpFoldResult getConstant(int64_t size);
   Value materialize(OpFoldResult size);
@@ -51,6 +61,17 @@ private:
     SmallVector<Value, 2> factors;
   };
 
+  /// A constant plus multiples of products, which are sorted by age.
+  struct Sum {
+    int64_t constant = 0;
+    SmallVector<std::pair<Value, int64_t>, 2> terms;
+  };
+
+  /// A null end is open.
+  struct Interval {
+    OpFoldResult lowest, highest;
+  };
+
   void derive(Value root);
   OpFoldResult getKnownSize(Value tensor, int64_t axis);
   SmallVector<OpFoldResult> deriveSizes(Value tensor);
@@ -59,10 +80,21 @@ private:
   OpFoldResult createDim(Value tensor, int64_t axis);
   template <typename OpT>
   OpFoldResult create(OpFoldResult lhs, OpFoldResult rhs);
+  OpFoldResult scale(Operation *op, OpFoldResult size);
   Value adopt(Operation *op, bool hoisted = true);
   OpBuilder getBuilderAfter(Operation *op);
   Product factorize(OpFoldResult size);
   OpFoldResult multiplyOut(Product product);
+
+  // SizeSums.cpp
+  bool accumulate(Sum &sum, OpFoldResult size, int64_t factor);
+  OpFoldResult addUp(Sum sum);
+  OpFoldResult divideTerms(OpFoldResult size, int64_t divisor);
+
+  // SizeBounds.cpp
+  Interval getInterval(OpFoldResult size);
+  Interval deriveInterval(Operation *op);
+  Interval multiply(Interval lhs, Interval rhs);
 
   Block *block;
   /// The last op of the run of size computations at the start of the block.
@@ -72,6 +104,9 @@ private:
   DenseMap<Attribute, Value> constants;
   DenseMap<std::tuple<TypeID, Value, Value>, Value> expressions;
   DenseMap<Value, Product> products;
+  DenseMap<Value, Sum> sums;
+  DenseMap<std::pair<Value, Attribute>, Value> scaled;
+  DenseMap<Value, Interval> intervals;
   DenseMap<Value, unsigned> ages;
   /// Values that cannot be computed at the start of the block.
   DenseSet<Value> pinned;

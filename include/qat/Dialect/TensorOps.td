@@ -149,7 +149,7 @@ def Qat_SliceOp : Qat_InferredOp<"slice", [Qat_Movement, Qat_View]> {
   let summary = "Takes `sizes` elements from `begin`, `strides` apart";
   let description = [{
     A stride may be negative. A size of -1 takes a whole axis, from 0 with
-    stride 1; that is the only way to take a dynamic one.
+    stride 1; a part of a dynamic one takes `qat.dynamic_slice`.
   }];
   let arguments = (ins AnyRankedTensor:$input, DenseI64ArrayAttr:$begin,
                        DenseI64ArrayAttr:$sizes, DenseI64ArrayAttr:$strides);
@@ -168,11 +168,11 @@ def Qat_PadOp : Qat_InferredOp<"pad", [Qat_Axes, Qat_Movement, Qat_Sizes]> {
                        DenseI64ArrayAttr:$interior);
 }
 
-def Qat_GatherOp : Qat_InferredOp<"gather", [Qat_AxesWithRules, Qat_Movement]> {
+def Qat_GatherOp : Qat_InferredOp<"gather", [Qat_Axes, Qat_Movement]> {
   let summary = "Replaces an axis by the slices that `indices` selects";
   let description = [{
     An index outside the axis is clamped into it; precede the op with a
-    `qat.check` to make that an error.
+    `qat.check` to make that an error. An empty axis gives zero bits.
   }];
   let arguments = (ins AnyRankedTensor:$input,
                        RankedTensorOf<[I32, I64]>:$indices, I64Attr:$axis);

@@ -33,6 +33,8 @@ public:
 
   /// The typed value of a tensor of the graph, or null.
   Value lookup(Value tensor) const;
+  /// The type of that value, or null. A complex tensor has a type but no value.
+  RankedTensorType getType(Value tensor) const;
   /// Gives `tensor` the value of `source`, unless it has one or `source` none.
   void alias(Value tensor, Value source);
   void forget(Value tensor);

@@ -156,6 +156,9 @@ enum class NodeTrait : uint64_t {
   ReadsList = 1ULL << 47,
 
   // What placement asks besides.
+  /// Picks elements by their values, so that rounding changes which it gives,
+  /// and how many.
+  PicksByData = 1ULL << 56,
   /// Takes the slices of one axis that operand 1 lists.
   LooksUp = 1ULL << 57,
   NeverNegative = 1ULL << 58,
@@ -186,8 +189,9 @@ struct OpRow {
   /// Every attribute that `build` allows, apart by spaces. `name` is one that
   /// it reads, `name=A|B` a string with the values that it knows, and `~name`
   /// one that has no effect on the results. `name:kind` is a dtype or a list of
-  /// them, where the kind is `float`, `integer`, `number` (either) or `any`
-  /// (`bool` too). A node with any other attribute or value is refused.
+  /// them, where the kind is `float`, `integer`, `number` (either), `any`
+  /// (`bool` too) or `complex`. A node with any other attribute or value is
+  /// refused.
   StringLiteral attributes = "";
   /// Emits the typed ops that compute the node. Null if there are none.
   void (*build)(NodeBuilder &) = nullptr;
@@ -226,7 +230,8 @@ bool acceptsOperandCount(const OpRow &row, size_t count);
 
 /// Names an attribute, or a value of one, that the node's row does not allow.
 /// Attributes that begin with `_` are notes to TensorFlow's runtime, and pass.
-llvm::Error checkAttributes(NodeOp node);
+/// With `takesComplex`, a complex dtype passes wherever its parts would.
+llvm::Error checkAttributes(NodeOp node, bool takesComplex = false);
 
 /// `Other` for an unknown op and for a node with a wrong number of operands.
 OpRole getRole(NodeOp node);

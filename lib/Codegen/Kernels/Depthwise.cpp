@@ -5,6 +5,7 @@
 // takes, and adds it to every output that it belongs to.
 
 #include "Kernels/Kernels.h"
+#include "Kernels/WindowSides.h"
 
 #include "Emit/Arithmetic.h"
 #include "Kernels/DotProduct.h"
@@ -42,7 +43,7 @@ struct Walk {
 
 class DepthwiseKernel {
 public:
-  DepthwiseKernel(Program &program, const Step &step, const Window &window,
+  DepthwiseKernel(Program &program, const Step &step, const WindowSides &window,
                   const Weights &weights);
   void emit();
 
@@ -61,7 +62,7 @@ private:
   Program &program;
   Emitter &e;
   Operation *op;
-  WindowAxis vertical, horizontal;
+  WindowSide vertical, horizontal;
   int64_t channels;
   DotProduct dot;
   int64_t width;
@@ -80,7 +81,8 @@ private:
 } // namespace
 
 DepthwiseKernel::DepthwiseKernel(Program &program, const Step &step,
-                                 const Window &window, const Weights &weights)
+                                 const WindowSides &window,
+                                 const Weights &weights)
     : program(program), e(program.e), op(step.anchor), vertical(window[0]),
       horizontal(window[1]), channels(weights.columns),
       dot(DotProduct::choose(e.target, op, weights)),
@@ -210,7 +212,7 @@ Emitter::Values DepthwiseKernel::emitStride(const Walk &walk,
   int64_t stepLanes = width * dot.group;
   for (int64_t column = 0; column < newColumns; ++column) {
     Index x = position * horizontal.stride +
-              (column * horizontal.dilation - horizontal.padBefore);
+              (Index(column * horizontal.dilation) - horizontal.padBefore);
     for (int64_t group = 0; group < rowGroups; ++group) {
       Value operands = loadGroup(walk, group, x, checked);
       for (int64_t vector = 0; vector < walk.vectors; ++vector) {
@@ -237,22 +239,22 @@ Emitter::Values DepthwiseKernel::emitStride(const Walk &walk,
 void DepthwiseKernel::emitWalk(const Index &task, ArrayRef<Index> at,
                                const Index &channel, int64_t count) {
   int64_t vectors = llvm::divideCeil(count, width);
-  Walk walk{task * horizontal.getOutput(),
-            channel,
-            {vectors * width, count},
-            vectors};
+  Walk walk{
+      task * horizontal.output, channel, {vectors * width, count}, vectors};
   Buffer image = program.getBuffer(op->getOperand(0));
   for (int64_t tap = 0; tap < vertical.taps; ++tap) {
-    Index y = at[1] * vertical.stride +
-              (tap * vertical.dilation - vertical.padBefore);
+    Index first = Index(tap * vertical.dilation) - vertical.padBefore;
+    Index y = at[1] * vertical.stride + first;
     InputRow row{e.getWindow(image, (at[0] * vertical.input + y) *
                                             (horizontal.input * channels) +
                                         channel),
                  channels};
-    int64_t first = tap * vertical.dilation - vertical.padBefore;
-    int64_t last = first + (vertical.getOutput() - 1) * vertical.stride;
-    if (first < 0 || last >= vertical.input) {
-      Value inside = e.isWithin(y, vertical.input);
+    // An image without columns has no row to read either.
+    Index height = vertical.input * horizontal.input.min(1);
+    Index last = first + (vertical.output - 1) * vertical.stride;
+    if (!height.isStatic() || first.getStatic() < 0 ||
+        last.getStatic() >= height.getStatic()) {
+      Value inside = e.isWithin(y, height);
       row.pixels.memref = e.emit<arith::SelectOp>(
           inside, row.pixels.memref, e.getWindow(padding, 0).memref);
       row.pixelStride = e.select(inside, channels, 0);
@@ -272,22 +274,22 @@ void DepthwiseKernel::emitWalk(const Index &task, ArrayRef<Index> at,
       walk.weights.push_back(loadWeights(walk, index));
 
   // Only the strides at either end can reach the padding.
-  int64_t end = horizontal.getOutput() + lag;
+  Index end = horizontal.output + lag;
   int64_t reach = (newColumns - 1) * horizontal.dilation;
-  int64_t firstInside = std::clamp<int64_t>(
-      llvm::divideCeil(horizontal.padBefore, horizontal.stride), lag, end);
-  int64_t endInside = std::clamp<int64_t>(
-      llvm::divideCeilSigned(horizontal.input + horizontal.padBefore - reach,
-                             horizontal.stride),
-      firstInside, end);
-
+  Index firstInside =
+      horizontal.padBefore.ceilDiv(horizontal.stride).max(lag).min(end);
+  Index endInside = (horizontal.input + horizontal.padBefore - reach)
+                        .max(0)
+                        .ceilDiv(horizontal.stride)
+                        .max(firstInside)
+                        .min(end);
   Emitter::Values pending;
   for (int64_t age = 0; age < lag; ++age)
     pending.append(walk.initial);
   for (int64_t position = 0; position < lag; ++position)
     pending = emitStride(walk, position, pending, /*checked=*/true,
                          /*stores=*/false);
-  for (auto [first, last, checked] : {std::tuple(lag, firstInside, true),
+  for (auto [first, last, checked] : {std::tuple(Index(lag), firstInside, true),
                                       std::tuple(firstInside, endInside, false),
                                       std::tuple(endInside, end, true)})
     pending =
@@ -298,15 +300,14 @@ void DepthwiseKernel::emitWalk(const Index &task, ArrayRef<Index> at,
 
 void DepthwiseKernel::emit() {
   Index images = program.getSizes(op->getOperand(0)).front();
-  Index tasks = images * vertical.getOutput();
-  Index work = tasks * (horizontal.getOutput() * paddedChannels / width *
+  Index tasks = images * vertical.output;
+  Index work = tasks * (horizontal.output * (paddedChannels / width) *
                         (horizontal.taps * rowGroups + 8));
   int64_t block = blockVectors * width;
   int64_t whole = channels / block * block;
   program.launch(op, tasks, work, [&](Index begin, Index end) {
     e.loop(begin, end, 1, [&](const Index &task) {
-      SmallVector<Index> at =
-          e.delinearize(task, {images, vertical.getOutput()});
+      SmallVector<Index> at = e.delinearize(task, {images, vertical.output});
       e.loop(0, whole, block,
              [&](const Index &channel) { emitWalk(task, at, channel, block); });
       if (whole < channels)
@@ -330,6 +331,6 @@ bool qat::tryEmitDepthwise(Program &program, const Step &step) {
       Weights::read(op.getFilter(), taps, op.getType().getDimSize(3));
   if (!weights)
     return false;
-  DepthwiseKernel(program, step, window, *weights).emit();
+  DepthwiseKernel(program, step, getWindowSides(program, op), *weights).emit();
   return true;
 }

@@ -26,10 +26,18 @@ void qat::emitGather(Program &program, GatherOp op) {
                                                    e.load(indices, at[1], 1)));
           Index source =
               (at[0] * choices + pick.min(choices - 1).max(0)) * inner;
-          e.vectorLoop(0, inner, width, [&](Index position, Lanes lanes) {
-            Value elements = e.load(input, source + position, lanes);
-            e.store(elements, result, task * inner + position, lanes);
-          });
+          auto fill = [&](bool copies) {
+            e.vectorLoop(0, inner, width, [&](Index position, Lanes lanes) {
+              Type type = e.getVectorType(input.getElementType(), lanes.width);
+              Value elements =
+                  copies ? e.load(input, source + position, lanes)
+                         : e.emit<arith::ConstantOp>(e.getZeroAttr(type));
+              e.store(elements, result, task * inner + position, lanes);
+            });
+          };
+          e.branch(
+              e.isAtLeast(choices, 1), [&] { fill(true); },
+              [&] { fill(false); });
         });
       });
 }

@@ -5,6 +5,7 @@
 #include "Emit/Arithmetic.h"
 #include "Kernels/GemmOutliers.h"
 #include "Kernels/GemmPlan.h"
+#include "Kernels/GemmRegions.h"
 #include "Kernels/PackedMatrix.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -70,6 +71,8 @@ private:
   Panel openPanel(const Slice &slice, const Index &number, int64_t count);
   void emitTilesOfRows(const Slice &slice, const Panel &panel,
                        const Index &firstRow, const Index &endRow);
+  void emitTilesOfRegion(const Slice &slice, const Panel &panel,
+                         const Index &count);
   void emitTilesOfLines(const Slice &slice, const Panel &panel,
                         const Index &firstRow, const Index &endRow);
   Emitter::Values getInitialSums(const Slice &slice, const Tile &tile);
@@ -90,7 +93,10 @@ private:
   Value loadWeights(const Panel &panel, const Index &step, int64_t vector);
   void unpackPanel(const Index &start, int64_t count);
   void copySharedPanel(const Index &column, int64_t vectors);
-  Value broadcastGroup(const Buffer &buffer, const Index &offset);
+  Value broadcastOperands(const Index &offset) {
+    return emitBroadcastGroup(e, plan.packsRows ? scratch : input, offset,
+                              dot.group, plan.width);
+  }
 
   Program &program;
   Emitter &e;
@@ -103,6 +109,7 @@ private:
   Buffer input, weights, scratch, unpacked, parked;
   std::optional<Buffer> corrections;
   std::optional<OutlierSums> outliers;
+  std::optional<Regions> regions;
   /// The first row of the present block.
   Index blockStart;
   Epilogue epilogue;
@@ -115,6 +122,8 @@ GemmKernel::GemmKernel(Program &program, const Step &step, const GemmPlan &plan,
       result(step.root->getResult(0)), plan(plan), dot(plan.dot),
       shared(shared), input(program.getBuffer(op->getOperand(0))),
       epilogue(program, step) {
+  if (plan.regionSize != 0)
+    regions.emplace(program, op, plan);
   if (!plan.weights) {
     weights = program.getBuffer(op->getOperand(1));
     return;
@@ -128,7 +137,9 @@ GemmKernel::GemmKernel(Program &program, const Step &step, const GemmPlan &plan,
 
 Slice GemmKernel::locate(const Index &slice) {
   if (plan.isDirect)
-    return {slice * llvm::product_of(getShape(op->getOperand(0)).drop_front()),
+    return {slice *
+                getProduct(
+                    ArrayRef(program.getSizes(op->getOperand(0))).drop_front()),
             0, slice * plan.rows, 0};
   if (plan.batch.empty())
     return {slice * (getShape(op->getOperand(0)).back() / plan.groups), slice,
@@ -150,14 +161,6 @@ Slice GemmKernel::locate(const Index &slice) {
   Index lhs = getMatrix(/*isRight=*/false);
   return {lhs * plan.rows * plan.depth, getMatrix(/*isRight=*/true),
           slice * plan.rows, 0};
-}
-
-Value GemmKernel::broadcastGroup(const Buffer &buffer, const Index &offset) {
-  Value group = e.load(buffer, offset, dot.group);
-  if (dot.group == 1)
-    return e.splat(group, plan.width);
-  return e.bitcast(e.splat(e.bitcast(group, e.getI32Type()), plan.width),
-                   buffer.getElementType());
 }
 
 void GemmKernel::unpackPanel(const Index &start, int64_t count) {
@@ -244,8 +247,7 @@ Emitter::Values GemmKernel::emitTwoSteps(const Tile &tile, const Index &first,
   for (const Index &start : tile.rowStarts) {
     Emitter::Values narrowSums(panel.vectors);
     for (int64_t step : {0, 1}) {
-      Value operands = broadcastGroup(plan.packsRows ? scratch : input,
-                                      start + (first + step) * dot.group);
+      Value operands = broadcastOperands(start + (first + step) * dot.group);
       for (auto [sum, factor] : llvm::zip_equal(narrowSums, factors[step]))
         sum = dot.emitNarrowStep(e, sum, operands, factor);
     }
@@ -264,8 +266,7 @@ Emitter::Values GemmKernel::emitStep(const Tile &tile, const Index &step,
   for (int64_t vector = 0; vector < panel.vectors; ++vector)
     factors.push_back(loadWeights(panel, ofRow, vector));
   for (const Index &start : tile.rowStarts) {
-    Value operands = broadcastGroup(plan.packsRows ? scratch : input,
-                                    start + step * dot.group);
+    Value operands = broadcastOperands(start + step * dot.group);
     for (Value factor : factors) {
       Value sum = sums[next.size()];
       next.push_back(narrow ? dot.emitNarrowStep(e, sum, operands, factor)
@@ -390,8 +391,9 @@ Emitter::Values GemmKernel::getInitialSums(const Slice &slice,
 
 void GemmKernel::finishRow(const Slice &slice, const Panel &panel,
                            const Index &row, Value sums) {
-  epilogue.store(sums, slice.firstRow + row, slice.firstColumn + panel.column,
-                 panel.lanes);
+  epilogue.store(sums,
+                 slice.firstRow + (regions ? regions->getPixel(row) : row),
+                 slice.firstColumn + panel.column, panel.lanes);
 }
 
 /// `top` is the first row of the parked tile.
@@ -425,9 +427,9 @@ void GemmKernel::emitTile(const Slice &slice, const Tile &tile) {
   prefetchResults(slice, tile);
   // The steps are taken in parts, with room between them for parked rows.
   int64_t parts = plan.getParts(), partSteps = plan.getSteps() / parts;
-  int64_t partStride = plan.isDirect
-                           ? (*plan.window)[0].dilation * plan.lineSize
-                           : partSteps * dot.group;
+  Index lineSize = regions ? regions->getLineSize() : plan.lineSize;
+  Index partStride =
+      plan.isDirect ? lineSize * plan.sides[0].dilation : partSteps * dot.group;
   auto emitPart = [&](const Index &part, int64_t steps, ValueRange sums) {
     Tile shifted = tile.advance(part * partSteps, part * partStride);
     return plan.skipsSides() ? emitTapsWithinLine(shifted, sums)
@@ -478,6 +480,18 @@ void GemmKernel::emitTilesOfRows(const Slice &slice, const Panel &panel,
   });
 }
 
+void GemmKernel::emitTilesOfRegion(const Slice &slice, const Panel &panel,
+                                   const Index &count) {
+  e.loop(0, count, plan.tileRows, [&](const Index &top) {
+    Tile tile{panel, top / plan.tileRows, 0, plan.runs};
+    for (int64_t offset = 0; offset < plan.tileRows; ++offset) {
+      tile.rows.push_back((top + offset).min(count - 1));
+      tile.rowStarts.push_back(regions->getStart(tile.rows.back()));
+    }
+    emitTile(slice, tile);
+  });
+}
+
 void GemmKernel::emitTilesOfLines(const Slice &slice, const Panel &panel,
                                   const Index &firstRow, const Index &endRow) {
   auto [vertical, horizontal] = *plan.window;
@@ -511,7 +525,9 @@ void GemmKernel::emitTilesOfLines(const Slice &slice, const Panel &panel,
 void GemmKernel::emit() {
   Index slices = plan.isDirect ? program.getSizes(op->getOperand(0)).front()
                                : getProduct(plan.batch) * plan.groups;
-  SmallVector<Index> grid = {slices, plan.getBlocks(), plan.getPanels()};
+  SmallVector<Index> grid = {slices,
+                             regions ? regions->getCount() : plan.getBlocks(),
+                             plan.getPanels()};
   Index work =
       grid[0] * plan.rows *
       (llvm::divideCeil(plan.columns, plan.width) * (plan.getSteps() + 6));
@@ -533,13 +549,16 @@ void GemmKernel::emit() {
                                                       panelWidth);
     if (outliers)
       outliers->allocate();
+    if (regions)
+      regions->allocate();
     if (plan.overlapsEpilogue)
       parked = e.allocateScratch(e.getI32Type(), plan.tileRows * panelWidth);
     e.loop(begin, end, 1, [&](const Index &task) {
       SmallVector<Index> at = e.delinearize(task, grid);
       Slice slice = locate(at[0]);
-      Index firstRow = plan.getFirstRow(at[1]);
-      Index endRow = plan.getFirstRow(at[1] + 1).min(plan.rows);
+      Index firstRow = regions ? 0 : plan.getFirstRow(at[1]);
+      Index endRow = regions ? regions->countRows(at[1])
+                             : plan.getFirstRow(at[1] + 1).min(plan.rows);
       if (plan.rows.isStatic() && !plan.isDirect)
         firstRow = firstRow.min(plan.rows - plan.tileRows);
 
@@ -550,6 +569,8 @@ void GemmKernel::emit() {
         e.branch(e.isWithin(at[2].min(task - begin), 1), [&] {
           if (outliers)
             return outliers->openBlock(input, firstRow, endRow);
+          if (regions)
+            return regions->pack(slice.input, at[1], scratch);
           emitPackRows(program, op, plan, slice.input, firstRow, endRow,
                        scratch);
         });
@@ -558,7 +579,9 @@ void GemmKernel::emit() {
         if (count == 0)
           return;
         Panel panel = openPanel(slice, number, count);
-        if (plan.isDirect)
+        if (regions)
+          emitTilesOfRegion(slice, panel, endRow);
+        else if (plan.isDirect)
           emitTilesOfLines(slice, panel, firstRow, endRow);
         else
           emitTilesOfRows(slice, panel, firstRow, endRow);
@@ -588,12 +611,13 @@ LogicalResult qat::emitGemm(Program &program, const Step &step) {
 }
 
 bool qat::tryEmitGemm(Program &program, const Step &step,
-                      const PackedMatrix &matrix) {
+                      const PackedMatrix &matrix, const Index &rows) {
   if (matrix.bits != 8)
     return false;
   GemmPlan plan(program, step.anchor);
   if (plan.dot.largestSum == 0)
     return false;
+  plan.rows = rows;
   GemmKernel(program, step, plan, &matrix).emit();
   return true;
 }

@@ -10,6 +10,8 @@ static constexpr int64_t kBlockBytes = 256 << 10;
 static constexpr int64_t kUnpackedPanelBytes = 512 << 10;
 static constexpr int64_t kLeastSharedTiles = 10;
 static constexpr int64_t kMostTileRows = 14;
+/// Rows that lie no static distance apart take an address register each.
+static constexpr int64_t kMostPointers = 8;
 /// What may be expected to stay in the first-level cache.
 static constexpr int64_t kNearBytes = 16 << 10;
 /// What it takes to gather one vector of operands.
@@ -40,9 +42,12 @@ GemmPlan::GemmPlan(Program &program, Operation *op) {
                      getSteps() >= kLeastOverlappedSteps;
   double cost = chooseTile(program.e.target,
                            rows.isStatic() ? rows.getStatic() : kTypicalRows);
-  if (window)
+  if (window && sides[0].input.isStatic() && sides[1].input.isStatic())
     considerDirect(program, op, cost);
-  chooseBlock();
+  else if (window)
+    considerRegions(program.e.target, cost);
+  if (regionSize == 0)
+    chooseBlock();
 }
 
 /// Becomes a direct convolution if a row then costs less than it does with
@@ -95,12 +100,49 @@ void GemmPlan::considerDirect(Program &program, Operation *op,
     *this = std::move(direct);
 }
 
+/// The same for images with open sides.
+void GemmPlan::considerRegions(const TargetInfo &target, double patchCost) {
+  constexpr int64_t kMostPixels = 1024, kTypicalPixels = 840;
+  // For the table, and for the lines that two regions share.
+  constexpr double kTableSlots = 3, kRepeats = 1.5;
+  auto [vertical, horizontal] = sides;
+  int64_t run = depth / vertical.taps, channels = run / horizontal.taps;
+  int64_t operandBytes = getByteSize(dot.operand);
+  int64_t least = vertical.getReach() * run;
+  if (groups != 1 || horizontal.dilation != 1 || depth == 0 ||
+      least * operandBytes > kBlockBytes / 4)
+    return;
+
+  GemmPlan direct = *this;
+  direct.isDirect = true;
+  direct.rows = vertical.output * horizontal.output;
+  direct.runs = vertical.taps;
+  direct.paddedDepth = vertical.taps * llvm::alignTo(run, dot.group);
+  // As in `chooseBlock`, large weights want few blocks.
+  int64_t weightBytes = depth * columns * getByteSize(storedWeight);
+  direct.regionSize = std::max(
+      4 * least,
+      std::clamp(2 * weightBytes, 2 * kNearBytes, kBlockBytes) / operandBytes);
+  int64_t pixel = vertical.stride * horizontal.stride * channels;
+  int64_t lanes = target.getLanes(operandBytes);
+  double cost = direct.chooseTile(target, kTypicalPixels) + kTableSlots +
+                kRepeats * double(kPackSlots * pixel) / double(lanes);
+  if (cost >= patchCost + double(kPackSlots * vertical.taps *
+                                 llvm::divideCeil(run, lanes)))
+    return;
+  direct.blockRows = kMostPixels;
+  direct.choosePrefetching(std::min(kMostPixels, direct.regionSize / pixel) /
+                           (2 * direct.tileRows));
+  *this = std::move(direct);
+}
+
 void GemmPlan::readShape(Program &program, Operation *op) {
   ArrayRef<int64_t> rhs = getShape(op->getOperand(1));
   SmallVector<Index> result = program.getSizes(op->getResult(0));
   result.pop_back();
   if (auto conv = dyn_cast<Conv2DOp>(op)) {
     window = conv.getWindow();
+    sides = getWindowSides(program, op);
     groups = getShape(conv.getInput()).back() / rhs[2];
     depth = llvm::product_of(rhs.drop_back());
   } else {
@@ -142,6 +184,8 @@ double GemmPlan::chooseTile(const TargetInfo &target, int64_t totalRows) {
     mostRows = std::clamp<int64_t>(kBlockBytes / rowBytes, 1, mostRows);
   if (overlapsEpilogue)
     mostRows = std::min(mostRows, getSteps());
+  if (regionSize != 0)
+    mostRows = std::min(mostRows, kMostPointers);
   bool convertsWeights = storedWeight != dot.weight;
 
   auto getTileCost = [&](int64_t height, int64_t vectors) -> double {
@@ -212,9 +256,13 @@ void GemmPlan::chooseBlock() {
     units = llvm::divideCeil(total, blocks);
   }
   blockRows = units * unitRows;
-  // Otherwise the first tile of each panel would wait for memory, and the rest
-  // leave it idle.
-  int64_t tiles = units * unitTiles;
+  choosePrefetching(units * unitTiles);
+}
+
+/// Otherwise the first tile of each panel would wait for memory, and the rest
+/// leave it idle.
+void GemmPlan::choosePrefetching(int64_t tiles) {
+  int64_t weightBytes = paddedDepth * columns * getByteSize(storedWeight);
   if (weights && weightBytes >= 4 * kNearBytes && tiles > 1)
     prefetchStride =
         llvm::divideCeil(getPanelSize(getPanelWidth()), tiles * getSteps());
@@ -233,6 +281,8 @@ bool GemmPlan::skipsSides() const {
 }
 
 int64_t GemmPlan::getScratchSize() const {
+  if (regionSize != 0)
+    return regionSize;
   return isDirect ? getLinesRead(blockRows / getUnitRows()) * lineSize
                   : blockRows * paddedDepth;
 }

@@ -4,6 +4,7 @@
 #define QAT_LIB_CODEGEN_KERNELS_GEMMPLAN_H
 
 #include "Kernels/DotProduct.h"
+#include "Kernels/WindowSides.h"
 #include "Program.h"
 #include "qat/Dialect/Shapes.h"
 
@@ -14,7 +15,7 @@ namespace mlir::qat {
 ///
 /// A direct convolution gathers no patches. Its tiles lie within one line of
 /// the result, and read each row of taps from a line of the image. Each image
-/// is a slice.
+/// is a slice. With open sides, it works by regions; see GemmRegions.h.
 ///
 /// A tile of the result stays in registers. Tiles above one another share a
 /// panel of the weights, and all panels share a block of rows.
@@ -56,6 +57,8 @@ struct GemmPlan {
   static constexpr int64_t kNibbleRun = 64;
 
   std::optional<Window> window;
+  /// The same, with the sizes that may be open.
+  WindowSides sides;
   int64_t groups = 1;
   /// The axes along which a matrix product has several right-hand sides.
   SmallVector<Index> batch;
@@ -87,6 +90,8 @@ struct GemmPlan {
   int64_t paddedDepth;
 
   bool isDirect = false;
+  /// If direct with open sides: the operands that a region may read.
+  int64_t regionSize = 0;
   /// If direct: the operands in a line of the image, with its padding.
   int64_t lineSize = 0;
   /// If direct: whether the rows of taps that lie in the padding are left out.
@@ -112,7 +117,9 @@ private:
   void chooseWeightStorage(Operation *op);
   double chooseTile(const TargetInfo &target, int64_t totalRows);
   void considerDirect(Program &program, Operation *op, double patchCost);
+  void considerRegions(const TargetInfo &target, double patchCost);
   void chooseBlock();
+  void choosePrefetching(int64_t tiles);
   /// Blocks are made of whole units: tiles, or lines if direct.
   int64_t getUnitRows() const {
     return isDirect ? (*window)[1].getOutput() : tileRows;
@@ -125,6 +132,12 @@ void emitPackRows(Program &program, Operation *op, const GemmPlan &plan,
                   const Index &start, const Index &begin, const Index &end,
                   const Buffer &scratch);
 
+/// The same for the rectangle of the result with these first positions and
+/// extents, in lines of `lineSize` operands.
+void emitPackRegion(Program &program, Operation *op, const GemmPlan &plan,
+                    const Index &start, ArrayRef<std::pair<Index, Index>> spans,
+                    const Index &lineSize, const Buffer &scratch);
+
 /// Writes `count` columns of the right-hand side, from `start` on, to `panel`.
 void emitPackPanel(Program &program, Operation *op, const GemmPlan &plan,
                    const Index &start, int64_t count, const Buffer &panel);
@@ -133,8 +146,9 @@ class PackedMatrix;
 
 /// Emits a product whose weights are stored as `matrix`, for other readers too.
 /// False unless this kernel is the faster one for it.
-bool tryEmitGemm(Program &program, const Step &step,
-                 const PackedMatrix &matrix);
+/// `rows` are all of the product's, or none.
+bool tryEmitGemm(Program &program, const Step &step, const PackedMatrix &matrix,
+                 const Index &rows);
 
 } // namespace mlir::qat
 

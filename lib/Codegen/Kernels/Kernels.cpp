@@ -4,6 +4,7 @@
 
 #include "Emit/Pointwise.h"
 #include "Interfaces.h"
+#include "Plan/Fusion.h"
 #include "qat/Dialect/BlockOps.h"
 #include "qat/Dialect/QuantizerOps.h"
 
@@ -75,6 +76,23 @@ void Epilogue::store(Value accumulators, const Index &row, const Index &column,
   e.store(stored, result.buffer, row * result.rowStride + column, lanes);
 }
 
+std::pair<Index, Index> qat::splitRows(Emitter &e, const Index &rows,
+                                       int64_t few) {
+  Value areFew = e.isAtLeast(few, rows);
+  Index first = e.select(areFew, rows, 0);
+  return {first, e.select(areFew, 0, rows)};
+}
+
+Value qat::emitBroadcastGroup(Emitter &e, const Buffer &buffer,
+                              const Index &offset, int64_t group,
+                              int64_t lanes) {
+  Value elements = e.load(buffer, offset, group);
+  if (group == 1)
+    return e.splat(elements, lanes);
+  return e.bitcast(e.splat(e.bitcast(elements, e.getI32Type()), lanes),
+                   buffer.getElementType());
+}
+
 static void emitSizes(Program &program, SizesOp op) {
   Emitter &e = program.e;
   Buffer result = program.getBuffer(op);
@@ -92,12 +110,9 @@ static void emitSizes(Program &program, SizesOp op) {
 static void emitCheck(Program &program, CheckOp op) {
   Emitter &e = program.e;
   Buffer flags = program.getBuffer(op.getCondition());
-  Index count = getProduct(program.getSizes(op.getCondition()));
-  auto node = op.getLoc()->findInstanceOf<NameLoc>();
-  std::string message = op.getMessage().str();
-  if (node)
-    message = ("node '" + node.getName().getValue() + "': " + message).str();
-  program.check(message, [&] {
+  Index count =
+      program.unlessStopped(getProduct(program.getSizes(op.getCondition())));
+  program.check(op, op.getMessage(), [&] {
     auto all = e.loop(0, count, 1, e.getInt(e.getI1Type(), 1),
                       [&](const Index &position, ValueRange holds) {
                         Value flag = emitCast(e, e.load(flags, position, 1),
@@ -140,6 +155,7 @@ static LogicalResult emitJoined(Program &program, ArrayRef<Step> steps) {
 LogicalResult qat::emitSteps(Program &program, ArrayRef<Step> steps) {
   while (!steps.empty()) {
     size_t count = steps.take_while(std::mem_fn(&Step::joinsNext)).size() + 1;
+    program.reach(steps[count - 1].root);
     if (failed(count == 1 ? emitStep(program, steps.front())
                           : emitJoined(program, steps.take_front(count))))
       return failure();
@@ -149,6 +165,10 @@ LogicalResult qat::emitSteps(Program &program, ArrayRef<Step> steps) {
 }
 
 static LogicalResult emitMatMul(Program &program, const Step &step) {
+  if (isOpenProduct(step.anchor)) {
+    emitOpenProduct(program, step);
+    return success();
+  }
   return tryEmitPackedMatMul(program, step) ? success()
                                             : emitGemm(program, step);
 }
@@ -199,7 +219,14 @@ void qat::attachKernelModels(MLIRContext *context) {
   attach<ReduceOp, emitReduce, Fusion::Results>(context);
   attach<ConcatOp, emitConcat, Fusion::Operands>(context);
   attach<PadOp, emitPad, Fusion::Operands>(context);
+  attach<DynamicPadOp, emitDynamicPad>(context);
+  attach<StretchOp, emitStretch>(context);
   attach<GatherOp, emitGather>(context);
+  attach<IotaOp, emitIota>(context);
+  attach<ScanOp, emitScan>(context);
+  attach<FindTrueOp, emitFindTrue>(context);
+  attach<TopKOp, emitTopK>(context);
+  attach<SuppressOp, emitSuppress>(context);
   attach<MinMaxOp, emitMinMax>(context);
   attach<ArgReduceOp, emitArgReduce>(context);
   attach<SizesOp, emitSizes>(context);

@@ -4,7 +4,9 @@
 #define QAT_LIB_CODEGEN_KERNELS_KERNELS_H
 
 #include "Program.h"
+#include "qat/Dialect/OrderOps.h"
 #include "qat/Dialect/QuantizerOps.h"
+#include "qat/Dialect/SizeOps.h"
 #include "qat/Dialect/TensorOps.h"
 
 namespace mlir::qat {
@@ -27,7 +29,14 @@ void emitCopy(Program &program, Operation *op, Value tensor,
 void emitMap(Program &program, Operation *op);
 void emitConcat(Program &program, ConcatOp op);
 void emitPad(Program &program, PadOp op);
+void emitDynamicPad(Program &program, DynamicPadOp op);
+void emitStretch(Program &program, StretchOp op);
 void emitGather(Program &program, GatherOp op);
+void emitIota(Program &program, IotaOp op);
+void emitScan(Program &program, ScanOp op);
+void emitFindTrue(Program &program, FindTrueOp op);
+void emitTopK(Program &program, TopKOp op);
+void emitSuppress(Program &program, SuppressOp op);
 void emitReduce(Program &program, const Step &step);
 /// A kernel by rows.
 void emitRows(Program &program, const Step &step);
@@ -35,6 +44,8 @@ void emitMinMax(Program &program, MinMaxOp op);
 void emitArgReduce(Program &program, ArgReduceOp op);
 /// `qat.matmul` and `qat.conv2d`.
 LogicalResult emitGemm(Program &program, const Step &step);
+/// A `qat.matmul` whose depth or columns are open.
+void emitOpenProduct(Program &program, const Step &step);
 void emitBlockMatMul(Program &program, const Step &step);
 /// A `qat.matmul` of few rows, or with shared weights; false for any other.
 bool tryEmitPackedMatMul(Program &program, const Step &step);
@@ -77,6 +88,17 @@ private:
   Operand result;
   SmallVector<Operand> operands;
 };
+
+/// For a kernel that takes up to `few` rows and one that takes more: the rows
+/// of each. One of them has none.
+std::pair<Index, Index> splitRows(Emitter &e, const Index &rows, int64_t few);
+/// The integers from `first` on, `step` apart.
+Value emitSequence(Emitter &e, Type element, const Index &first, int64_t step,
+                   int64_t lanes);
+/// Repeats `group` elements, which are one or fill 32 bits, for each of
+/// `lanes`.
+Value emitBroadcastGroup(Emitter &e, const Buffer &buffer, const Index &offset,
+                         int64_t group, int64_t lanes);
 
 /// How many totals a reduction along `length` adjacent elements keeps. That is
 /// the same on every CPU, and so is the order of a float sum.

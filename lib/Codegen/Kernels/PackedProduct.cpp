@@ -41,11 +41,14 @@ struct Tile {
 
 class PackedProduct {
 public:
-  PackedProduct(Program &program, const Step &step, const PackedMatrix &matrix);
+  /// `rows` are all of the product's, or none. With `areFew`, they are at most
+  /// `kFewRows`.
+  PackedProduct(Program &program, const Step &step, const PackedMatrix &matrix,
+                const Index &rows, bool areFew);
   void emit();
 
 private:
-  void chooseTile();
+  void chooseTile(bool areFew);
   int64_t getParts() const { return kVectors / tileVectors; }
   int64_t getRowSize() const { return matrix.getChunks() * kChunk; }
   int64_t getSteps() const { return getRowSize() / dot.group; }
@@ -57,7 +60,6 @@ private:
   Index locateUnpacked(const Index &part, const Index &step,
                        int64_t vector) const;
   void unpackPanel(const Index &panel);
-  Value broadcastOperands(const Index &offset);
   Values emitStep(const Tile &tile, const Index &step, ArrayRef<Value> weights,
                   Values sums, bool narrow);
   Values emitPackedChunk(const Tile &tile, const MatrixBlock &block,
@@ -86,31 +88,34 @@ private:
 } // namespace
 
 PackedProduct::PackedProduct(Program &program, const Step &step,
-                             const PackedMatrix &matrix)
+                             const PackedMatrix &matrix, const Index &rows,
+                             bool areFew)
     : program(program), e(program.e), op(step.anchor), matrix(matrix),
       dot(CodeProduct::choose(e.target, op->getOperand(0), matrix)),
       epilogue(program, step), resultType(getScalarTypeOf(op->getResult(0))),
-      rows(getProduct(
-          ArrayRef(program.getSizes(op->getOperand(0))).drop_back())),
-      input(program.getBuffer(op->getOperand(0))) {
-  chooseTile();
+      rows(rows), input(program.getBuffer(op->getOperand(0))) {
+  chooseTile(areFew);
   int64_t tileBytes =
       tileRows * getRowSize() * int64_t(getByteSize(dot.operand));
   int64_t tiles = std::max<int64_t>(1, kBandBytes / tileBytes);
   if (rows.isStatic()) {
     int64_t total = llvm::divideCeilSigned(rows.getStatic(), tileRows);
     tiles = llvm::divideCeilSigned(total, llvm::divideCeilSigned(total, tiles));
+  } else if (areFew) {
+    tiles = std::min(tiles, kFewRows);
   }
   bandRows = tiles * tileRows;
 }
 
-void PackedProduct::chooseTile() {
+void PackedProduct::chooseTile(bool areFew) {
   constexpr int64_t kTypicalRows = 24, kBesideSums = 4;
   int64_t total = rows.isStatic() ? rows.getStatic() : kTypicalRows;
   int64_t registers = e.target.vectorRegisters;
   int64_t extra = dot.hasZeroRow() ? 1 : 0;
-  if (rows.isStatic() && total <= kFewRows &&
-      (total + extra) * kVectors + kBesideSums <= registers) {
+  // An open number of them go one by one; the first brings the panel near.
+  if (areFew && !rows.isStatic())
+    return;
+  if (areFew && (total + extra) * kVectors + kBesideSums <= registers) {
     tileRows = total;
     return;
   }
@@ -217,14 +222,6 @@ void PackedProduct::unpackPanel(const Index &panel) {
   });
 }
 
-Value PackedProduct::broadcastOperands(const Index &offset) {
-  Value group = e.load(operands, offset, dot.group);
-  if (dot.group == 1)
-    return e.splat(group, matrix.lanes);
-  return e.bitcast(e.splat(e.bitcast(group, e.getI32Type()), matrix.lanes),
-                   operands.getElementType());
-}
-
 /// `step` counts through the panel.
 Values PackedProduct::emitStep(const Tile &tile, const Index &step,
                                ArrayRef<Value> weights, Values sums,
@@ -232,8 +229,10 @@ Values PackedProduct::emitStep(const Tile &tile, const Index &step,
   for (int64_t row : llvm::seq(std::ssize(sums) / tileVectors)) {
     Value factors =
         row < tileRows
-            ? broadcastOperands(tile.top * getRowSize() + step * dot.group +
-                                row * getRowSize())
+            ? emitBroadcastGroup(e, operands,
+                                 tile.top * getRowSize() + step * dot.group +
+                                     row * getRowSize(),
+                                 dot.group, matrix.lanes)
             : e.getInt(weights.front().getType(), dot.zeroPoint - dot.shift);
     for (auto [vector, weight] : llvm::enumerate(weights)) {
       Value &sum = sums[row * tileVectors + vector];
@@ -404,7 +403,10 @@ void PackedProduct::emit() {
         });
       });
       if (!unpacksPanels)
-        return emitTile({panel, 0, 0, 0}, firstRow, count);
+        return e.loop(0, rows.isStatic() ? 1 : count, 1, [&](const Index &top) {
+          emitTile({panel, 0, top, 0}, firstRow + top,
+                   rows.isStatic() ? count : 1);
+        });
 
       unpackPanel(panel);
       int64_t allParts =
@@ -421,11 +423,27 @@ void PackedProduct::emit() {
   });
 }
 
+static Index countRows(Program &program, Operation *op) {
+  return getProduct(ArrayRef(program.getSizes(op->getOperand(0))).drop_back());
+}
+
+/// With an open number of rows there are two kernels on the same weights, so
+/// that one model serves a prompt and each further token.
+static void emitProduct(Program &program, const Step &step,
+                        const PackedMatrix &matrix, bool prefersGemm) {
+  auto [few, many] =
+      splitRows(program.e, countRows(program, step.anchor), kFewRows);
+  if (few != 0)
+    PackedProduct(program, step, matrix, few, /*areFew=*/true).emit();
+  if (many != 0 && !(prefersGemm && tryEmitGemm(program, step, matrix, many)))
+    PackedProduct(program, step, matrix, many, /*areFew=*/false).emit();
+}
+
 void qat::emitBlockMatMul(Program &program, const Step &step) {
   auto op = cast<BlockMatMulOp>(step.anchor);
   PackedMatrix matrix(program, op.getLevels(), op.getScales(),
                       int64_t(op.getBlockSize()));
-  PackedProduct(program, step, matrix).emit();
+  emitProduct(program, step, matrix, /*prefersGemm=*/false);
 }
 
 bool qat::tryEmitPackedMatMul(Program &program, const Step &step) {
@@ -436,8 +454,8 @@ bool qat::tryEmitPackedMatMul(Program &program, const Step &step) {
       getScalarTypeOf(op) != ScalarType::I32)
     return false;
   const TargetInfo &target = program.e.target;
-  Index rows = getProduct(ArrayRef(program.getSizes(op)).drop_back());
-  bool isStreamed = rows.isStatic() && rows.getStatic() <= kFewRows &&
+  Index rows = countRows(program, op);
+  bool isStreamed = (!rows.isStatic() || rows.getStatic() <= kFewRows) &&
                     target.vectorBytes &&
                     !target.instructions->getDotInstructions().empty();
   bool isLarge =
@@ -447,8 +465,7 @@ bool qat::tryEmitPackedMatMul(Program &program, const Step &step) {
   if (!(isLarge && (isStreamed || isShared)) &&
       llvm::none_of(weights.getUsers(), llvm::IsaPred<LookupOp>))
     return false;
-  PackedMatrix matrix(program, weights);
-  if (isStreamed || !tryEmitGemm(program, step, matrix))
-    PackedProduct(program, step, matrix).emit();
+  emitProduct(program, step, PackedMatrix(program, weights),
+              /*prefersGemm=*/true);
   return true;
 }

@@ -20,13 +20,15 @@ public:
   void packRows(const Index &begin, const Index &end);
   void packPatches(const Index &begin, const Index &end);
   void packLines(const Index &begin, const Index &end);
+  void packRegion(ArrayRef<std::pair<Index, Index>> spans,
+                  const Index &lineSize);
 
 private:
   /// Writes `count` operands, in whole vectors.
-  void write(const Index &destination, int64_t count,
+  void write(const Index &destination, const Index &count,
              function_ref<Value(Index, Lanes)> getStored);
-  void copy(const Index &source, const Index &destination, int64_t count);
-  void pad(const Index &destination, int64_t count);
+  void copy(const Index &source, const Index &destination, const Index &count);
+  void pad(const Index &destination, const Index &count);
   void packPatch(const Index &image, const Index &top, const Index &left,
                  const Index &destination, bool isInside);
 
@@ -39,7 +41,7 @@ private:
 };
 } // namespace
 
-void RowPacker::write(const Index &destination, int64_t count,
+void RowPacker::write(const Index &destination, const Index &count,
                       function_ref<Value(Index, Lanes)> getStored) {
   int64_t width = e.target.getLanes(getByteSize(plan.dot.operand));
   width *= width > 1 ? 2 : 1;
@@ -50,13 +52,13 @@ void RowPacker::write(const Index &destination, int64_t count,
 }
 
 void RowPacker::copy(const Index &source, const Index &destination,
-                     int64_t count) {
+                     const Index &count) {
   write(destination, count, [&](const Index &position, const Lanes &lanes) {
     return e.load(input, start + source + position, lanes);
   });
 }
 
-void RowPacker::pad(const Index &destination, int64_t count) {
+void RowPacker::pad(const Index &destination, const Index &count) {
   write(destination, count, [&](const Index &, const Lanes &lanes) {
     return emitConstant(e, plan.dot.input, lanes.width, plan.dot.zeroPoint);
   });
@@ -71,7 +73,7 @@ void RowPacker::packRows(const Index &begin, const Index &end) {
 void RowPacker::packPatch(const Index &image, const Index &top,
                           const Index &left, const Index &destination,
                           bool isInside) {
-  auto [vertical, horizontal] = *plan.window;
+  auto [vertical, horizontal] = plan.sides;
   int64_t channels = pixelStride / plan.groups;
   // Adjacent taps lie side by side in the image.
   bool adjacent = isInside && horizontal.dilation == 1 && plan.groups == 1;
@@ -97,20 +99,19 @@ void RowPacker::packPatch(const Index &image, const Index &top,
 }
 
 /// Whether the window at `origin` stays clear of the padding.
-static Value emitIsInside(Emitter &e, const WindowAxis &axis,
+static Value emitIsInside(Emitter &e, const WindowSide &axis,
                           const Index &origin) {
-  if (axis.padBefore == 0 && axis.padAfter == 0)
+  if (!axis.isPadded())
     return e.getInt(e.getI1Type(), 1);
-  return e.isWithin(origin,
-                    std::max<int64_t>(0, axis.input - axis.getReach() + 1));
+  return e.isWithin(origin, (axis.input - axis.getReach() + 1).max(0));
 }
 
 /// Walks the block by lines of the result, so that no patch needs a division.
 void RowPacker::packPatches(const Index &begin, const Index &end) {
-  auto [vertical, horizontal] = *plan.window;
-  int64_t length = horizontal.getOutput();
+  auto [vertical, horizontal] = plan.sides;
+  Index length = horizontal.output;
   e.loop(begin / length, end.ceilDiv(length), 1, [&](const Index &line) {
-    SmallVector<Index> at = e.delinearize(line, {images, vertical.getOutput()});
+    SmallVector<Index> at = e.delinearize(line, {images, vertical.output});
     Index top = at[1] * vertical.stride - vertical.padBefore;
     Value insideRows = emitIsInside(e, vertical, top);
     Index first = begin - line * length;
@@ -150,6 +151,33 @@ void RowPacker::packLines(const Index &begin, const Index &end) {
         },
         [&] { pad(destination, plan.lineSize); });
   });
+}
+
+void RowPacker::packRegion(ArrayRef<std::pair<Index, Index>> spans,
+                           const Index &lineSize) {
+  auto [vertical, horizontal] = plan.sides;
+  Index top = spans[0].first * vertical.stride - vertical.padBefore;
+  Index left = spans[1].first * horizontal.stride - horizontal.padBefore;
+  Index lines = (spans[0].second - 1) * vertical.stride + vertical.getReach();
+  Index width =
+      (spans[1].second - 1) * horizontal.stride + horizontal.getReach();
+  Index before = (left * -1).max(0).min(width);
+  Index inside = (horizontal.input - left).max(before).min(width) - before;
+  e.loop(0, lines, 1, [&](const Index &line) {
+    Index count = e.select(e.isWithin(top + line, vertical.input), inside, 0);
+    Index destination = line * lineSize, end = before + count;
+    pad(destination, before * pixelStride);
+    copy(((top + line) * horizontal.input + left + before) * pixelStride,
+         destination + before * pixelStride, count * pixelStride);
+    pad(destination + end * pixelStride, (width - end) * pixelStride);
+  });
+}
+
+void qat::emitPackRegion(Program &program, Operation *op, const GemmPlan &plan,
+                         const Index &start,
+                         ArrayRef<std::pair<Index, Index>> spans,
+                         const Index &lineSize, const Buffer &scratch) {
+  RowPacker(program, op, plan, start, scratch).packRegion(spans, lineSize);
 }
 
 void qat::emitPackRows(Program &program, Operation *op, const GemmPlan &plan,

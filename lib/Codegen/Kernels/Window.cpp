@@ -4,6 +4,7 @@
 
 #include "Emit/Arithmetic.h"
 #include "Kernels/DotProduct.h"
+#include "Kernels/WindowSides.h"
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -11,13 +12,13 @@ using namespace mlir::qat;
 namespace {
 /// The taps of one window position that fall inside the image.
 struct TapRange {
-  TapRange(const WindowAxis &axis, const Index &output)
+  TapRange(const WindowSide &axis, const Index &output)
       : origin(output * axis.stride - axis.padBefore), begin(0),
         end(axis.taps) {
-    if (axis.padBefore > 0)
+    if (axis.padBefore != 0)
       begin = (origin * -1).max(0).ceilDiv(axis.dilation);
-    if (axis.padAfter > 0)
-      end = (Index(axis.input) - origin).max(0).ceilDiv(axis.dilation).min(end);
+    if (axis.padAfter != 0)
+      end = (axis.input - origin).max(0).ceilDiv(axis.dilation).min(end);
   }
 
   Index origin, begin, end;
@@ -40,8 +41,8 @@ private:
   Operation *op;
   Value input;
   ScalarType type;
-  int64_t channels;
-  Window window;
+  Index channels;
+  WindowSides window;
   ReduceKind kind = ReduceKind::Sum;
   std::optional<Buffer> filter;
   bool sumsLevels = false;
@@ -51,16 +52,15 @@ private:
 
 WindowKernel::WindowKernel(Program &program, const Step &step)
     : program(program), e(program.e), op(step.anchor), input(op->getOperand(0)),
-      type(getScalarTypeOf(op->getResult(0))), channels(getShape(input).back()),
-      epilogue(program, step) {
+      type(getScalarTypeOf(op->getResult(0))),
+      channels(program.getSizes(input).back()),
+      window(getWindowSides(program, op)), epilogue(program, step) {
   if (auto pool = dyn_cast<Pool2DOp>(op)) {
-    window = pool.getWindow();
     kind = pool.getKind() == PoolKind::Max ? ReduceKind::Max : ReduceKind::Mean;
     return;
   }
-  window = cast<DepthwiseConv2DOp>(op).getWindow();
-  auto weights = Weights::read(op->getOperand(1),
-                               window[0].taps * window[1].taps, channels);
+  auto weights = Weights::read(
+      op->getOperand(1), window[0].taps * window[1].taps, channels.getStatic());
   if (!weights || !isa<quant::QuantizedType>(getElementTypeOrSelf(input))) {
     filter = program.getBuffer(op->getOperand(1));
     return;
@@ -126,9 +126,9 @@ Value WindowKernel::emitTotal(const Index &image, const TapRange &rows,
 
 void WindowKernel::emit() {
   Index images = program.getSizes(input).front();
-  int64_t height = window[0].getOutput(), width = window[1].getOutput();
+  Index height = window[0].output, width = window[1].output;
   Index work = images * (height * width * window[0].taps * window[1].taps *
-                         llvm::divideCeil(channels, e.target.getLanes()));
+                         channels.ceilDiv(e.target.getLanes()));
   program.launch(op, images * height, work, [&](Index begin, Index end) {
     e.loop(begin, end, 1, [&](const Index &task) {
       SmallVector<Index> at = e.delinearize(task, {images, height});

@@ -1,5 +1,7 @@
 #include "Plan/Arena.h"
 
+#include "qat/Dialect/SizeOps.h"
+
 #include "Emit/Emitter.h"
 
 #include <map>
@@ -32,6 +34,8 @@ SmallVector<Lifetime, 0> qat::findLifetimes(func::FuncOp function) {
   for (Operation &op : function.front()) {
     if (isView(&op) && owners.contains(op.getOperand(0)))
       owners.try_emplace(op.getResult(0), owners.lookup(op.getOperand(0)));
+    if (auto size = dyn_cast<ToSizeOp>(op))
+      read(size.getInput());
     if (!isa<KernelOp>(op))
       continue;
     op.walk(
@@ -46,6 +50,13 @@ SmallVector<Lifetime, 0> qat::findLifetimes(func::FuncOp function) {
   for (OpOperand &result : function.front().getTerminator()->getOpOperands())
     if (Lifetime *lifetime = read(result.get()))
       lifetime->outputs.push_back(result.getOperandNumber());
+  // A tensor that needs no stretching is read in place of the result.
+  for (const Lifetime &lifetime : llvm::reverse(lifetimes))
+    if (auto stretch = dyn_cast<StretchOp>(lifetime.getKernel().getAnchor());
+        stretch && owners.contains(stretch.getInput())) {
+      size_t &last = lifetimes[owners.lookup(stretch.getInput())].last;
+      last = std::max(last, lifetime.last);
+    }
   return lifetimes;
 }
 

@@ -7,6 +7,7 @@
 #include "Plan/Fusion.h"
 #include "qat/Dialect/BlockOps.h"
 #include "qat/Dialect/KernelOps.h"
+#include "qat/Dialect/SizeOps.h"
 #include "qat/Dialect/TensorOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -43,20 +44,17 @@ static LogicalResult verifyTensor(Value value, Location loc) {
 }
 
 static LogicalResult verifyLayer(Operation *op) {
-  // Only the leading axes, which count images or rows, may be dynamic.
-  for (OpOperand &operand : op->getOpOperands()) {
-    size_t fixed =
-        isa<WindowInterface>(op) ? 3 : operand.getOperandNumber() + 1;
-    if (ShapedType::isDynamicShape(getShape(operand.get()).take_back(fixed)))
-      return emitError(op->getLoc(), "a layer needs static sizes beyond the "
-                                     "batch, but gets ")
-             << operand.get().getType()
-             << "; give the shapes of the model's inputs";
-  }
   auto layer = dyn_cast<LayerInterface>(op);
   if (!layer)
     return success();
   Value weights = layer.getWeightsOperand().get();
+  if (Value data = layer.getDataOperand().get();
+      ShapedType::isDynamic(getShape(data).back()) &&
+      (isa<WindowInterface>(op) ||
+       isa<quant::UniformQuantizedPerAxisType>(getElementTypeOrSelf(weights))))
+    return emitError(op->getLoc(), "a layer needs a static number of channels, "
+                                   "but gets ")
+           << data.getType() << "; give the shapes of the model's inputs";
   if (isa<quant::QuantizedType>(getElementTypeOrSelf(weights)) &&
       !weights.getDefiningOp<ConstantOp>() && !multipliesActivations(op))
     return emitError(op->getLoc(), "quantized weights must be constant, except "
@@ -67,7 +65,8 @@ static LogicalResult verifyLayer(Operation *op) {
 }
 
 static LogicalResult verifyOp(Operation *op) {
-  if (auto dim = dyn_cast<tensor::DimOp>(op); dim && dim.getConstantIndex())
+  if (auto dim = dyn_cast<tensor::DimOp>(op);
+      (dim && dim.getConstantIndex()) || isa<ToSizeOp, ScaleSizeOp>(op))
     return success();
   if (isa<arith::ArithDialect>(op->getDialect()) &&
       llvm::all_of(op->getOperandTypes(), llvm::IsaPred<IndexType>) &&

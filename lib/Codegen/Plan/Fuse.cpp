@@ -7,6 +7,7 @@
 #include "Plan/Rows.h"
 #include "qat/Codegen/Passes.h"
 #include "qat/Dialect/IntegerOps.h"
+#include "qat/Dialect/SizeOps.h"
 #include "qat/Dialect/SizeResolver.h"
 #include "qat/Dialect/TensorOps.h"
 
@@ -52,7 +53,7 @@ static bool isPointwise(Operation *op) { return op->hasTrait<Pointwise>(); }
 static SmallVector<Operation *> getDataUsers(Value tensor) {
   SmallVector<Operation *> users;
   for (Operation *user : tensor.getUsers())
-    if (!isSizeArithmetic(user))
+    if (readsElements(user))
       users.push_back(tensor.getParentBlock()->findAncestorOpInBlock(*user));
   return users;
 }
@@ -97,7 +98,8 @@ void Grouping::placeTensors() {
     // A layer's epilogue reads only dense tensors, and copying a slice costs
     // less than storing the accumulators.
     Operation *root = isPointwise(user) ? getRoot(user) : nullptr;
-    if (isa<SliceOp>(view) && root && sources.lookup(root->getResult(0)))
+    if (isa<SliceOp, DynamicSliceOp>(view) && root &&
+        sources.lookup(root->getResult(0)))
       return false;
     return readsByElement(user) || isStridedView(user) ||
            packsOperand(user, view->getResult(0));

@@ -6,6 +6,7 @@
 #include "Plan/Legalize.h"
 #include "Plan/Rows.h"
 #include "qat/Dialect/IntegerOps.h"
+#include "qat/Dialect/SizeOps.h"
 #include "qat/Dialect/TensorOps.h"
 
 using namespace mlir;
@@ -38,12 +39,24 @@ bool qat::multipliesActivations(Operation *op) {
              getElementTypeOrSelf(product.getRhs()));
 }
 
+bool qat::isOpenProduct(Operation *op) {
+  auto product = dyn_cast<MatMulOp>(op);
+  return product &&
+         (ShapedType::isDynamic(getShape(product.getLhs()).back()) ||
+          ShapedType::isDynamicShape(getShape(product.getRhs()).take_back(2)));
+}
+
 bool qat::packsOperand(Operation *op, Value tensor) {
-  return multipliesActivations(op) && op->getOperand(0) != tensor;
+  return (multipliesActivations(op) || isOpenProduct(op)) &&
+         op->getOperand(0) != tensor;
 }
 
 bool qat::isSizeArithmetic(Operation *op) {
   return op->getNumResults() == 1 && op->getResult(0).getType().isIndex();
+}
+
+bool qat::readsElements(Operation *op) {
+  return !isSizeArithmetic(op) || isa<ToSizeOp>(op);
 }
 
 bool qat::spansRowsOrColumns(ArrayRef<int64_t> leaf, ArrayRef<int64_t> result) {
@@ -60,7 +73,7 @@ static bool needsNoKernel(Operation *op) {
 static LogicalResult verifyStridedUses(Operation *view) {
   for (Operation *user : view->getUsers()) {
     auto kernel = dyn_cast<KernelOp>(user->getParentOp());
-    if (isSizeArithmetic(user) || isStridedView(user) ||
+    if (!readsElements(user) || isStridedView(user) ||
         packsOperand(user, view->getResult(0)) ||
         (kernel && (kernel.getByRows() || readsByElement(kernel.getAnchor()))))
       continue;

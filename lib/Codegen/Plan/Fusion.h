@@ -25,9 +25,16 @@ bool readsByElement(Operation *op);
 /// Whether the op is an integer matrix product whose right-hand side is no
 /// constant.
 bool multipliesActivations(Operation *op);
+/// Whether the op is a matrix product whose depth or columns are open.
+bool isOpenProduct(Operation *op);
+
 /// Whether `op` takes `tensor` at any strides, though not by element.
 bool packsOperand(Operation *op, Value tensor);
+/// Whether the op gives a size, and stands outside every kernel.
 bool isSizeArithmetic(Operation *op);
+
+/// Whether the op needs the elements of its operands, and not only their sizes.
+bool readsElements(Operation *op);
 
 /// Whether a matrix of `result`, with its last axis as columns, can read `leaf`
 /// with one stride for rows and one for columns.

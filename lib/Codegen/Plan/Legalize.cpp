@@ -95,15 +95,18 @@ struct SinkReshape : OpTraitRewritePattern<Pointwise> {
 };
 } // namespace
 
-/// Reshapes or broadcasts to a shape whose only dynamic size is the batch's.
+/// Reshapes or broadcasts to a shape whose dynamic sizes are the input's, at
+/// the same axes.
 template <typename OpT>
-static Value createWithBatch(PatternRewriter &rewriter, Value input,
-                             ArrayRef<int64_t> shape) {
-  SmallVector<Value> batch;
-  if (ShapedType::isDynamic(shape.front()))
-    batch.push_back(tensor::DimOp::create(rewriter, input.getLoc(), input, 0));
+static Value createLike(PatternRewriter &rewriter, Value input,
+                        ArrayRef<int64_t> shape) {
+  SmallVector<Value> open;
+  for (auto [axis, size] : llvm::enumerate(shape))
+    if (ShapedType::isDynamic(size))
+      open.push_back(tensor::DimOp::create(rewriter, input.getLoc(), input,
+                                           int64_t(axis)));
   return OpT::create(rewriter, input.getLoc(),
-                     getRankedType(input).clone(shape), input, batch);
+                     getRankedType(input).clone(shape), input, open);
 }
 
 /// Repeats each input channel, so that the depth multiplier becomes 1.
@@ -111,15 +114,12 @@ static LogicalResult expandDepthMultiplier(DepthwiseConv2DOp op,
                                            PatternRewriter &rewriter) {
   ArrayRef<int64_t> filter = getShape(op.getFilter());
   ArrayRef<int64_t> image = getShape(op.getInput());
-  if (ShapedType::isDynamicShape(image.drop_front()) ||
-      image[3] == op.getType().getDimSize(3))
+  if (ShapedType::isDynamic(image[3]) || image[3] == op.getType().getDimSize(3))
     return rewriter.notifyMatchFailure(op, "nothing to repeat");
   int64_t n = image[0], h = image[1], w = image[2], c = image[3];
-  Value input =
-      createWithBatch<ReshapeOp>(rewriter, op.getInput(), {n, h, w, c, 1});
-  input =
-      createWithBatch<BroadcastOp>(rewriter, input, {n, h, w, c, filter[3]});
-  input = createWithBatch<ReshapeOp>(rewriter, input, {n, h, w, c * filter[3]});
+  Value input = createLike<ReshapeOp>(rewriter, op.getInput(), {n, h, w, c, 1});
+  input = createLike<BroadcastOp>(rewriter, input, {n, h, w, c, filter[3]});
+  input = createLike<ReshapeOp>(rewriter, input, {n, h, w, c * filter[3]});
 
   // Kernels read a filter as [H, W, output channel]; the rest is its type.
   RankedTensorType type = getRankedType(op.getFilter())
@@ -155,7 +155,10 @@ static bool isNeutralPadding(Operation *op, Value value) {
 template <typename OpT>
 static LogicalResult absorbPadding(OpT op, PatternRewriter &rewriter) {
   auto pad = op.getInput().template getDefiningOp<PadOp>();
-  if (!pad || ShapedType::isDynamicShape(getShape(pad).drop_front()) ||
+  // `SAME` padding is not known for an open side.
+  if (!pad ||
+      (!op.getPadding() &&
+       ShapedType::isDynamicShape(getShape(pad).drop_front())) ||
       !isNeutralPadding(op, pad.getValue()))
     return rewriter.notifyMatchFailure(op, "no neutral padding");
   ArrayRef<int64_t> low = pad.getLow(), high = pad.getHigh();

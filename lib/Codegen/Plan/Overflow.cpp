@@ -17,7 +17,7 @@ static SmallVector<Index> findCounts(func::FuncOp function, Sizes &sizes,
     for (Value value : values) {
       if (!isa<RankedTensorType>(value.getType()))
         continue;
-      Index count = sizes.getCount(value) * copies;
+      Index count = sizes.getMostCount(value) * copies;
       if (!count.isStatic() && !llvm::is_contained(counts, count))
         counts.push_back(count);
     }

@@ -1,9 +1,11 @@
 // Finds out whether a function treats the samples of a batch one by one.
 
+#include "Plan/Fusion.h"
 #include "Plan/Sizes.h"
 
 #include "qat/Codegen/Passes.h"
 #include "qat/Dialect/BlockOps.h"
+#include "qat/Dialect/SizeOps.h"
 #include "qat/Dialect/TensorOps.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -68,7 +70,10 @@ LogicalResult SampleAnalysis::addTensor(Value tensor) {
 }
 
 LogicalResult SampleAnalysis::addOp(Operation *op) {
-  if (isa<SizesOp>(op))
+  // Only a stated size can be turned into that of one sample.
+  if (isa<SizesOp, ToSizeOp>(op) ||
+      (!op->hasTrait<StatedSizes>() && !isSizeArithmetic(op) &&
+       llvm::any_of(op->getOperandTypes(), llvm::IsaPred<IndexType>)))
     return failure();
   // A check holds for the batch if it holds for each sample.
   if (op->getNumResults() == 0 || op->getResult(0).getType().isIndex())

@@ -73,7 +73,7 @@ func.func @api.workspace_size(%dims: !llvm.ptr) -> i64 {
   return %size : i64
 }
 
-func.func @api.run(%team: !llvm.ptr, %dims: !llvm.ptr, %inputs: !llvm.ptr,
+func.func private @qat.run(%team: !llvm.ptr, %dims: !llvm.ptr, %inputs: !llvm.ptr,
     %outputs: !llvm.ptr, %workspace: !llvm.ptr) -> i32 {
   %c0 = arith.constant 0 : i64
   %c1 = arith.constant 1 : i64
@@ -114,6 +114,34 @@ func.func @api.run(%team: !llvm.ptr, %dims: !llvm.ptr, %inputs: !llvm.ptr,
     scf.yield %result : i32
   } else {
     scf.yield %refusal : i32
+  }
+  return %status : i32
+}
+
+func.func @api.run(%team: !llvm.ptr, %dims: !llvm.ptr, %inputs: !llvm.ptr,
+    %outputs: !llvm.ptr, %workspace: !llvm.ptr) -> i32 {
+  %ok = arith.constant 0 : i32
+  %refusal = call @qat.unsized_status() : () -> i32
+  %can_run = arith.cmpi eq, %refusal, %ok : i32
+  %status = scf.if %can_run -> i32 {
+    %result = func.call @qat.run(%team, %dims, %inputs, %outputs, %workspace)
+        : (!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32
+    scf.yield %result : i32
+  } else {
+    scf.yield %refusal : i32
+  }
+  return %status : i32
+}
+
+func.func @api.run_sized(%team: !llvm.ptr, %dims: !llvm.ptr, %inputs: !llvm.ptr,
+    %outputs: !llvm.ptr, %shapes: !llvm.ptr, %workspace: !llvm.ptr) -> i32 {
+  %ok = arith.constant 0 : i32
+  %status = call @qat.run(%team, %dims, %inputs, %outputs, %workspace)
+      : (!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32
+  %is_done = arith.cmpi eq, %status, %ok : i32
+  scf.if %is_done {
+    %arena = func.call @qat.find_arena(%workspace) : (!llvm.ptr) -> !llvm.ptr
+    func.call @qat.write_shapes(%dims, %arena, %shapes) : (!llvm.ptr, !llvm.ptr, !llvm.ptr) -> ()
   }
   return %status : i32
 }

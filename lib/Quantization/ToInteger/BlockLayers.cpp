@@ -3,6 +3,8 @@
 #include "IntegerConverter.h"
 #include "qat/Dialect/BlockOps.h"
 #include "qat/Dialect/Phases.h"
+#include "qat/Dialect/SizeOps.h"
+#include "qat/Dialect/SizeResolver.h"
 #include "qat/Quantization/LevelMatrices.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -22,9 +24,7 @@ bool qat::isOneProduct(LayerInterface layer) {
   if (isa<MatMulOp>(*layer))
     return data.size() >= weights.size() &&
            llvm::product_of(weights.drop_back(2)) == 1;
-  return isa<Conv2DOp>(*layer) &&
-         ShapedType::isStaticShape(data.drop_front()) &&
-         !llvm::is_contained(data, 0) &&
+  return isa<Conv2DOp>(*layer) && !llvm::is_contained(data, 0) &&
          !llvm::is_contained(getShape(layer->getResult(0)), 0);
 }
 
@@ -36,9 +36,51 @@ static Value emitZero(ImplicitLocOpBuilder &builder, Type element) {
                             zero.toAttr(builder.getContext()));
 }
 
+/// The same as `emitPatches` below, for images with open sides.
+static Value emitOpenPatches(ImplicitLocOpBuilder &builder, Conv2DOp op,
+                             Value image) {
+  SizeResolver sizes(&op->getParentOfType<func::FuncOp>().front());
+  Value zero = emitZero(builder, getElementTypeOrSelf(image));
+  // Columns first, so that their taps end up side by side.
+  for (uint64_t axis : {2, 1}) {
+    WindowAxis window = op.getWindow()[axis - 1];
+    if (window.taps * window.stride + window.padBefore + window.padAfter == 1)
+      continue;
+    auto number = [&](int64_t value) { return sizes.getConstant(value); };
+    OpFoldResult count = sizes.getSize(op, int64_t(axis));
+    OpFoldResult total = sizes.add(sizes.mul(count, number(window.stride)),
+                                   number(window.getReach() - window.stride));
+    total =
+        sizes.max(sizes.sub(total, sizes.getSize(op.getInput(), int64_t(axis))),
+                  number(0));
+    OpFoldResult low = op.getPadding() ? number(window.padBefore)
+                                       : sizes.floorDiv(total, number(2));
+    OpFoldResult high = sizes.max(sizes.sub(total, low), number(0));
+    SmallVector<int64_t> shape(getShape(image));
+    shape[axis] = ShapedType::kDynamic;
+    image = DynamicPadOp::create(builder, getRankedType(image).clone(shape),
+                                 image, zero, sizes.materialize(low),
+                                 sizes.materialize(high), axis);
+    shape[axis] = getShape(op)[axis];
+    Value open =
+        ShapedType::isDynamic(shape[axis]) ? sizes.materialize(count) : nullptr;
+    SmallVector<Value> taps;
+    for (int64_t tap : llvm::seq(window.taps))
+      taps.push_back(DynamicSliceOp::create(
+          builder, getRankedType(image).clone(shape), image,
+          sizes.materialize(number(tap * window.dilation)), open, axis,
+          window.stride));
+    image =
+        taps.size() == 1 ? taps.front() : ConcatOp::create(builder, taps, 3);
+  }
+  return image;
+}
+
 /// Lays the taps of each window side by side, in the order of the filter.
 static Value emitPatches(ImplicitLocOpBuilder &builder, Conv2DOp op,
                          Value image) {
+  if (ShapedType::isDynamicShape(getShape(image).drop_front()))
+    return emitOpenPatches(builder, op, image);
   auto [rows, columns] = op.getWindow();
   SmallVector<int64_t> low = {0, rows.padBefore, columns.padBefore, 0};
   SmallVector<int64_t> high = {0, rows.padAfter, columns.padAfter, 0};

@@ -4,6 +4,7 @@
 #include "IntegerConverter.h"
 #include "ScaledLevels.h"
 #include "Weights.h"
+#include "qat/Dialect/SizeOps.h"
 #include "qat/Quantization/Passes.h"
 
 #include <set>
@@ -152,10 +153,18 @@ static void convert(ReduceOp op, IntegerConverter &converter) {
 static void convertAverage(Pool2DOp op, IntegerConverter &converter) {
   ImplicitLocOpBuilder &builder = converter.builder;
   Value input = converter.getLevels(op.getInput());
-  if (!input || ShapedType::isDynamicShape(getShape(input).drop_front()) ||
-      getShape(input)[3] == 0)
+  if (!input || getShape(input)[3] <= 0)
     return;
   auto [rows, columns] = op.getWindow();
+  // Without padding, one window along an open side stands for all.
+  for (WindowAxis *axis : {&rows, &columns}) {
+    if (ShapedType::isStatic(axis->input))
+      continue;
+    if (axis->taps > 1 &&
+        (!op.getPadding() || axis->padBefore + axis->padAfter > 0))
+      return;
+    axis->input = axis->taps;
+  }
   Tensor ones(ScalarType::I8, {rows.taps, columns.taps, getShape(input)[3], 1});
   llvm::fill(ones.getMutableValues<int8_t>(), 1);
   Type unit = quant::UniformQuantizedType::get(
@@ -333,7 +342,8 @@ static void attachModels(MLIRContext *context) {
 void qat::registerIntegerModels(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, QatDialect *) {
     attachModels<FakeQuantOp, BinaryOp, ReshapeOp, BroadcastOp, TransposeOp,
-                 SliceOp, ConcatOp, PadOp, GatherOp, ReduceOp, Pool2DOp,
-                 MatMulOp, Conv2DOp, DepthwiseConv2DOp>(context);
+                 SliceOp, ConcatOp, PadOp, DynamicSliceOp, DynamicPadOp,
+                 StretchOp, GatherOp, ReduceOp, Pool2DOp, MatMulOp, Conv2DOp,
+                 DepthwiseConv2DOp>(context);
   });
 }

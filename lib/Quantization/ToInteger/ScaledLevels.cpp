@@ -1,6 +1,8 @@
 #include "ScaledLevels.h"
 
 #include "Weights.h"
+#include "qat/Dialect/SizeOps.h"
+#include "qat/Dialect/SizeResolver.h"
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -34,37 +36,61 @@ static std::optional<ScaledLevels> matchProduct(IntegerConverter &converter,
   return std::nullopt;
 }
 
+/// The fewest last axes of `from` and of `to` that hold as many elements as
+/// each other; all of both if none are known to.
+static std::pair<size_t, size_t> findLastGroup(SizeResolver &sizes,
+                                               ArrayRef<OpFoldResult> from,
+                                               ArrayRef<OpFoldResult> to) {
+  for (size_t in = 1; in <= from.size(); ++in)
+    for (size_t out = 1; out <= to.size(); ++out)
+      if (sizes.product(from.take_back(in)) == sizes.product(to.take_back(out)))
+        return {in, out};
+  return {from.size(), to.size()};
+}
+
 /// The shape of `factor` once the tensor that it scales is reshaped. Each group
 /// of axes that is split or joined must have all of the factor, or none of it.
 static std::optional<SmallVector<int64_t>>
-reshapeFactor(ArrayRef<int64_t> factor, ArrayRef<int64_t> from,
-              ArrayRef<int64_t> to) {
-  SmallVector<int64_t> result(to);
+reshapeFactor(ArrayRef<int64_t> factor, ReshapeOp op) {
+  SizeResolver sizes(&op->getParentOfType<func::FuncOp>().front());
+  SmallVector<OpFoldResult> from = sizes.getSizes(op.getInput());
+  SmallVector<OpFoldResult> to = sizes.getSizes(op);
+  SmallVector<int64_t> result(getShape(op));
   while (!from.empty() || !to.empty()) {
-    // The last group is the shortest with equal sizes. All that is left makes
-    // one group, once a size is open.
-    size_t in = 1, out = 1;
-    while (true) {
-      ArrayRef<int64_t> left = from.take_back(in), right = to.take_back(out);
-      if (in > from.size() || out > to.size() ||
-          ShapedType::isDynamicShape(left) ||
-          ShapedType::isDynamicShape(right)) {
-        std::tie(in, out) = std::pair(from.size(), to.size());
-        break;
-      }
-      if (llvm::product_of(left) == llvm::product_of(right))
-        break;
-      ++(llvm::product_of(left) < llvm::product_of(right) ? in : out);
-    }
+    auto [in, out] = findLastGroup(sizes, from, to);
     if (llvm::all_of(factor.take_back(in), isOne))
       std::fill_n(result.begin() + (to.size() - out), out, 1);
-    else if (factor.take_back(in) != from.take_back(in))
+    else if (factor.take_back(in) !=
+             getShape(op.getInput()).slice(from.size() - in, in))
       return std::nullopt;
     factor = factor.drop_back(in);
-    from = from.drop_back(in);
-    to = to.drop_back(out);
+    from.pop_back_n(in);
+    to.pop_back_n(out);
   }
   return result;
+}
+
+/// Of the sizes that `op` states, those that `shape` has too.
+static SmallVector<Value> getStatedSizes(Operation *op,
+                                         ArrayRef<int64_t> shape) {
+  SmallVector<Value> sizes;
+  for (auto [axis, size] : llvm::enumerate(shape))
+    if (ShapedType::isDynamic(size))
+      sizes.push_back(op->getOperand(
+          1 + getRankedType(op->getResult(0)).getDynamicDimIndex(axis)));
+  return sizes;
+}
+
+static Value stretchFactor(ImplicitLocOpBuilder &builder, StretchOp op,
+                           Value factor) {
+  SmallVector<int64_t> shape(getShape(factor)), axes;
+  for (int64_t axis : op.getAxes())
+    if (shape[axis] != 1)
+      shape[axes.emplace_back(axis)] = getShape(op)[axis];
+  if (axes.empty())
+    return factor;
+  return StretchOp::create(builder, getRankedType(factor).clone(shape), factor,
+                           getStatedSizes(op, shape), axes);
 }
 
 /// The factor for the result of `op`, given that for its input; or null.
@@ -72,30 +98,22 @@ static Value moveFactor(ImplicitLocOpBuilder &builder, Operation *op,
                         Value factor) {
   if (auto transpose = dyn_cast<TransposeOp>(op))
     return TransposeOp::create(builder, factor, transpose.getPermutation());
-  ArrayRef<int64_t> from = getShape(op->getOperand(0));
-  ArrayRef<int64_t> to = getShape(op->getResult(0));
+  if (auto stretch = dyn_cast<StretchOp>(op))
+    return stretchFactor(builder, stretch, factor);
   if (auto reshape = dyn_cast<ReshapeOp>(op)) {
     std::optional<SmallVector<int64_t>> shape =
-        reshapeFactor(getShape(factor), from, to);
+        reshapeFactor(getShape(factor), reshape);
     if (!shape)
       return nullptr;
     return ReshapeOp::create(builder, getRankedType(factor).clone(*shape),
-                             factor,
-                             ShapedType::isDynamicShape(*shape)
-                                 ? ValueRange(reshape.getDynamicSizes())
-                                 : ValueRange());
+                             factor, getStatedSizes(op, *shape));
   }
-  auto keepsAxis = [&](size_t axis) {
-    if (auto slice = dyn_cast<SliceOp>(op))
-      return from[axis] == to[axis] && slice.getStrides()[axis] == 1;
-    auto pad = cast<PadOp>(op);
-    return (pad.getLow()[axis] | pad.getHigh()[axis] |
-            pad.getInterior()[axis]) == 0;
-  };
-  for (auto [axis, size] : llvm::enumerate(getShape(factor)))
-    if (size != 1 && !keepsAxis(axis))
-      return nullptr;
-  return factor;
+  // A slice or padding must leave alone each axis that the factor has.
+  SmallVector<int64_t> changed(getShape(factor));
+  for (const AxisLink &link : cast<AxesInterface>(op).getAxisLinks(0))
+    if (!link.shift)
+      changed[link.operandAxis] = 1;
+  return llvm::all_of(changed, isOne) ? factor : nullptr;
 }
 
 static std::optional<ScaledLevels> trace(IntegerConverter &converter,
@@ -106,11 +124,12 @@ static std::optional<ScaledLevels> trace(IntegerConverter &converter,
     return matchProduct(converter, product);
   Operation *op = tensor.getDefiningOp();
   if (moves == 0 ||
-      !isa_and_present<ReshapeOp, TransposeOp, SliceOp, PadOp>(op))
+      !isa_and_present<ReshapeOp, TransposeOp, SliceOp, PadOp, DynamicSliceOp,
+                       DynamicPadOp, StretchOp>(op))
     return std::nullopt;
   std::optional<Tensor> padding;
-  if (auto pad = dyn_cast<PadOp>(op)) {
-    padding = evaluateConstant(pad.getValue());
+  if (isa<PadOp, DynamicPadOp>(op)) {
+    padding = evaluateConstant(op->getOperand(1));
     if (!padding || padding->getFloat(0) != 0)
       return std::nullopt;
   }

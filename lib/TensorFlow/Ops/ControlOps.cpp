@@ -130,31 +130,18 @@ ArrayRef<OpRow> qat::getControlRows() {
        "dtype:float"},
 
       // Ops at which a model is often cut, so that their dtypes matter.
-      {"AudioSpectrogram", "p", "spectrogram:float32"},
-      {"Mfcc", "pp", "output:float32"},
       {"DecodeWav", "p", "audio:float32 sample_rate:int32"},
       {"DecodeJpeg", "p", "image:uint8"},
       {"DecodePng", "p", "image:$dtype=uint8"},
       {"DecodeImage", "p", "image:$dtype=uint8"},
       {"ResizeArea", "pp", "resized_images:float32"},
-      {"CropAndResize", "pppp", "crops:float32"},
       {"IteratorGetNext", "p", "components:[output_types]"},
       {"QueueDequeueV2", "p", "components:[component_types]"},
       {"QueueDequeueManyV2", "pp", "components:[component_types]"},
       {"QueueDequeueUpToV2", "pp", "components:[component_types]"},
-      {"Where", "p", "index:int64"},
 
       // Ops with several outputs, which function bodies refer to by name.
       {"BroadcastGradientArgs", "pp", "r0:$T=int32 r1:$T=int32"},
-      {"CombinedNonMaxSuppression", "pppppp",
-       "nmsed_boxes:float32 nmsed_scores:float32 nmsed_classes:float32 "
-       "valid_detections:int32"},
-      {"NonMaxSuppressionV2", "pppp", "selected_indices:int32"},
-      {"NonMaxSuppressionV3", "ppppp", "selected_indices:int32"},
-      {"NonMaxSuppressionV4", "ppppp",
-       "selected_indices:int32 valid_outputs:int32"},
-      {"NonMaxSuppressionV5", "pppppp",
-       "selected_indices:int32 selected_scores:$T=float32 valid_outputs:int32"},
       {"MaxPoolWithArgmax", "p", "output:$T argmax:$Targmax=int64"},
       {"Unique", "p", "y:$T idx:$out_idx=int32"},
       {"FusedBatchNormGrad", "ppppp",

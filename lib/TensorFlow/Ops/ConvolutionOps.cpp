@@ -1,6 +1,6 @@
 // Convolutions and pools.
 
-#include "../NodeBuilder.h"
+#include "Indices.h"
 
 #include "qat/Dialect/QuantizerOps.h"
 
@@ -108,31 +108,102 @@ static Value convolveAndCrop(NodeBuilder &b, Value x, Value filter,
   for (int64_t amount : padding)
     window.padding->push_back(std::max<int64_t>(amount, 0));
   Value y = convolve<OpT>(b, x, filter, window);
-  for (int64_t axis : {0, 1}) {
-    int64_t before = std::max<int64_t>(-padding[2 * axis], 0);
-    int64_t after = std::max<int64_t>(-padding[2 * axis + 1], 0);
-    if (before == 0 && after == 0)
-      continue;
-    int64_t rest = b.getStaticSize(y, axis + 1) - before - after;
-    b.require(rest >= 0, "cannot crop more than the whole image");
-    y = b.sliceAxis(y, axis + 1, before, rest);
-  }
+  auto getCrop = [&](int64_t entry) {
+    return b.size(std::max<int64_t>(-padding[entry], 0));
+  };
+  for (int64_t axis : {0, 1})
+    y = cropAxis(b, y, axis + 1, getCrop(2 * axis), getCrop(2 * axis + 1));
   return y;
 }
 
-/// The padding before and after an axis.
-using Margins = std::pair<int64_t, int64_t>;
+namespace {
+/// A window along an axis whose size may be open.
+struct Sliding {
+  Sliding(NodeBuilder &b, OpFoldResult input, int64_t taps,
+          const WindowAttrs &attrs, size_t side);
 
-/// What pads `steps` elements, spread out, for the transpose of `forward`.
-static FailureOr<Margins>
-getTransposedMargins(NodeBuilder &b, const WindowAxis &forward, int64_t steps) {
-  if (!b.require(steps == forward.getOutput() && steps > 0,
-                 "a side of {0} does not convolve to one of {1}", forward.input,
-                 steps))
-    return failure();
-  return Margins(forward.getReach() - 1 - forward.padBefore,
-                 forward.input + forward.padBefore - 1 -
-                     (steps - 1) * forward.stride);
+  /// Its size and its padding are the fields below.
+  WindowAxis window;
+  OpFoldResult padBefore, padAfter, output;
+};
+} // namespace
+
+Sliding::Sliding(NodeBuilder &b, OpFoldResult input, int64_t taps,
+                 const WindowAttrs &attrs, size_t side)
+    : window{0, taps, attrs.strides[side], attrs.dilations[side]} {
+  if (!b.require(taps > 0 && llvm::isUInt<31>(taps),
+                 "a window of {0} taps is not supported", taps))
+    window = {};
+  SizeResolver &sizes = b.sizes;
+  OpFoldResult stride = b.size(window.stride), zero = b.size(0);
+  OpFoldResult overlap = b.size(window.getReach() - window.stride);
+  if (attrs.padding) {
+    padBefore = b.size((*attrs.padding)[2 * side]);
+    padAfter = b.size((*attrs.padding)[2 * side + 1]);
+    OpFoldResult padded = sizes.add(input, sizes.add(padBefore, padAfter));
+    output =
+        sizes.max(sizes.floorDiv(sizes.sub(padded, overlap), stride), zero);
+    return;
+  }
+  output = sizes.floorDiv(sizes.add(input, b.size(window.stride - 1)), stride);
+  OpFoldResult total = sizes.max(
+      sizes.sub(sizes.add(sizes.mul(output, stride), overlap), input), zero);
+  padBefore = sizes.floorDiv(total, b.size(2));
+  padAfter = sizes.sub(total, padBefore);
+}
+
+/// Puts `stride - 1` zeros after each element of an axis, which keeps an open
+/// size a plain multiple.
+static Value spreadAxis(NodeBuilder &b, Value x, int64_t axis, int64_t stride) {
+  if (b.failed() || stride == 1)
+    return x;
+  Sizes shape = b.getSizes(x);
+  shape[axis] = b.sizes.mul(shape[axis], b.size(stride));
+  return b.reshape(b.padAxis(b.insertAxis(x, axis + 1), b.scalar(0, x),
+                             axis + 1, b.size(0), b.size(stride - 1)),
+                   shape);
+}
+
+/// Spreads the spatial axes of `x` out by the strides, for the transpose of a
+/// convolution of `sides`. Gives the padding that is still missing before and
+/// after each; a negative amount is to be cropped.
+static Ints spreadImage(NodeBuilder &b, Value &x, Value filter,
+                        ArrayRef<OpFoldResult> sides,
+                        const WindowAttrs &attrs) {
+  SizeResolver &sizes = b.sizes;
+  Ints padding, none(b.getRank(x), 0), gaps = none;
+  for (auto [index, side] : llvm::enumerate(sides)) {
+    int64_t axis = int64_t(index) + 1;
+    Sliding forward(b, side, b.getStaticSize(filter, axis - 1), attrs, index);
+    if (b.failed())
+      return {};
+    OpFoldResult steps = b.getSizes(x)[axis];
+    b.checkEqual(steps, forward.output,
+                 llvm::formatv("axis {0} of the result does not convolve to "
+                               "that of {1}",
+                               axis, x.getType()));
+    int64_t stride = forward.window.stride, reach = forward.window.getReach();
+    OpFoldResult spread = sizes.mul(steps, b.size(stride));
+    if (getConstantIntValue(steps).value_or(0) > 0 && isa<Attribute>(side)) {
+      gaps[axis] = stride - 1;
+      spread = sizes.sub(spread, b.size(stride - 1));
+    } else {
+      x = spreadAxis(b, x, axis, stride);
+    }
+    OpFoldResult before = sizes.sub(b.size(reach - 1), forward.padBefore);
+    OpFoldResult after = sizes.sub(sizes.add(side, forward.padBefore), spread);
+    if (auto known = getConstantIntValues({before, after})) {
+      padding.append(*known);
+      continue;
+    }
+    OpFoldResult zero = b.size(0), low = sizes.max(before, zero);
+    x = b.padAxis(x, b.scalar(0, x), axis, low, sizes.max(after, zero));
+    x = b.sliceAxis(x, axis, sizes.sub(low, before),
+                    sizes.add(side, b.size(reach - 1)));
+    padding.append({0, 0});
+  }
+  x = b.pad(x, b.scalar(0, x), none, none, gaps);
+  return padding;
 }
 
 /// Spreads the input out by the strides, and convolves it with the filter
@@ -140,7 +211,7 @@ getTransposedMargins(NodeBuilder &b, const WindowAxis &forward, int64_t steps) {
 static void buildTransposedConvolution(NodeBuilder &b) {
   WindowAttrs window = readWindow(b, b.getInts("strides"));
   Value filter = b.input(1, 4), x = toChannelsLast(b, b.input(2, 4));
-  Sizes shape = b.getSymbolicInts(0, "result's shape");
+  Sizes shape = b.getShapeOperand(0, "result's shape");
   if (shape.size() == 4) {
     int64_t first = isChannelsFirst(b.node) ? 2 : 1;
     b.checkEqual(shape[isChannelsFirst(b.node) ? 1 : 3],
@@ -148,28 +219,12 @@ static void buildTransposedConvolution(NodeBuilder &b) {
                  "a transposed convolution with groups is not supported");
     shape = {shape[first], shape[first + 1]};
   }
-  std::optional<Ints> image = getConstantIntValues(shape);
-  Ints taps{b.getStaticSize(filter, 0), b.getStaticSize(filter, 1)};
-  if (!b.requireStatic(image && image->size() == 2,
-                       "the result's height and width must be static") ||
-      !b.checkShape(shape) ||
-      !b.require(llvm::isUInt<31>(taps[0] | taps[1]),
-                 "the filter is too large"))
+  if (!b.require(shape.size() == 2, "the result must have four axes") ||
+      !b.checkShape(shape))
     return;
-
-  Window forward = makeWindow({1, (*image)[0], (*image)[1]}, taps,
-                              window.strides, window.dilations, window.padding);
-  Ints padding;
-  for (auto [index, axis] : llvm::enumerate(forward)) {
-    FailureOr<Margins> margins =
-        getTransposedMargins(b, axis, b.getStaticSize(x, index + 1));
-    if (failed(margins))
-      return;
-    padding.append({margins->first, margins->second});
-  }
-  Ints none(4, 0);
-  x = b.pad(x, b.scalar(0, x), none, none,
-            {0, window.strides[0] - 1, window.strides[1] - 1, 0});
+  Ints padding = spreadImage(b, x, filter, shape, window);
+  if (b.failed())
+    return;
   filter = b.transpose(b.reverse(b.reverse(filter, 0), 1), {0, 1, 3, 2});
   b.yield(toNodeFormat(
       b, convolveAndCrop<Conv2DOp>(b, x, filter, window.dilations, padding)));
@@ -190,7 +245,7 @@ static Value dilate(NodeBuilder &b, OpT convolution, Value image,
 }
 
 Value qat::buildDilatedConvolution(NodeBuilder &b, ArrayRef<int64_t> block,
-                                   ArrayRef<int64_t> crops) {
+                                   ArrayRef<OpFoldResult> crops) {
   Value tensor = b.node.getOperand(0);
   auto quantizer = tensor.getDefiningOp<FakeQuantOp>();
   if (quantizer && (quantizer.getAxis() || quantizer.isMeasured()))
@@ -208,15 +263,22 @@ Value qat::buildDilatedConvolution(NodeBuilder &b, ArrayRef<int64_t> block,
     return {};
   Operation *typed = b.lookup(tensor).getDefiningOp();
   Tensor spreadBlock = b.folder.getTensor(b.lookup(spread.getOperand(1)));
-  Tensor paddings = b.folder.getTensor(b.lookup(spread.getOperand(2)));
+  Sizes margins =
+      b.unpackSizes(b.lookup(spread.getOperand(2))).value_or(Sizes());
   if (!isa_and_present<Conv2DOp, DepthwiseConv2DOp>(typed) ||
       typed->getOperand(0) != b.lookup(layer.getOperand(0)) || !spreadBlock ||
-      !llvm::equal(spreadBlock.toInts(), block) || paddings.size() != 4)
+      !llvm::equal(spreadBlock.toInts(), block) || margins.size() != 4)
     return {};
 
-  Ints padding = paddings.toInts();
-  for (auto [amount, crop] : llvm::zip_equal(padding, crops))
-    amount -= crop;
+  // What fills the last block of an open size is cropped again.
+  Ints padding;
+  for (auto [amount, crop] : llvm::zip_equal(margins, crops)) {
+    std::optional<int64_t> rest =
+        getConstantIntValue(b.sizes.sub(amount, crop));
+    if (!rest)
+      return {};
+    padding.push_back(*rest);
+  }
   Value image = b.lookup(spread.getOperand(0));
   Value y =
       isa<Conv2DOp>(typed)
@@ -239,26 +301,12 @@ static void buildImagePatches(NodeBuilder &b) {
   Ints taps = keepSpatial(b, b.getInts("ksizes"), "ksizes", 2);
   Ints rates = keepSpatial(b, b.getInts("rates"), "rates", 2);
   WindowAttrs attrs = readWindow(b, b.getInts("strides"));
-  Ints image{1, b.getStaticSize(x, 1), b.getStaticSize(x, 2)};
-  if (b.failed())
-    return;
-  Window window = makeWindow(image, taps, attrs.strides, rates, attrs.padding);
-  x = b.pad(x, b.scalar(0, x), {0, window[0].padBefore, window[1].padBefore, 0},
-            {0, window[0].padAfter, window[1].padAfter, 0});
+  attrs.dilations = rates;
   // Columns first, so that the axis of the rows stays where it is.
-  for (int64_t side : {1, 0}) {
-    const WindowAxis &axis = window[side];
-    int64_t steps = axis.getOutput();
-    if (!b.require(steps > 0, "the window does not fit the image") ||
-        !b.checkShape({b.size(steps), b.size(axis.taps)}) ||
-        !b.reserve(steps * axis.taps))
-      return;
-    Ints sources;
-    for (int64_t step = 0; step < steps; ++step)
-      for (int64_t tap = 0; tap < axis.taps; ++tap)
-        sources.push_back(step * axis.stride + tap * axis.dilation);
-    x = b.gather(x, b.ints({steps, axis.taps}, sources, ScalarType::I64),
-                 side + 1);
+  for (int64_t axis = 2; axis > 0 && !b.failed(); --axis) {
+    Sliding side(b, b.getSizes(x)[axis], taps[axis - 1], attrs, axis - 1);
+    x = b.padAxis(x, b.scalar(0, x), axis, side.padBefore, side.padAfter);
+    x = gatherWindows(b, x, axis, side.output, side.window);
   }
   x = b.transpose(x, {0, 1, 3, 2, 4, 5});
   if (b.failed())
@@ -340,7 +388,6 @@ static Value convolveVolume(NodeBuilder &b, Value x, Value filter,
   Ints taps;
   for (int64_t axis = 0; axis < 5; ++axis)
     taps.push_back(b.getStaticSize(filter, axis));
-  int64_t planes = b.getStaticSize(x, 1);
   if (!b.require(taps[0] >= 1 && taps[0] <= kMaxDepthTaps,
                  "a filter depth of {0} is not supported", taps[0]))
     return {};
@@ -348,15 +395,13 @@ static Value convolveVolume(NodeBuilder &b, Value x, Value filter,
       std::max<int64_t>(getShape(x)[4] / std::max<int64_t>(taps[3], 1), 1);
   b.checkEqual(b.getSizes(x)[4], b.size(groups * taps[3]),
                "the channels do not fit the filter");
-  WindowAxis depth = makeWindow({1, planes, 1}, {taps[0], 1}, window.strides,
-                                window.dilations, window.padding)[0];
-  b.require(depth.getOutput() > 0, "the filter is deeper than the volume");
-  x = b.pad(x, b.scalar(0, x), {0, depth.padBefore, 0, 0, 0},
-            {0, depth.padAfter, 0, 0, 0});
+  Sliding depth(b, b.getSizes(x)[1], taps[0], window, 0);
+  x = b.padAxis(x, b.scalar(0, x), 1, depth.padBefore, depth.padAfter);
+
   SmallVector<Value> parts;
   for (int64_t tap = 0; tap < taps[0]; ++tap)
-    parts.push_back(b.sliceAxis(x, 1, tap * depth.dilation, depth.getOutput(),
-                                depth.stride));
+    parts.push_back(b.sliceAxis(x, 1, b.size(tap * depth.window.dilation),
+                                depth.output, depth.window.stride));
   filter = b.reshape(b.transpose(filter, {1, 2, 0, 3, 4}),
                      {taps[1], taps[2], taps[0] * taps[3], taps[4]});
   x = b.concat(parts, 4);
@@ -382,40 +427,29 @@ static void buildConv3D(NodeBuilder &b) {
 static void buildTransposedConv3D(NodeBuilder &b) {
   WindowAttrs window = readWindow(b, b.getInts("strides"), 3);
   Value filter = b.input(1, 5), x = toChannelsLast(b, b.input(2, 5));
-  Sizes shape = b.getSymbolicInts(0, "result's shape");
+  Sizes shape = b.getShapeOperand(0, "result's shape");
   if (!b.require(shape.size() == 5, "the result must have five axes"))
     return;
   bool channelsFirst = isChannelsFirst(b.node);
   b.checkEqual(shape[channelsFirst ? 1 : 4], b.size(b.getStaticSize(filter, 3)),
                "a transposed convolution with groups is not supported");
   shape = Sizes(ArrayRef(shape).slice(channelsFirst ? 2 : 1, 3));
-  std::optional<Ints> sides = getConstantIntValues(shape);
-  if (!b.requireStatic(sides.has_value(),
-                       "the result's sides must be static") ||
-      !b.checkShape(shape) ||
+  if (!b.checkShape(shape) ||
       !b.require(!window.padding ||
                      llvm::all_of(*window.padding,
                                   [](int64_t size) { return size == 0; }),
                  "explicit padding is not supported"))
     return;
 
-  Ints before(5, 0), after(5, 0), gaps(5, 0);
-  for (auto [axis, side] : llvm::enumerate(*sides)) {
-    int64_t taps = b.getStaticSize(filter, axis);
-    int64_t steps = b.getStaticSize(x, axis + 1);
-    if (!b.require(llvm::isUInt<31>(taps), "the filter is too large"))
-      return;
-    WindowAxis forward =
-        makeWindow({1, side, 1}, {taps, 1}, {window.strides[axis], 1},
-                   {window.dilations[axis], 1}, window.padding)[0];
-    FailureOr<Margins> margins = getTransposedMargins(b, forward, steps);
-    if (failed(margins))
-      return;
-    std::tie(before[axis + 1], after[axis + 1]) = *margins;
-    gaps[axis + 1] = forward.stride - 1;
+  Ints padding = spreadImage(b, x, filter, shape, window);
+  for (int64_t axis = 0; axis < 3 && !b.failed(); ++axis) {
+    int64_t before = padding[2 * axis], after = padding[2 * axis + 1];
+    x = b.padAxis(x, b.scalar(0, x), axis + 1, b.size(before),
+                  b.size(std::max<int64_t>(after, 0)));
+    x = cropAxis(b, x, axis + 1, b.size(0),
+                 b.size(std::max<int64_t>(-after, 0)));
     filter = b.reverse(filter, axis);
   }
-  x = b.pad(x, b.scalar(0, x), before, after, gaps);
   filter = b.transpose(filter, {0, 1, 2, 4, 3});
   b.yield(toNodeFormat(
       b,

@@ -41,7 +41,8 @@ static Value appendAxes(NodeBuilder &b, Value x, int64_t rank) {
   return b.reshape(x, shape);
 }
 
-/// No table can count an open batch, so this tries every position of `axis`.
+/// Tries every position of `axis`, which keeps the samples of an open batch
+/// apart.
 static Value selectBatches(NodeBuilder &b, Value x, Value indices,
                            int64_t axis) {
   Sizes shape = b.getSizes(x);
@@ -64,23 +65,28 @@ Value qat::gatherBatches(NodeBuilder &b, Value x, Value indices, int64_t axis) {
       ShapedType::isDynamicShape(getShape(x).take_front(axis)) && extent > 0 &&
       extent <= kMostSelects)
     return selectBatches(b, x, indices, axis);
-  Ints batch;
-  for (int64_t index = 0; index < axis; ++index) {
-    batch.push_back(b.getStaticSize(x, index));
-    b.checkEqual(b.getSizes(indices)[index], b.size(batch.back()),
+  Sizes shape = b.getSizes(x), batch(ArrayRef(shape).take_front(axis));
+  for (auto [extent, other] : llvm::zip(batch, b.getSizes(indices)))
+    b.checkEqual(other, extent,
                  "the batch sizes of the tensor and the indices differ");
-  }
-  if (b.failed())
-    return {};
-  Sizes shape = b.getSizes(x);
-  Value rows = b.iota(llvm::product_of(batch),
+  Value rows = b.iota(b.sizes.product(batch),
                       *getScalarType(getElementTypeOrSelf(indices)));
-  batch.resize(b.getRank(indices), 1);
+  batch.resize(b.getRank(indices), b.size(1));
   Value offsets =
       b.reshape(b.mul(rows, packLike(b, shape[axis], indices)), batch);
   shape[axis] = b.sizes.product(ArrayRef(shape).take_front(axis + 1));
   Value merged = b.reshape(x, ArrayRef(shape).drop_front(axis));
   return b.gather(merged, b.add(indices, offsets), 0);
+}
+
+Value qat::gatherWindows(NodeBuilder &b, Value x, int64_t axis,
+                         OpFoldResult count, const WindowAxis &window) {
+  if (!b.checkShape({count, b.size(window.taps)}))
+    return {};
+  Term starts{&b, b.insertAxis(b.iota(count, ScalarType::I64), 1)};
+  starts = starts * double(window.stride);
+  Term taps = starts.with(b.iota(window.taps, ScalarType::I64));
+  return b.gather(x, starts + taps * double(window.dilation), axis);
 }
 
 static void buildGather(NodeBuilder &b) {
@@ -163,8 +169,10 @@ static void buildReverseSequence(NodeBuilder &b) {
   b.input(1, 1);
   Value lengths =
       b.insertAxis(b.convert(readIndices(b, 1), b.builder.getI64Type()), 1);
-  int64_t steps = b.getStaticSize(x, 1);
-  checkIndices(b, lengths, b.size(steps + 1));
+  if (b.failed())
+    return;
+  OpFoldResult steps = b.getSizes(x)[1];
+  checkIndices(b, lengths, b.sizes.add(steps, b.size(1)));
   Value positions = b.iota(steps, ScalarType::I64);
   Value mirrored = b.sub(b.sub(lengths, b.scalar(1, lengths)), positions);
   Value sources = b.select(b.compare(Predicate::Lt, positions, lengths),

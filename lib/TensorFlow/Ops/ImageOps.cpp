@@ -1,8 +1,6 @@
 // Resizing, and the ops that trade space for channels or for batch.
 
-#include "../NodeBuilder.h"
-
-#include <cmath>
+#include "Indices.h"
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -11,108 +9,108 @@ using namespace mlir::qat;
 // Resizing
 //===----------------------------------------------------------------------===//
 
-namespace {
-struct ResizeAxis {
-  int64_t axis, from, to;
-  bool alignCorners, halfPixel;
+using namespace mlir::qat::terms;
 
-  /// Where output `index` samples the input, in TensorFlow's float arithmetic.
-  float locate(int64_t index) const {
-    float scale = alignCorners && to > 1 ? float(from - 1) / float(to - 1)
-                                         : float(from) / float(to);
-    return (float(index) + (halfPixel ? 0.5F : 0)) * scale;
+namespace {
+/// One axis of a resize. The formulas fold into tables if its sizes are static.
+struct ResizeAxis {
+  /// The nearest pixel within the image.
+  Term clamp(Term position) const {
+    return min(max(position, last.with(0)), last);
   }
-  int64_t clamp(float position) const {
-    return std::clamp<int64_t>(int64_t(position), 0, from - 1);
+  Term gather(Term x, Term position) const {
+    TensorBuilder &b = *x.b;
+    return x.with(
+        b.gather(x, b.convert(clamp(position), b.builder.getI32Type()), axis));
   }
+  Term align(Term weights) const {
+    return weights.with(weights.b->alignVector(weights, axis, 4));
+  }
+
+  int64_t axis;
+  /// Where each output samples the input, in TensorFlow's float arithmetic.
+  Term positions;
+  Term last;
+  bool alignCorners, halfPixel;
 };
 } // namespace
 
-static Value pickNearest(NodeBuilder &b, Value x, const ResizeAxis &axis) {
-  Ints sources;
-  for (int64_t index = 0; index < axis.to; ++index) {
-    float position = axis.locate(index);
-    sources.push_back(axis.clamp(axis.alignCorners ? std::round(position)
-                                                   : std::floor(position)));
-  }
-  return b.gather(x, b.ints(axis.to, sources), axis.axis);
+static Term pickNearest(Term x, const ResizeAxis &axis) {
+  return axis.gather(x, axis.positions.apply(axis.alignCorners
+                                                 ? UnaryKind::RoundAway
+                                                 : UnaryKind::Floor));
 }
 
-static Value interpolate(NodeBuilder &b, Value x, const ResizeAxis &axis) {
-  Ints lower, upper;
-  SmallVector<float> shares;
-  for (int64_t index = 0; index < axis.to; ++index) {
-    float position = axis.locate(index) - (axis.halfPixel ? 0.5F : 0);
-    lower.push_back(axis.clamp(std::floor(position)));
-    upper.push_back(axis.clamp(std::ceil(position)));
-    shares.push_back(position - std::floor(position));
-  }
-  Value low = b.gather(x, b.ints(axis.to, lower), axis.axis);
-  Value high = b.gather(x, b.ints(axis.to, upper), axis.axis);
-  Value share = b.alignVector(b.constant(Tensor::fromFloats(axis.to, shares)),
-                              axis.axis, 4);
-  return b.add(low, b.mul(b.sub(high, low), share));
+static Term interpolate(Term x, const ResizeAxis &axis) {
+  Term position = axis.positions - (axis.halfPixel ? 0.5 : 0);
+  Term base = position.apply(UnaryKind::Floor);
+  Term share = axis.align(position - base), low = axis.gather(x, base);
+  return low + (axis.gather(x, position.apply(UnaryKind::Ceil)) - low) * share;
 }
 
 /// Keys's cubic kernel, at a distance of at most 2.
-static float weighCubic(float distance, float a) {
-  float x = distance;
-  return x <= 1 ? ((a + 2) * x - (a + 3)) * x * x + 1
-                : ((a * x - 5 * a) * x + 8 * a) * x - 4 * a;
+static Term weighCubic(Term x, double a) {
+  Term near = ((a + 2) * x - (a + 3)) * x * x + 1;
+  Term far = ((a * x - 5 * a) * x + 8 * a) * x - 4 * a;
+  return where(x <= 1, near, far);
 }
 
 /// With half-pixel centres the kernel is sharper, and is cut off at the edges.
-static Value interpolateCubic(NodeBuilder &b, Value x, const ResizeAxis &axis) {
+static Term interpolateCubic(Term x, const ResizeAxis &axis) {
   // TensorFlow looks the weights up in a table of this many steps.
-  constexpr float kSteps = 1024;
-  std::array<Ints, 4> sources;
-  std::array<SmallVector<float>, 4> weights;
-  for (int64_t index = 0; index < axis.to; ++index) {
-    float position = axis.locate(index) - (axis.halfPixel ? 0.5F : 0);
-    float base = std::floor(position), total = 0;
-    float share = std::rint((position - base) * kSteps) / kSteps;
-    for (int tap = 0; tap < 4; ++tap) {
-      float source = base + float(tap - 1);
-      float weight = weighCubic(std::abs(float(tap - 1) - share),
-                                axis.halfPixel ? -0.5F : -0.75F);
-      sources[tap].push_back(axis.clamp(source));
-      bool outside = float(sources[tap].back()) != source;
-      total +=
-          weights[tap].emplace_back(axis.halfPixel && outside ? 0 : weight);
-    }
-    for (SmallVector<float> &row : weights)
-      row.back() /= axis.halfPixel ? total : 1;
+  constexpr double kSteps = 1024;
+  Term position = axis.positions - (axis.halfPixel ? 0.5 : 0);
+  Term base = position.apply(UnaryKind::Floor), total = base.with(0);
+  Term share =
+      ((position - base) * kSteps).apply(UnaryKind::RoundEven) / kSteps;
+  SmallVector<std::pair<Term, Term>, 4> taps;
+  for (double offset : {-1, 0, 1, 2}) {
+    Term source = base + offset;
+    Term weight =
+        weighCubic(abs(offset - share), axis.halfPixel ? -0.5 : -0.75);
+    if (axis.halfPixel)
+      weight = where(equal(axis.clamp(source), source), weight, base.with(0));
+    total = total + weight;
+    taps.emplace_back(source, weight);
   }
-  Value sum;
-  for (auto [positions, row] : llvm::zip_equal(sources, weights)) {
-    Value taps = b.gather(x, b.ints(axis.to, positions), axis.axis);
-    Value term =
-        b.mul(taps, b.alignVector(b.constant(Tensor::fromFloats(axis.to, row)),
-                                  axis.axis, 4));
-    sum = sum ? b.add(sum, term) : term;
+  Term sum = x.with(Value());
+  for (auto [source, weight] : taps) {
+    Term factor = axis.align(axis.halfPixel ? weight / total : weight);
+    Term term = axis.gather(x, source) * factor;
+    sum = sum.value ? sum + term : term;
   }
   return sum;
 }
 
-template <Value (*Resample)(NodeBuilder &, Value, const ResizeAxis &)>
+template <Term (*Resample)(Term, const ResizeAxis &)>
 static void buildResize(NodeBuilder &b) {
-  Value x = b.convert(b.input(0, 4), b.getResultType());
-  Ints from{b.getStaticSize(x, 1), b.getStaticSize(x, 2)};
-  Ints to = b.getConstantInts(1, "size");
+  Term x{&b, b.convert(b.input(0, 4), b.getResultType())};
+  Sizes shape = b.getSizes(x), wanted = b.getShapeOperand(1, "size");
   bool alignCorners = b.getBool("align_corners");
   bool halfPixel = b.getBool("half_pixel_centers");
-  if (!b.require(to.size() == 2 &&
-                     std::min({to[0], to[1], from[0], from[1]}) > 0,
-                 "cannot resize {0} to [{1}]", b.input(0).getType(),
-                 llvm::iterator_range(to)) ||
+  if (!b.require(wanted.size() == 2, "the size needs two entries") ||
       !b.require(!alignCorners || !halfPixel,
                  "align_corners and half_pixel_centers exclude each other"))
     return;
+  for (OpFoldResult side : {shape[1], shape[2], wanted[0], wanted[1]})
+    b.checkAtLeast(side, b.size(1), "cannot resize from or to an empty image");
+
   // TensorFlow blends columns first, and the order shows in the rounding.
-  for (int64_t side : {1, 0})
-    if (from[side] != to[side] && b.reserve(to[side]))
-      x = Resample(b, x,
-                   {side + 1, from[side], to[side], alignCorners, halfPixel});
+  Type f32 = b.builder.getF32Type();
+  for (int64_t axis : {2, 1}) {
+    if (shape[axis] == wanted[axis - 1])
+      continue;
+    Term from = x.with(b.toScalar(shape[axis], f32));
+    Term to = x.with(b.toScalar(wanted[axis - 1], f32));
+    Term last = from - 1, scale = from / to;
+    if (alignCorners) {
+      Term tight = last / (to - 1);
+      scale = where(to > 1, tight, scale);
+    }
+    Term steps = x.with(b.convert(b.iota(wanted[axis - 1]), f32));
+    x = Resample(x, {axis, (steps + (halfPixel ? 0.5 : 0)) * scale, last,
+                     alignCorners, halfPixel});
+  }
   b.yield(x);
 }
 
@@ -157,16 +155,20 @@ static void buildDepthExchange(NodeBuilder &b) {
 }
 
 /// The block, and the paddings or crops, of either version of the batch ops.
-static std::pair<Ints, Ints> readBlock(NodeBuilder &b, StringRef what) {
+static std::pair<Ints, Sizes> readBlock(NodeBuilder &b, StringRef what) {
   Ints block = b.inputs.size() == 3 ? b.getConstantInts(1, "block shape")
                                     : Ints(2, b.getInt("block_size"));
-  Ints margins = b.getConstantInts(b.inputs.size() - 1, what);
+  Sizes margins = b.getShapeOperand(b.inputs.size() - 1, what);
   b.require(int64_t(block.size()) < b.getRank(b.input(0)) &&
                 llvm::all_of(block, isBlockSize),
             "the block [{0}] does not fit {1}", llvm::iterator_range(block),
             b.input(0).getType());
   b.require(margins.size() == 2 * block.size() &&
-                llvm::all_of(margins, llvm::isUInt<31>),
+                llvm::all_of(margins,
+                             [](OpFoldResult margin) {
+                               return llvm::isUInt<31>(
+                                   getConstantIntValue(margin).value_or(0));
+                             }),
             "the {0} need two sizes for each axis of the block", what);
   b.checkShape(getAsIndexOpFoldResult(b.builder.getContext(), block));
   return {block, margins};
@@ -178,12 +180,7 @@ static void buildSpaceToBatch(NodeBuilder &b) {
     return;
   Value x = b.input(0);
   int64_t rank = b.getRank(x), count = block.size();
-  Ints low(rank, 0), high(rank, 0);
-  for (int64_t axis = 0; axis < count; ++axis) {
-    low[axis + 1] = paddings[2 * axis];
-    high[axis + 1] = paddings[2 * axis + 1];
-  }
-  x = b.pad(x, b.scalar(0, x), low, high);
+  x = b.padAxes(x, b.scalar(0, x), paddings, 1);
   if (b.failed())
     return;
 
@@ -208,7 +205,8 @@ static void buildBatchToSpace(NodeBuilder &b) {
   auto [block, crops] = readBlock(b, "crops");
   if (b.failed())
     return;
-  if (Value dilated = buildDilatedConvolution(b, block, crops))
+  if (Value dilated = buildDilatedConvolution(
+          b, block, b.getSymbolicInts(b.inputs.size() - 1, "crops")))
     return b.yield(dilated);
 
   Value x = b.input(0);
@@ -226,14 +224,8 @@ static void buildBatchToSpace(NodeBuilder &b) {
     merged[axis] = b.sizes.mul(merged[axis], split[axis - 1]);
   }
   x = b.reshape(b.transpose(b.reshape(x, split), order), merged);
-  for (int64_t axis = 0; axis < count; ++axis) {
-    int64_t cropped = crops[2 * axis] + crops[2 * axis + 1];
-    if (cropped == 0)
-      continue;
-    int64_t rest = b.getStaticSize(x, axis + 1) - cropped;
-    b.require(rest >= 0, "cannot crop more than the whole axis");
-    x = b.sliceAxis(x, axis + 1, crops[2 * axis], rest);
-  }
+  for (int64_t axis = 0; axis < count; ++axis)
+    x = cropAxis(b, x, axis + 1, crops[2 * axis], crops[2 * axis + 1]);
   b.yield(x);
 }
 

@@ -1,6 +1,6 @@
 // Ops that join, split, slice and pad.
 
-#include "../NodeBuilder.h"
+#include "Indices.h"
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -49,40 +49,57 @@ static void buildUnpack(NodeBuilder &b) {
 }
 
 static void split(NodeBuilder &b, Value x, int64_t axis,
-                  ArrayRef<int64_t> counts) {
-  int64_t begin = 0;
-  for (int64_t count : counts)
-    b.yield(b.sliceAxis(x, axis, std::exchange(begin, begin + count), count));
+                  ArrayRef<OpFoldResult> counts) {
+  OpFoldResult begin = b.size(0);
+  for (OpFoldResult count : counts) {
+    b.yield(b.sliceAxis(x, axis, begin, count));
+    begin = b.sizes.add(begin, count);
+  }
 }
 
 static void buildSplit(NodeBuilder &b) {
   Value x = b.input(1);
   int64_t axis = b.wrapAxis(b.getConstantInt(0, "axis"), b.getRank(x));
-  int64_t extent = b.getStaticSize(x, axis), parts = b.node.getNumResults();
-  if (b.require(parts > 0 && extent % parts == 0,
-                "cannot split axis {0} of {1} into {2} equal parts", axis,
-                x.getType(), parts))
-    split(b, x, axis, Ints(parts, extent / parts));
+  int64_t parts = b.node.getNumResults();
+  if (!b.require(parts > 0, "cannot split into no parts"))
+    return;
+  OpFoldResult extent = b.getSizes(x)[axis];
+  OpFoldResult count = b.sizes.floorDiv(extent, b.size(parts));
+  b.checkEqual(
+      b.sizes.mul(count, b.size(parts)), extent,
+      llvm::formatv("cannot split axis {0} of {1} into {2} equal parts", axis,
+                    x.getType(), parts));
+  split(b, x, axis, Sizes(parts, count));
 }
 
 static void buildSplitV(NodeBuilder &b) {
   Value x = b.input(0);
-  Ints counts = b.getConstantInts(1, "sizes");
+  Sizes counts = b.getSymbolicInts(1, "sizes");
   int64_t axis = b.wrapAxis(b.getConstantInt(2, "axis"), b.getRank(x));
-  int64_t rest = b.getStaticSize(x, axis);
-  auto *free = llvm::find(counts, -1);
-  bool fits = true;
-  for (int64_t &count : counts) {
-    fits &= &count == free || (count >= 0 && count <= rest);
-    if (fits && &count != free)
-      rest -= count;
-  }
-  if (!b.require(fits && (free != counts.end() || rest == 0),
-                 "the sizes [{0}] do not add up to axis {1} of {2}",
-                 llvm::iterator_range(counts), axis, x.getType()))
+  if (b.failed())
     return;
+  auto texts = llvm::map_to_vector(counts, [](OpFoldResult count) {
+    std::optional<int64_t> known = getConstantIntValue(count);
+    return known ? std::to_string(*known) : "?";
+  });
+  std::string message =
+      llvm::formatv("the sizes [{0}] do not add up to axis {1} of {2}",
+                    llvm::join(texts, ", "), axis, x.getType());
+  OpFoldResult extent = b.getSizes(x)[axis], rest = extent;
+  auto *free = llvm::find(counts, b.size(-1));
+  for (OpFoldResult &count : counts) {
+    if (&count == free)
+      continue;
+    b.checkAtLeast(count, b.size(0), message);
+    b.checkAtLeast(rest, count, message);
+    if (b.sizes.dependsOnData(count))
+      count = b.clamp(count, rest);
+    rest = b.sizes.sub(rest, count);
+  }
   if (free != counts.end())
-    *free = rest;
+    *free = b.sizes.max(rest, b.size(0));
+  else
+    b.checkEqual(rest, b.size(0), message);
   split(b, x, axis, counts);
 }
 
@@ -91,119 +108,138 @@ static void buildSplitV(NodeBuilder &b) {
 //===----------------------------------------------------------------------===//
 
 namespace {
-/// A slice of one axis that may be dynamic.
+/// A slice of one axis; without a count, the whole axis.
 struct AxisSlice {
-  int64_t begin = 0;
-  /// -1 for the whole axis.
-  int64_t count = -1;
+  OpFoldResult begin, count;
   int64_t stride = 1;
 };
 } // namespace
 
-/// Applies the slices; a part of a dynamic axis is gathered, from the end if it
-/// begins below zero.
+/// The static slices make one op.
 static Value applySlices(NodeBuilder &b, Value x, ArrayRef<AxisSlice> slices) {
-  Ints begins, counts, strides;
+  Ints begins(slices.size(), 0), counts(slices.size(), -1);
+  Ints strides(slices.size(), 1);
   for (auto [axis, part] : llvm::enumerate(slices)) {
-    if (b.failed())
-      return {};
-    AxisSlice rest = part;
-    if (part.count != -1 && getRankedType(x).isDynamicDim(axis)) {
-      OpFoldResult extent = b.getSizes(x)[axis];
-      OpFoldResult needed =
-          b.size(part.begin < 0 ? -part.begin : part.begin + part.count);
-      b.checkEqual(b.sizes.min(extent, needed), needed,
-                   "the slice does not lie within the tensor");
-      OpFoldResult first = b.size(part.begin);
-      if (part.begin < 0)
-        first = b.sizes.add(extent, first);
-      Value start = b.packSizes(first, {}, b.builder.getI32Type());
-      x = b.gather(x, b.add(start, b.iota(part.count)), axis);
-      rest = {};
+    if (b.failed() || !part.count)
+      continue;
+    auto known =
+        getConstantIntValues({part.begin, part.count, b.getSizes(x)[axis]});
+    if (!known) {
+      x = b.sliceAxis(x, axis, part.begin, part.count, part.stride);
+      continue;
     }
-    begins.push_back(rest.count == 0 ? 0 : rest.begin);
-    counts.push_back(rest.count);
-    strides.push_back(rest.stride);
+    counts[axis] = (*known)[1];
+    begins[axis] = counts[axis] == 0 ? 0 : (*known)[0];
+    strides[axis] = part.stride;
   }
   return b.slice(x, begins, counts, strides);
 }
 
+/// Fails the run unless the slice lies within `extent`. It is then moved and
+/// cut to fit, so that the run gets as far as the message.
+static AxisSlice fitSlice(NodeBuilder &b, OpFoldResult extent,
+                          OpFoldResult begin, OpFoldResult count,
+                          const Twine &message) {
+  b.checkAtLeast(b.sizes.min(begin, count), b.size(0), message);
+  b.checkAtLeast(extent, b.sizes.add(begin, count), message);
+  if (b.sizes.dependsOnData(count))
+    count = b.clamp(count, extent);
+  return {b.clamp(begin, b.sizes.sub(extent, count)), count};
+}
+
+Value qat::cropAxis(NodeBuilder &b, Value x, int64_t axis, OpFoldResult low,
+                    OpFoldResult high) {
+  if (b.failed())
+    return {};
+  OpFoldResult rest = b.sizes.sub(b.getSizes(x)[axis], b.sizes.add(low, high));
+  b.checkAtLeast(rest, b.size(0), "cannot crop more than the whole axis");
+  return b.sliceAxis(x, axis, low, b.sizes.max(rest, b.size(0)));
+}
+
+/// Keeps a constant far from overflow.
+static OpFoldResult saturate(NodeBuilder &b, OpFoldResult position) {
+  std::optional<int64_t> known = getConstantIntValue(position);
+  return known ? b.size(std::clamp(*known, -kSizeLimit, kSizeLimit)) : position;
+}
+
 static void buildSlice(NodeBuilder &b) {
   Value x = b.input(0);
-  Ints begins = b.getConstantInts(1, "begin");
+  Sizes begins = b.getSymbolicInts(1, "begin");
   Sizes counts = b.getSymbolicInts(2, "size"), shape = b.getSizes(x);
   if (!b.require(begins.size() == shape.size() && counts.size() == shape.size(),
                  "begin and size need one entry per axis of {0}", x.getType()))
     return;
   SmallVector<AxisSlice> slices;
-  for (auto [axis, begin, wanted, extent] :
+  for (auto [axis, begin, count, extent] :
        llvm::enumerate(begins, counts, shape)) {
-    if (begin == 0 && (wanted == extent || wanted == b.size(-1))) {
-      slices.emplace_back();
-      continue;
-    }
-    std::optional<int64_t> count = getConstantIntValue(wanted);
-    if (!b.requireStatic(count.has_value(),
-                         "the size of a slice must be static"))
-      return;
-    b.require(begin >= 0 && begin <= kMaxElements && *count >= -1 &&
-                  *count <= kMaxElements,
-              "cannot take {0} elements from position {1}", *count, begin);
-    if (!b.failed() && *count == -1)
-      count = std::max<int64_t>(b.getStaticSize(x, axis) - begin, 0);
-    slices.push_back({begin, *count, 1});
+    begin = saturate(b, begin);
+    count =
+        count == b.size(-1) ? b.sizes.sub(extent, begin) : saturate(b, count);
+    slices.push_back(
+        isZeroInteger(begin) && count == extent
+            ? AxisSlice()
+            : fitSlice(b, extent, begin, count,
+                       llvm::formatv("the slice does not lie within axis {0} "
+                                     "of {1}",
+                                     axis, x.getType())));
   }
   b.yield(applySlices(b, x, slices));
 }
 
-/// Python's `begin:end:stride` on a static axis.
-static AxisSlice clampSlice(int64_t extent, std::optional<int64_t> begin,
-                            std::optional<int64_t> end, int64_t stride) {
-  stride = std::clamp(stride, -extent - 1, extent + 1);
-  int64_t low = stride > 0 ? 0 : -1, high = extent + low;
-  auto place = [&](std::optional<int64_t> given, int64_t fallback) {
-    return given ? std::clamp(*given < 0 ? *given + extent : *given, low, high)
-                 : fallback;
-  };
-  int64_t first = place(begin, stride > 0 ? low : high);
-  int64_t last = place(end, stride > 0 ? high : low);
-  return {first,
-          std::max<int64_t>(llvm::divideCeilSigned(last - first, stride), 0),
-          stride};
+/// A negative position counts from the end.
+static OpFoldResult wrapPosition(NodeBuilder &b, OpFoldResult position,
+                                 OpFoldResult extent) {
+  position = saturate(b, position);
+  if (b.sizes.isNonNegative(position))
+    return position;
+  OpFoldResult isNegative =
+      b.clamp(b.sizes.sub(b.size(0), position), b.size(1));
+  return b.sizes.add(position, b.sizes.mul(isNegative, extent));
 }
 
-/// One entry of a strided slice; a null bound is masked.
+/// Python's `begin:end:stride`; a null bound is masked.
 static AxisSlice readRange(NodeBuilder &b, Value x, int64_t axis,
                            OpFoldResult begin, OpFoldResult end,
                            int64_t stride) {
-  if (stride == 1 && (!begin || isZeroInteger(begin)) &&
-      (!end || end == b.getSizes(x)[axis]))
+  SizeResolver &sizes = b.sizes;
+  OpFoldResult extent = b.getSizes(x)[axis];
+  if ((stride == 1 && (!begin || isZeroInteger(begin)) &&
+       (!end || end == extent)) ||
+      !b.require(stride != 0, "a stride must not be zero"))
     return {};
-  int64_t extent = b.getStaticSize(x, axis);
-  if (!b.require(stride != 0, "a stride must not be zero") ||
-      !b.requireStatic(!isa_and_present<Value>(begin) &&
-                           !isa_and_present<Value>(end),
-                       "the bounds of a slice must be static"))
-    return {};
-  return clampSlice(extent, begin ? getConstantIntValue(begin) : std::nullopt,
-                    end ? getConstantIntValue(end) : std::nullopt, stride);
+  int64_t longest = getConstantIntValue(extent).value_or(INT32_MAX - 1) + 1;
+  stride = std::clamp(stride, -longest, longest);
+
+  // The slice lies between these two, and starts from one of them.
+  OpFoldResult low = b.size(stride > 0 ? 0 : -1), high = sizes.add(extent, low);
+  auto [below, above] =
+      stride > 0 ? std::pair(begin, end) : std::pair(end, begin);
+  if (below)
+    low = sizes.max(low, wrapPosition(b, below, extent));
+  if (above)
+    high = sizes.min(high, wrapPosition(b, above, extent));
+  OpFoldResult span = sizes.sub(high, low);
+  // Ends that depend on data may still be a known distance apart.
+  if (below && above && sizes.dependsOnData(span))
+    if (OpFoldResult gap = sizes.sub(above, below); sizes.isNonNegative(gap))
+      span = sizes.min(span, gap);
+  OpFoldResult count = sizes.floorDiv(
+      sizes.add(span, b.size(std::abs(stride) - 1)), b.size(std::abs(stride)));
+  return {b.clamp(stride > 0 ? low : high, extent), sizes.max(count, b.size(0)),
+          stride};
 }
 
 static AxisSlice readIndex(NodeBuilder &b, Value x, int64_t axis,
                            OpFoldResult position) {
-  int64_t extent = getShape(x)[axis];
-  bool dynamic = ShapedType::isDynamic(extent);
-  if (dynamic && position == b.sizes.add(b.getSizes(x)[axis], b.size(-1)))
-    return {-1, 1, 1};
-  std::optional<int64_t> index = getConstantIntValue(position);
-  int64_t bound = dynamic ? kMaxElements : extent;
-  if (!b.requireStatic(index.has_value(),
-                       "the index of a slice must be static") ||
-      !b.require(*index >= -bound && *index < bound,
-                 "index {0} is out of range for axis {1} of {2}", *index, axis,
-                 x.getType()))
-    return {};
-  return {*index < 0 && !dynamic ? *index + extent : *index, 1, 1};
+  OpFoldResult extent = b.getSizes(x)[axis];
+  std::optional<int64_t> known = getConstantIntValue(position);
+  if (position != b.sizes.add(extent, b.size(-1)))
+    position = wrapPosition(b, position, extent);
+  return fitSlice(
+      b, extent, position, b.size(1),
+      llvm::formatv("{0} is out of range for axis {1} of {2}",
+                    known ? "index " + std::to_string(*known) : "an index",
+                    axis, x.getType()));
 }
 
 static void buildStridedSlice(NodeBuilder &b) {
@@ -230,8 +266,7 @@ static void buildStridedSlice(NodeBuilder &b) {
   Sizes source = b.getSizes(x), shape;
   SmallVector<AxisSlice> slices;
   auto keep = [&](AxisSlice part) {
-    shape.push_back(part.count == -1 ? source[slices.size()]
-                                     : b.size(part.count));
+    shape.push_back(part.count ? part.count : source[slices.size()]);
     slices.push_back(part);
   };
   for (size_t entry = 0; entry < count; ++entry) {
@@ -266,17 +301,24 @@ static void buildReverse(NodeBuilder &b) {
 
 static void buildRoll(NodeBuilder &b) {
   Value x = b.input(0);
-  Ints shifts = b.getConstantInts(1, "shifts"),
-       axes = b.getConstantInts(2, "axes");
+  Sizes shifts = b.getSymbolicInts(1, "shifts");
+  Ints axes = b.getConstantInts(2, "axes");
   if (!b.require(shifts.size() == axes.size(), "needs a shift for each axis"))
     return;
   for (auto [shift, given] : llvm::zip_equal(shifts, axes)) {
     int64_t axis = b.wrapAxis(given, b.getRank(x));
-    int64_t size = b.getStaticSize(x, axis);
-    if (int64_t moved = size > 0 ? llvm::mod(shift, size) : 0)
-      x = b.concat({b.sliceAxis(x, axis, size - moved, moved),
-                    b.sliceAxis(x, axis, 0, size - moved)},
-                   axis);
+    if (b.failed())
+      return;
+    Sizes shape = b.getSizes(x);
+    OpFoldResult size = shape[axis];
+    OpFoldResult turns = b.sizes.mul(b.sizes.floorDiv(shift, size), size);
+    OpFoldResult moved = b.clamp(b.sizes.sub(shift, turns), size);
+    OpFoldResult rest = b.sizes.sub(size, moved);
+    if (!isZeroInteger(moved))
+      x = b.reshape(b.concat({b.sliceAxis(x, axis, rest, moved),
+                              b.sliceAxis(x, axis, b.size(0), rest)},
+                             axis),
+                    shape);
   }
   b.yield(x);
 }
@@ -285,41 +327,43 @@ static void buildRoll(NodeBuilder &b) {
 // Padding
 //===----------------------------------------------------------------------===//
 
-static std::pair<Ints, Ints> readPaddings(NodeBuilder &b) {
-  Ints pairs = b.getConstantInts(1, "paddings"), low, high;
-  if (b.require(int64_t(pairs.size()) == 2 * b.getRank(b.input(0)),
-                "the paddings need two entries per axis of {0}",
-                b.input(0).getType()))
-    for (auto [index, amount] : llvm::enumerate(pairs))
-      (index % 2 ? high : low).push_back(amount);
-  return {low, high};
+static Sizes readPaddings(NodeBuilder &b) {
+  Sizes pairs = b.getShapeOperand(1, "paddings");
+  b.require(std::ssize(pairs) == 2 * b.getRank(b.input(0)),
+            "the paddings need two entries per axis of {0}",
+            b.input(0).getType());
+  return b.failed() ? Sizes() : pairs;
 }
 
 static void buildPad(NodeBuilder &b) {
   Value x = b.input(0);
-  auto [low, high] = readPaddings(b);
-  b.yield(b.pad(x, b.inputs.size() > 2 ? b.input(2, 0) : b.scalar(0, x), low,
-                high));
+  Sizes margins = readPaddings(b);
+  b.yield(b.padAxes(x, b.inputs.size() > 2 ? b.input(2, 0) : b.scalar(0, x),
+                    margins));
 }
 
 static void buildMirrorPad(NodeBuilder &b) {
   Value x = b.input(0);
   int64_t skip = b.getString("mode") == "REFLECT";
-  auto [lows, highs] = readPaddings(b);
-  for (auto [axis, low, high] : llvm::enumerate(lows, highs)) {
-    if (low == 0 && high == 0)
+  Sizes margins = readPaddings(b);
+  for (int64_t axis = 0; 2 * axis < std::ssize(margins) && !b.failed();
+       ++axis) {
+    OpFoldResult low = margins[2 * axis], high = margins[2 * axis + 1];
+    if (isZeroInteger(low) && isZeroInteger(high))
       continue;
-    int64_t extent = b.getStaticSize(x, axis);
-    if (!b.require(
-            std::min(low, high) >= 0 && std::max(low, high) <= extent - skip,
-            "cannot mirror {0} and {1} elements of {2}", low, high, extent))
-      return;
+    OpFoldResult room = b.sizes.sub(b.getSizes(x)[axis], b.size(skip));
+    std::string message = llvm::formatv(
+        "cannot mirror the paddings within axis {0} of {1}", axis, x.getType());
+    b.checkAtLeast(b.sizes.min(low, high), b.size(0), message);
+    b.checkAtLeast(room, b.sizes.max(low, high), message);
     SmallVector<Value> parts;
-    if (low)
-      parts.push_back(b.sliceAxis(x, axis, low - 1 + skip, low, -1));
+    if (!isZeroInteger(low))
+      parts.push_back(
+          b.sliceAxis(x, axis, b.sizes.add(low, b.size(skip - 1)), low, -1));
     parts.push_back(x);
-    if (high)
-      parts.push_back(b.sliceAxis(x, axis, extent - 1 - skip, high, -1));
+    if (!isZeroInteger(high))
+      parts.push_back(
+          b.sliceAxis(x, axis, b.sizes.sub(room, b.size(1)), high, -1));
     x = b.concat(parts, axis);
   }
   b.yield(x);

@@ -16,6 +16,17 @@ Value isWithin(NodeBuilder &b, Value indices, OpFoldResult extent);
 /// Gathers along `axis`, where `indices` share the axes before it.
 Value gatherBatches(NodeBuilder &b, Value x, Value indices, int64_t axis);
 
+/// Drops `low` elements from the start of `axis`, and `high` from its end.
+Value cropAxis(NodeBuilder &b, Value x, int64_t axis, OpFoldResult low,
+               OpFoldResult high);
+
+/// The positions of the `count` largest along the last axis, in order.
+Value findLargest(NodeBuilder &b, Value x, OpFoldResult count);
+
+/// Replaces `axis` by `count` positions of a window, and by its taps.
+Value gatherWindows(NodeBuilder &b, Value x, int64_t axis, OpFoldResult count,
+                    const WindowAxis &window);
+
 /// Positions among the first `depth` axes of a tensor, taken as one.
 struct FlatIndices {
   Value positions;

@@ -17,10 +17,25 @@ static Value transposeMatrices(NodeBuilder &b, Value x, bool wanted) {
   return b.transpose(x, order);
 }
 
+/// The leading axes broadcast. Weights fix an open depth.
+static Value multiply(NodeBuilder &b, Value lhs, Value rhs) {
+  SmallVector<Value> sides = {lhs, rhs};
+  b.stretchTogether(sides, /*skipped=*/2);
+  if (b.failed())
+    return {};
+  Sizes left = b.getSizes(sides[0]), right = b.getSizes(sides[1]);
+  if (isa<Value>(left.back()) && isa<Attribute>(right.end()[-2])) {
+    b.checkEqual(std::exchange(left.back(), right.end()[-2]), right.end()[-2],
+                 "the sizes of the operands differ");
+    sides[0] = b.reshape(sides[0], left);
+  }
+  return b.infer<MatMulOp>(sides[0], sides[1]);
+}
+
 static void buildMatMul(NodeBuilder &b) {
   Value lhs = transposeMatrices(b, b.input(0, 2), b.getBool("transpose_a"));
   Value rhs = transposeMatrices(b, b.input(1, 2), b.getBool("transpose_b"));
-  b.yield(b.infer<MatMulOp>(lhs, rhs));
+  b.yield(multiply(b, lhs, rhs));
 }
 
 static void buildBatchMatMul(NodeBuilder &b) {
@@ -29,7 +44,7 @@ static void buildBatchMatMul(NodeBuilder &b) {
       transposeMatrices(b, b.convert(b.input(0), type), b.getBool("adj_x"));
   Value rhs =
       transposeMatrices(b, b.convert(b.input(1), type), b.getBool("adj_y"));
-  b.yield(b.infer<MatMulOp>(lhs, rhs));
+  b.yield(multiply(b, lhs, rhs));
 }
 
 static void buildCross(NodeBuilder &b) {
@@ -48,9 +63,11 @@ static void buildBandPart(NodeBuilder &b) {
   int64_t rows = b.wrapAxis(-2, b.getRank(x));
   int64_t below = b.getConstantInt(1, "lower band");
   int64_t above = b.getConstantInt(2, "upper band");
-  Value row =
-      b.insertAxis(b.iota(b.getStaticSize(x, rows), ScalarType::I64), 1);
-  Value column = b.iota(b.getStaticSize(x, rows + 1), ScalarType::I64);
+  if (b.failed())
+    return;
+  Sizes shape = b.getSizes(x);
+  Value row = b.insertAxis(b.iota(shape[rows], ScalarType::I64), 1);
+  Value column = b.iota(shape[rows + 1], ScalarType::I64);
   Value offset = b.sub(column, row);
   auto bound = [&](int64_t band, int64_t sign) {
     return b.ints({}, sign * (band < 0 ? INT64_MAX : band), ScalarType::I64);
@@ -138,8 +155,7 @@ static Labelled contract(NodeBuilder &b, Labelled lhs, Labelled rhs,
   std::string rows = filter(lhs.labels, shared, false);
   std::string columns = filter(rhs.labels, shared, false);
   Value left = toMatrices(b, lhs, batch, rows, inner);
-  Value product =
-      b.infer<MatMulOp>(left, toMatrices(b, rhs, batch, inner, columns));
+  Value product = multiply(b, left, toMatrices(b, rhs, batch, inner, columns));
   if (b.failed())
     return {};
   Sizes shape = b.getSizes(product);

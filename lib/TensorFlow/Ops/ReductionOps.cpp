@@ -2,12 +2,15 @@
 
 #include "Indices.h"
 
+#include "qat/Dialect/OrderOps.h"
+
 #include "qat/Dialect/QuantizerOps.h"
 
 using namespace mlir;
 using namespace mlir::qat;
 
-static constexpr int64_t kMaxTopK = 256;
+/// Up to so many, the largest are found by reductions, which any runtime has.
+static constexpr int64_t kMostReducedTopK = 256;
 
 /// Whether `x` only picks among, or bounds, the levels of a quantizer.
 static bool holdsLevels(Value x) {
@@ -88,16 +91,19 @@ static void buildArgReduce(NodeBuilder &b) {
   b.yield(b.convert(b.infer<ArgReduceOp>(Kind, x, axis), b.getResultType()));
 }
 
+Value qat::findLargest(NodeBuilder &b, Value x, OpFoldResult count) {
+  if (b.failed())
+    return {};
+  Ints shape(getShape(x));
+  shape.back() = getConstantIntValue(count).value_or(ShapedType::kDynamic);
+  return b.create<TopKOp>(RankedTensorType::get(shape, b.builder.getI64Type()),
+                          b.widenHalves(x), dyn_cast<Value>(count));
+}
+
 /// Takes the largest of the remaining elements, `k` times.
-static void buildTopK(NodeBuilder &b) {
-  Value x = b.input(0);
-  int64_t rank = b.getRank(x), axis = b.wrapAxis(-1, rank);
-  int64_t k = b.getConstantInt(1, "count"), extent = b.getStaticSize(x, axis);
-  if (!b.require(k >= 1 && k <= std::min(extent, kMaxTopK),
-                 "cannot take the {0} largest of {1} values; at most {2} are "
-                 "supported",
-                 k, extent, kMaxTopK))
-    return;
+static std::pair<Value, Value> reduceToLargest(NodeBuilder &b, Value x,
+                                               int64_t k) {
+  int64_t axis = b.getRank(x) - 1, extent = getShape(x)[axis];
   Value positions = b.iota(extent, ScalarType::I64);
   Value least = b.reduce(ReduceKind::Min, x, axis, /*keepAxes=*/true);
   Value free;
@@ -112,10 +118,31 @@ static void buildTopK(NodeBuilder &b) {
     Value others = b.compare(Predicate::Ne, positions, indices.back());
     free = free ? b.both(free, others) : others;
   }
-  b.yield(b.concat(values, axis));
+  return {b.concat(values, axis), b.concat(indices, axis)};
+}
+
+static void buildTopK(NodeBuilder &b) {
+  Value x = b.input(0), values, indices;
+  int64_t axis = b.wrapAxis(-1, b.getRank(x));
+  OpFoldResult k = b.getSymbolicInt(1, "count");
+  if (b.failed())
+    return;
+  OpFoldResult extent = b.getSizes(x)[axis];
+  std::string message = llvm::formatv(
+      "the count is negative, or more than a row of {0} has", x.getType());
+  b.checkAtLeast(k, b.size(0), message);
+  b.checkAtLeast(extent, k, message);
+  if (int64_t known = getConstantIntValue(k).value_or(0);
+      !b.failed() && known > 0 && known <= kMostReducedTopK &&
+      isa<Attribute>(extent)) {
+    std::tie(values, indices) = reduceToLargest(b, x, known);
+  } else {
+    indices = findLargest(b, x, isa<Value>(k) ? b.clamp(k, extent) : k);
+    values = gatherBatches(b, x, indices, axis);
+  }
+  b.yield(values);
   if (b.node.getNumResults() > 1)
-    b.yield(b.convert(b.concat(indices, axis),
-                      getElementTypeOrSelf(b.node.getResult(1))));
+    b.yield(b.convert(indices, getElementTypeOrSelf(b.node.getResult(1))));
 }
 
 template <bool Logarithm>

@@ -2,6 +2,8 @@
 
 #include "../NodeBuilder.h"
 
+#include "qat/Dialect/OrderOps.h"
+
 using namespace mlir;
 using namespace mlir::qat;
 using namespace mlir::qat::terms;
@@ -73,10 +75,28 @@ Term Scan::multiplyFloats(Term x) const {
   return where(staysZero, x.with(0), products);
 }
 
+/// No number of doublings spans an open axis.
+static Value scanOpenAxis(NodeBuilder &b, BinaryKind kind, int64_t axis) {
+  Value x = b.input(0);
+  OpFoldResult extent = b.getSizes(x)[axis];
+  if (b.getBool("reverse"))
+    x = b.reverse(x, axis);
+  if (b.getBool("exclusive")) {
+    Value neutral = b.scalar(kind == BinaryKind::Mul, x);
+    x = b.sliceAxis(b.padAxis(x, neutral, axis, b.size(1), b.size(0)), axis,
+                    b.size(0), extent);
+  }
+  if (!b.failed())
+    x = b.create<ScanOp>(x.getType(), kind, x, uint64_t(axis));
+  return b.getBool("reverse") ? b.reverse(x, axis) : x;
+}
+
 template <BinaryKind Kind>
 static void buildScan(NodeBuilder &b) {
   Term x = b.term(0);
   int64_t axis = b.wrapAxis(b.getConstantInt(1, "axis"), b.getRank(x));
+  if (!b.failed() && getRankedType(x).isDynamicDim(axis))
+    return b.yield(scanOpenAxis(b, Kind, axis));
   Scan scan{b, axis, b.getStaticSize(x, axis), b.getBool("reverse") ? -1 : 1};
   if (b.getBool("exclusive"))
     x = scan.shift(x, 1, Kind);

@@ -167,7 +167,9 @@ static void buildFillLike(NodeBuilder &b) {
 }
 
 static void buildBroadcastTo(NodeBuilder &b) {
-  b.yield(b.broadcast(b.input(0), b.getShapeOperand(1, "shape")));
+  Sizes shape = b.getShapeOperand(1, "shape");
+  if (b.checkShape(shape))
+    b.yield(b.broadcast(b.stretch(b.input(0), shape), shape));
 }
 
 static void buildBroadcastArgs(NodeBuilder &b) {
@@ -177,10 +179,13 @@ static void buildBroadcastArgs(NodeBuilder &b) {
     std::swap(shape, other);
   for (auto [lhs, rhs] :
        llvm::zip(llvm::reverse(shape), llvm::reverse(other))) {
-    if (isOneInteger(lhs))
-      lhs = rhs;
-    else if (!isOneInteger(rhs))
-      b.checkEqual(lhs, rhs, "the shapes do not broadcast");
+    OpFoldResult joined = b.joinSizes(lhs, rhs);
+    for (OpFoldResult side : {OpFoldResult(lhs), rhs})
+      if (side != joined && !isOneInteger(side))
+        b.checkEqual(b.sizes.mul(b.sizes.sub(side, b.size(1)),
+                                 b.sizes.sub(side, joined)),
+                     b.size(0), "the shapes do not broadcast");
+    lhs = joined;
   }
   b.yield(b.packSizes(shape, shape.size(), b.getResultType()));
 }
@@ -207,7 +212,7 @@ static void buildTile(NodeBuilder &b) {
 
 /// `start + step * i` for each `i` below `count`.
 static Value buildSequence(NodeBuilder &b, Value start, Value step,
-                           int64_t count) {
+                           OpFoldResult count) {
   Value positions = b.convert(b.iota(count), getElementTypeOrSelf(start));
   return b.add(start, b.mul(positions, step));
 }
@@ -234,7 +239,58 @@ static double countSteps(const Tensor &start, const Tensor &limit,
       .signedRoundToDouble();
 }
 
+/// A scalar as a size, if it is known to hold a whole number.
+static OpFoldResult readWhole(NodeBuilder &b, Value scalar) {
+  if (b.failed())
+    return {};
+  if (Tensor known = b.folder.getTensor(scalar)) {
+    double value = known.getFloat(0);
+    return value == std::trunc(value) && std::abs(value) < double(kSizeLimit)
+               ? b.size(int64_t(value))
+               : OpFoldResult();
+  }
+  if (auto conversion = scalar.getDefiningOp<CastOp>();
+      conversion && isa<FloatType>(getElementTypeOrSelf(scalar)))
+    scalar = conversion.getInput();
+  std::optional<Sizes> elements = b.readSizes(scalar);
+  return elements ? elements->front() : OpFoldResult();
+}
+
+/// The length of a range whose operands are not all constant.
+static OpFoldResult countOpenSteps(NodeBuilder &b) {
+  constexpr StringLiteral kMessage = "the step leads away from the limit";
+  Sizes ends;
+  for (unsigned index : {0, 1, 2})
+    ends.push_back(readWhole(b, b.reshape(b.input(index), Ints())));
+  if (b.failed())
+    return b.size(0);
+  if (ends[0] && ends[1] && isa_and_present<Attribute>(ends[2]) &&
+      !isZeroInteger(ends[2])) {
+    int64_t step = *getConstantIntValue(ends[2]);
+    OpFoldResult span = b.sizes.sub(ends[step > 0], ends[step < 0]);
+    b.checkAtLeast(span, b.size(0), kMessage);
+    return b.sizes.floorDiv(
+        b.sizes.add(b.sizes.max(span, b.size(0)), b.size(std::abs(step) - 1)),
+        b.size(std::abs(step)));
+  }
+  Type type = getElementTypeOrSelf(b.input(0));
+  auto read = [&](unsigned index) {
+    return Term{&b, b.convert(b.reshape(b.input(index), Ints()),
+                              type.isF32() ? type : b.builder.getF64Type())};
+  };
+  Term start = read(0), span = read(1) - start, steps = span / read(2);
+  Term isValid = (steps >= 0) & (steps < double(kSizeLimit));
+  b.check(isValid, kMessage);
+  steps = terms::where(isValid, steps, steps.with(0)).apply(UnaryKind::Ceil);
+  std::optional<Sizes> count =
+      b.readSizes(b.convert(steps, b.builder.getI64Type()));
+  return count ? b.sizes.max(count->front(), b.size(0)) : b.size(0);
+}
+
 static void buildRange(NodeBuilder &b) {
+  if (!llvm::all_of(b.inputs, [&](Value x) { return b.folder.isConstant(x); }))
+    return b.yield(
+        buildSequence(b, b.input(0), b.input(2), b.bound(countOpenSteps(b))));
   Tensor start = b.getConstant(0, "start"), limit = b.getConstant(1, "limit"),
          delta = b.getConstant(2, "step");
   if (!b.require(start.size() == 1 && limit.size() == 1 && delta.size() == 1,
@@ -245,7 +301,7 @@ static void buildRange(NodeBuilder &b) {
                  "cannot count from {0} to {1} in steps of {2}",
                  start.getFloat(0), limit.getFloat(0), delta.getFloat(0)))
     return;
-  b.yield(buildSequence(b, b.input(0), b.input(2), int64_t(steps)));
+  b.yield(buildSequence(b, b.input(0), b.input(2), b.size(int64_t(steps))));
 }
 
 static void buildLinSpace(NodeBuilder &b) {
@@ -258,7 +314,8 @@ static void buildLinSpace(NodeBuilder &b) {
   Value span = b.sub(stop, start);
   Value step = b.div(span, b.scalar(double(count - 1), start));
   b.yield(b.concat(
-      {buildSequence(b, start, step, count - 1), b.insertAxis(stop, 0)}, 0));
+      {buildSequence(b, start, step, b.size(count - 1)), b.insertAxis(stop, 0)},
+      0));
 }
 
 /// Equal for equal numbers; nothing for NaN, which equals none.
@@ -294,8 +351,10 @@ static void buildOneHot(NodeBuilder &b) {
   Value indices = b.input(0);
   int64_t rank = b.getRank(indices) + 1;
   int64_t axis = b.wrapAxis(b.getInt("axis", -1), rank);
-  Value classes = b.alignVector(
-      b.iota(b.getConstantInt(1, "depth"), ScalarType::I64), axis, rank);
+  Sizes depth = b.getShapeOperand(1, "depth");
+  if (!b.require(depth.size() == 1, "the depth must be one value"))
+    return;
+  Value classes = b.alignVector(b.iota(depth[0], ScalarType::I64), axis, rank);
   Value wanted = b.convert(b.insertAxis(indices, axis), b.builder.getI64Type());
   Value hit = b.compare(Predicate::Eq, wanted, classes);
   b.yield(b.select(hit, b.input(2, 0), b.input(3, 0)));

@@ -126,7 +126,10 @@ LogicalResult FunctionBuilder::addReturn() {
   for (Value output : outputs)
     if (!results.emplace_back(translator.lookup(output)))
       return emitError(output.getLoc(), "output '")
-             << getTensorName(output) << "' cannot be computed";
+             << getTensorName(output)
+             << (translator.getType(output)
+                     ? "' is complex; take its real and imaginary parts"
+                     : "' cannot be computed");
   auto builder = OpBuilder::atBlockEnd(body);
   func::ReturnOp::create(builder, graph.getLoc(), results);
   function->setFunctionType(builder.getFunctionType(

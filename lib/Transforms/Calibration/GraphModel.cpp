@@ -129,7 +129,9 @@ Obstacles GraphModel::findObstacles(ArrayRef<Tensor> batch) const {
     Operation *cause = nullptr;
     for (Value operand : node->getOperands())
       cause = cause ? cause : obstacles.lookup(operand.getDefiningOp());
-    if (cause || !isConvertible(node) || isRefused(node))
+    // What follows a choice by data cannot be compared, element by element.
+    if (cause || !isConvertible(node) || isRefused(node) ||
+        hasTrait(node, NodeTrait::PicksByData))
       obstacles[node] = cause ? cause : node;
   }
   return obstacles;

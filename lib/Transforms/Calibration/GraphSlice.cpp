@@ -1,6 +1,7 @@
 #include "GraphSlice.h"
 
 #include "qat/Dialect/Graph.h"
+#include "qat/Dialect/SizeOps.h"
 #include "qat/TensorFlow/ConvertToFunc.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -116,6 +117,8 @@ Slice qat::sliceGraph(GraphOp source, ArrayRef<Value> inputs,
   auto builder = OpBuilder::atBlockEnd((*module)->getBody());
   auto graph = GraphOp::create(builder, source.getLoc());
   graph.setProducerAttr(source.getProducerAttr());
+  if (Attribute most = source->getAttr(kMaxSizeAttr))
+    graph->setAttr(kMaxSizeAttr, most);
 
   Slicer slicer(graph, edits);
   SmallVector<std::string> inputNames, outputNames;

@@ -1,0 +1,25 @@
+#include "Kernels/WindowSides.h"
+
+using namespace mlir;
+using namespace mlir::qat;
+
+WindowSides qat::getWindowSides(Program &program, Operation *op) {
+  auto layer = cast<WindowInterface>(op);
+  SmallVector<Index> input = program.getSizes(layer.getInput());
+  SmallVector<Index> output = program.getSizes(op->getResult(0));
+  WindowSides sides;
+  for (auto [index, axis, side] : llvm::enumerate(layer.getWindow(), sides)) {
+    side = {axis.taps,         axis.stride,    axis.dilation, input[index + 1],
+            output[index + 1], axis.padBefore, axis.padAfter};
+    if (side.input.isStatic() || layer.getPadding())
+      continue;
+    // Only with a stride does `SAME` padding depend on the size.
+    Index total = side.getReach() - 1;
+    if (side.stride > 1 && total != 0)
+      total = ((side.output - 1) * side.stride + side.getReach() - side.input)
+                  .max(0);
+    side.padBefore = total / 2;
+    side.padAfter = total - side.padBefore;
+  }
+  return sides;
+}
