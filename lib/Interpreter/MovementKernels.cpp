@@ -35,10 +35,21 @@ struct View {
 template <size_t Width>
 static void copyElements(Shape shape, const char *from, View source, char *to,
                          View target) {
+  // The last axis gets a loop of its own.
+  int64_t length = 1, fromStep = 0, toStep = 0;
+  if (!shape.empty()) {
+    length = shape.consume_back();
+    fromStep = source.strides[shape.size()] * int64_t(Width);
+    toStep = target.strides[shape.size()] * int64_t(Width);
+  }
+  if (length == 0)
+    return;
   SmallVector<int64_t> position(shape.size());
   for (int64_t left = llvm::product_of(shape); left > 0; --left) {
-    std::memcpy(to + target.offset * Width, from + source.offset * Width,
-                Width);
+    const char *read = from + source.offset * Width;
+    char *written = to + target.offset * Width;
+    for (int64_t at = 0; at < length; ++at)
+      std::memcpy(written + at * toStep, read + at * fromStep, Width);
     for (size_t axis = shape.size(); axis-- > 0;) {
       bool wraps = ++position[axis] == shape[axis];
       int64_t move = wraps ? 1 - shape[axis] : 1;

@@ -14,8 +14,9 @@ using namespace mlir::qat;
 
 /// The code arrives vectorized and blocked, so it needs cleaning more than
 /// optimizing; the default pipelines take longer and reorder the kernels.
+/// Layers of one shape share their code.
 static constexpr StringLiteral kOptimizations =
-    "function(sroa,early-cse,simplifycfg),cgscc(inline),"
+    "mergefunc,function(sroa,early-cse,simplifycfg),cgscc(inline),"
     "function(sroa,instcombine<no-verify-fixpoint>,simplifycfg),"
     "deadargelim,globaldce,"
     "function(early-cse<memssa>,loop-mssa(loop-rotate,licm),"

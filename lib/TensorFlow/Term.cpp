@@ -36,13 +36,19 @@ Term terms::log1p(Term x) {
   return where(equal(sum, 1), x, result);
 }
 
-/// The polynomials interpolate `erfc(a) * exp(a^2) * (a + 3)` at the Chebyshev
-/// nodes of `(a - 3) / (a + 3)`.
-Term terms::erfc(Term x) {
-  static constexpr double kSingle[] = {
-      -0.00021584364, -0.00033763258, 0.0029844646, -0.0013820422, -0.02681008,
-      0.11958611,     -0.3104694,     0.59022117,   -0.8833944,    1.074007};
-  static constexpr double kDouble[] = {
+/// `erfc(a) * exp(a^2)`, by a minimax fit up to 10, where a float's `erfc`
+/// ends. Two short chains take less time than a long one.
+static Term scaleSingleErfc(Term a) {
+  Term above = evaluatePolynomial(
+      a, {0.0325545016, 0.228150752, 0.729452391, 1.23645455, 1});
+  return above / evaluatePolynomial(a, {0.0577006368, 0.404413615, 1.32133292,
+                                        2.39787428, 2.36483411, 1});
+}
+
+/// The same. The polynomial interpolates `a + 3` times as much, at the
+/// Chebyshev nodes of `(a - 3) / (a + 3)`.
+static Term scaleDoubleErfc(Term a) {
+  static constexpr double kCoefficients[] = {
       -4.232896256131332e-09,  -3.540176717834472e-09, 4.058994397377335e-08,
       4.991865156114238e-08,   -2.196446535548764e-07, -4.116735857661041e-07,
       9.869878793822319e-07,   2.767777810094168e-06,  -4.742707453845791e-06,
@@ -51,11 +57,15 @@ Term terms::erfc(Term x) {
       -0.0012124166205845952,  -0.026827234620471114,  0.1195277612868928,
       -0.3104672619006675,     0.5902283571041115,     -0.8833944531698832,
       1.0740069070883396};
-  Term a = min(abs(x), x.with(kFarOut)), shifted = a + 3;
-  Term scaled = evaluatePolynomial(
-      (a - 3) / shifted, x.isDouble() ? ArrayRef(kDouble) : ArrayRef(kSingle));
+  Term shifted = a + 3;
+  return evaluatePolynomial((a - 3) / shifted, kCoefficients) / shifted;
+}
+
+Term terms::erfc(Term x) {
+  Term a = min(abs(x), x.with(kFarOut));
   Term decay = exp(-(a * a));
-  Term tail = scaled / shifted * decay, mirrored = 2 - tail;
+  Term scaled = x.isDouble() ? scaleDoubleErfc(a) : scaleSingleErfc(a);
+  Term tail = scaled * decay, mirrored = 2 - tail;
   return where(x < 0, mirrored, tail);
 }
 

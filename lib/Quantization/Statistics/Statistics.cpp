@@ -54,17 +54,24 @@ void Histogram::merge(Histogram other) {
   zeros += other.zeros;
 }
 
+/// NaN lies beyond infinity here. Compilers vectorize this for integers only.
+static std::pair<float, float> findExtremes(ArrayRef<float> values) {
+  auto reorder = [](int32_t bits) { return bits ^ (bits >> 31 & INT32_MAX); };
+  int32_t low = INT32_MAX, high = INT32_MIN;
+  for (float value : values) {
+    int32_t rank = reorder(llvm::bit_cast<int32_t>(value));
+    low = std::min(low, rank);
+    high = std::max(high, rank);
+  }
+  return {llvm::bit_cast<float>(reorder(low)),
+          llvm::bit_cast<float>(reorder(high))};
+}
+
 void TensorStatistics::addBatch(ArrayRef<float> values) {
   if (values.empty())
     return;
-  float low = values.front(), high = low;
-  bool allFinite = true;
-  for (float value : values) {
-    low = value < low ? value : low;
-    high = value > high ? value : high;
-    allFinite &= std::isfinite(value);
-  }
-  if (!allFinite) {
+  auto [low, high] = findExtremes(values);
+  if (!std::isfinite(low) || !std::isfinite(high)) {
     auto finite = llvm::filter_to_vector(
         values, [](float value) { return std::isfinite(value); });
     nonFinite += static_cast<int64_t>(values.size() - finite.size());
