@@ -172,21 +172,9 @@ FailureOr<Candidate> Candidate::place(const CalibrationModel &exact,
   return candidate;
 }
 
-/// The tensors that are computed from the result of a layer.
-static DenseSet<Value> findTensorsAfterLayers(const Dataflow &flow) {
-  DenseSet<Value> found;
-  for (Operation *op : flow.getOps())
-    if (flow.getKind(op) == Kind::Layer ||
-        llvm::any_of(op->getOperands(),
-                     [&](Value v) { return found.contains(v); }))
-      found.insert_range(op->getResults());
-  return found;
-}
-
 LogicalResult Candidate::dropBlindQuantizers(const Statistics &statistics,
                                              bool strict) {
-  DenseSet<Value> afterLayers =
-      findTensorsAfterLayers(*Dataflow::analyze(model->getBody()));
+  Dataflow flow = *Dataflow::analyze(model->getBody());
   // A quantizer that shares a range comes before the owner of that.
   for (FakeQuantOp &quantizer : llvm::reverse(quantizers)) {
     const TensorStatistics *own = statistics.lookup(getObservedName(quantizer));
@@ -200,12 +188,12 @@ LogicalResult Candidate::dropBlindQuantizers(const Statistics &statistics,
           return rule.keepFloat && rule.matches(name);
         });
     if (strict && !isExcused && isFinite && !own->showsScale() &&
-        !afterLayers.contains(tensor))
+        !flow.followsLayer(tensor))
       return emitError(UnknownLoc::get(model->getContext()), "'")
              << model->getName(tensor)
              << "' is zero in every sample, so neither its range nor those "
-                "after "
-                "it can be known; give samples of the values that it really "
+                "after it can be known; give samples of the values that it "
+                "really "
                 "takes, or if it is always zero, use --layer '"
              << name << "=float'";
     if (isFinite && findStatistics(statistics, quantizer)->showsScale())

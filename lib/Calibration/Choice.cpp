@@ -9,8 +9,12 @@ using OpKind = PlacementRole::Kind;
 constexpr double kGoodDecibels = 30;
 /// Below this, single tensors are looked into.
 constexpr double kFairDecibels = 25;
+/// By so much, chance alone moves a score on the held-out samples.
+constexpr double kScatter = 1.5;
 constexpr size_t kMostGroups = 24;
 constexpr int64_t kFewSamples = 64;
+/// With more matrix products than this to each, convolutions are only a stem.
+constexpr int64_t kProductsPerConvolution = 4;
 
 static double toNoise(double decibels) {
   return std::pow(10.0, -decibels / 10);
@@ -19,7 +23,7 @@ static double toNoise(double decibels) {
 /// Takes `other` if it gains at least `decibels`.
 static LogicalResult keepBetter(Trial &best, FailureOr<Trial> other,
                                 double decibels) {
-  if (succeeded(other) && other->getDecibels() - best.getDecibels() >= decibels)
+  if (succeeded(other) && other->score.getLead(best.score) >= decibels)
     best = std::move(*other);
   return success(succeeded(other));
 }
@@ -86,6 +90,11 @@ LogicalResult ActivationChoice::weighGroups(const Recipe &recipe) {
       any);
   DenseSet<Value> beforeLayers = findSources(
       flow, any, [](OpKind kind) { return kind != OpKind::Opaque; });
+  int64_t lead = 0;
+  for (Operation *op : flow.getOps())
+    if (flow.getKind(op) == OpKind::Layer)
+      lead += flow.getRole(op).isMatrixProduct() ? 1 : -kProductsPerConvolution;
+  hasMostlyProducts = lead > 0;
   DenseSet<Value> outputs;
   for (Value output : flow.getOutputs())
     outputs.insert(flow.skipMovement(output));
@@ -142,11 +151,10 @@ FailureOr<Trial> ActivationChoice::relax(Recipe recipe, double toBeat,
   // A run-time scale alone may gain nothing where more bits would.
   if (failed(bare) || (bare->getDecibels() < toBeat && toBeat > kFairDecibels))
     return bare;
-  if (failed(widenWorst(*bare)))
+  if (failed(dropStem(*bare)) || failed(widenWorst(*bare)))
     return failure();
-  recipe = bare->recipe;
 
-  // The edges may cost a decibel, and the others a fifth of one.
+  // The edges may cost half a decibel, and the others a fifth of one.
   // Beyond some score, either may cost more.
   struct Step {
     bool edges;
@@ -164,7 +172,7 @@ FailureOr<Trial> ActivationChoice::relax(Recipe recipe, double toBeat,
     return unrounded.size() < before;
   };
   // Each group was weighed on a few samples only, so the whole is scored too.
-  for (Step step : {Step{true, 0.26, 1.5, 34}, Step{false, 0.05, 0.3, 36}}) {
+  for (Step step : {Step{true, 0.1, 0.7, 34}, Step{false, 0.05, 0.3, 36}}) {
     recipe = bare->recipe;
     if (!step.edges && !bare->hasFixedRanges)
       recipe.room = getRoom(kFewSamples);
@@ -177,6 +185,49 @@ FailureOr<Trial> ActivationChoice::relax(Recipe recipe, double toBeat,
       return failure();
   }
   return bare;
+}
+
+/// Where the products have run-time scales, a convolution or two before them
+/// may be left as the worst source of noise.
+LogicalResult ActivationChoice::dropStem(Trial &best) {
+  constexpr double kLeastShare = 0.1, kLeastGain = 0.3;
+  Recipe recipe = best.recipe;
+  DenseSet<Value> &unrounded = recipe.relaxation.unrounded;
+  auto stem = llvm::filter_to_vector(groups, [&](const Group &group) {
+    return group.kind == Group::Kind::Convolved &&
+           !unrounded.contains(group.tensors.front());
+  });
+  double noise = 0;
+  for (const Group &group : stem) {
+    noise += group.noise;
+    unrounded.insert_range(group.tensors);
+  }
+  // A run-time scale slows a convolution, so most layers must be products.
+  if (best.getDecibels() >= kGoodDecibels ||
+      noise < kLeastShare * best.score.getNoise() || !hasMostlyProducts)
+    return success();
+  return keepBetter(best, trials.attempt(recipe), kLeastGain);
+}
+
+/// Lets the results of layers go unrounded into the residual sums after them.
+/// Integer code then requantizes once, and no tensor becomes float. Returns
+/// whether there are any.
+static bool dropAddends(Recipe &recipe, const CalibrationModel &model) {
+  Dataflow flow = *Dataflow::analyze(model.getBody());
+  auto clamps = [&](Operation *op) {
+    return flow.getKind(op) == OpKind::Clamp;
+  };
+  bool drops = false;
+  for (Operation *op : flow.getOps()) {
+    if (flow.getKind(op) != OpKind::Layer)
+      continue;
+    SmallVector<Operation *> epilogue = flow.getEpilogue(op);
+    Value result = (epilogue.empty() ? op : epilogue.back())->getResult(0);
+    Operation *user = flow.getOnlyUser(result);
+    if (user && model.isSum(user) && llvm::none_of(epilogue, clamps))
+      drops |= recipe.relaxation.unrounded.insert(result).second;
+  }
+  return drops;
 }
 
 /// Drops the few groups, of any kind, that make most of the noise.
@@ -235,14 +286,35 @@ LogicalResult ActivationChoice::widenWorst(Trial &best) {
     return failure();
   double least = std::max(toNoise(kGoodDecibels), best.score.getNoise() / 2) /
                  std::sqrt(double(members.size()));
+  // A product of two activations multiplies 16-bit words anyway, so there more
+  // bits cost next to no time.
+  double leastIfFree = best.score.getNoise() / 50;
+  Dataflow flow = *Dataflow::analyze(trials.exact.getBody());
+  DenseSet<OpOperand *> costly;
+  DenseSet<Operation *> widenedProducts;
   Recipe recipe = best.recipe;
-  for (auto [group, noise] : llvm::zip_equal(members, *noises))
-    for (FakeQuantOp quantizer :
-         noise > least ? ArrayRef(group) : ArrayRef<FakeQuantOp>())
-      recipe.relaxation.widened.insert(
-          candidate->origins.at(quantizer).firstEdge);
-  if (recipe.relaxation.widened.empty())
+  auto order = llvm::to_vector(llvm::seq(members.size()));
+  llvm::sort(order, [&](size_t a, size_t b) {
+    return std::pair((*noises)[a], a) > std::pair((*noises)[b], b);
+  });
+  for (size_t index : order)
+    for (FakeQuantOp quantizer : members[index]) {
+      OpOperand *edge = candidate->origins.at(quantizer).firstEdge;
+      double noise = (*noises)[index];
+      // Only for one side, so that long sums still fit 32 bits.
+      if (noise > leastIfFree &&
+          flow.getActivationOperands(edge->getOwner()).size() == 2 &&
+          widenedProducts.insert(edge->getOwner()).second)
+        recipe.relaxation.widened.insert(edge);
+      else if (noise > least)
+        costly.insert(edge);
+    }
+  if (!widenedProducts.empty() &&
+      failed(keepBetter(best, trials.attempt(recipe), /*decibels=*/0.1)))
+    return failure();
+  if (costly.empty())
     return success();
+  recipe.relaxation.widened.insert_range(costly);
   return keepBetter(best, trials.attempt(recipe), kLeastGain);
 }
 
@@ -325,7 +397,38 @@ LogicalResult ActivationChoice::improve(Trial &best) {
   if (best.getDecibels() < kGoodDecibels && isConvolved &&
       failed(equalize(best)))
     return failure();
+  if (Recipe recipe = best.recipe;
+      best.getDecibels() < kFairDecibels && dropAddends(recipe, trials.exact) &&
+      failed(keepBetter(best, trials.attempt(recipe), -kScatter)))
+    return failure();
   return best.getDecibels() < kFairDecibels ? dropWorst(best) : success();
+}
+
+FailureOr<Trial> ActivationChoice::narrow(Recipe recipe) {
+  recipe.widths = trials.options.widths;
+  FailureOr<Trial> best = trials.attempt(recipe);
+  if (failed(best) || recipe.widths.activationBits >= 8 ||
+      best->getDecibels() >= kGoodDecibels)
+    return best;
+  if (dropAddends(recipe, trials.exact) &&
+      failed(keepBetter(*best, trials.attempt(recipe), -kScatter)))
+    return failure();
+
+  recipe = best->recipe;
+  FailureOr<Equalizations> found = trials.equalize(recipe);
+  if (failed(found))
+    return failure();
+  bool smooths = false;
+  for (auto &[tensor, equalization] : *found)
+    if (equalization.bits < 8) {
+      recipe.equalizations[tensor] = std::move(equalization);
+      smooths = true;
+    }
+  // Smoothing mostly pays only after a correction.
+  double gain = trials.options.correction == Correction::None ? 0 : -kScatter;
+  if (smooths && failed(keepBetter(*best, trials.attempt(recipe), gain)))
+    return failure();
+  return best;
 }
 
 FailureOr<std::optional<Trial>> ActivationChoice::chooseFreely(double floor) {

@@ -21,6 +21,9 @@ public:
   /// too. Nothing if they are not to blame.
   FailureOr<std::optional<Trial>> chooseFreely(double floor);
 
+  /// Takes a choice to the widths that were asked for.
+  FailureOr<Trial> narrow(Recipe recipe);
+
   /// Whether `widths` count as they are.
   static bool isWideEnough(const Widths &widths);
 
@@ -49,6 +52,7 @@ private:
   FailureOr<Trial> relax(Recipe recipe, double toBeat,
                          ArrayRef<Group::Kind> kinds);
   LogicalResult equalize(Trial &best);
+  LogicalResult dropStem(Trial &best);
   LogicalResult dropWorst(Trial &best);
   LogicalResult widenWorst(Trial &best);
   /// 1 unless there are fewer samples than that.
@@ -57,6 +61,7 @@ private:
 
   Trials &trials;
   std::vector<Group> groups;
+  bool hasMostlyProducts = false;
 };
 
 } // namespace mlir::qat

@@ -184,13 +184,12 @@ FailureOr<int64_t> Corrector::compare(Stage &stage, const SliceEdits &edits,
       rounded.resize(exact.size());
     }
 
-    // One position at random from each of equal runs.
     Positions results(*result, axis, resultAxes),
         targets(*target, axis, targetAxes);
     int64_t run = targets.size() * std::ssize(exact) / mostPositions + 1;
-    for (int64_t at = 0; at + run <= targets.size(); at += run, ++visited) {
-      int64_t position = at + int64_t(random() % run);
+    for (int64_t position : targets.pick(run, random)) {
       visit(results[position], targets[position]);
+      ++visited;
     }
   }
   return visited;
@@ -282,11 +281,8 @@ static std::optional<LayerGeometry> getGeometry(QuantizedLayer layer,
   if (role.channels[1]->count == 2)
     return LayerGeometry{type.getDimSize(2), geometry.depth,
                          type.getDimSize(3)};
-  TensorType image = facts.getType(layer.op->getOperand(role.data[0]));
-  bool isPlain = role.channels[1]->axis == -1 && image.hasRank() &&
-                 image.getRank() == 4 &&
-                 image.getDimSize(4 + role.resultAxis) == type.getDimSize(2);
-  return isPlain ? std::optional(geometry) : std::nullopt;
+  return isPlainConvolution(layer.op, role, facts) ? std::optional(geometry)
+                                                   : std::nullopt;
 }
 
 FailureOr<int64_t> qat::correctLayers(CalibrationModel &model,

@@ -4,6 +4,7 @@
 #include "SmoothingFactors.h"
 #include "WeightView.h"
 #include "qat/Calibration/Probe.h"
+#include "qat/Quantization/Statistics/Ranges.h"
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -144,9 +145,36 @@ static LogicalResult traceChannels(SmallVector<Site, 0> &sites,
   return success();
 }
 
+static FixedRange chooseWholeRange(const InputProfile &inputs,
+                                   ArrayRef<float> factors) {
+  // Many channels now come near the end of the range, and on few samples.
+  constexpr float kRoom = 1.25;
+  float reach = 0;
+  for (auto [greatest, factor] : llvm::zip_equal(inputs.greatest, factors))
+    reach = std::max(reach, kRoom * greatest / factor);
+  return {inputs.getLowest() < 0 ? -reach : 0, reach};
+}
+
+/// Few levels cannot afford to reach the extremes.
+static FixedRange chooseClippedRange(const InputProfile &inputs,
+                                     ArrayRef<float> factors, unsigned bits) {
+  std::vector<float> values = inputs.rows;
+  for (auto [at, value] : llvm::enumerate(values))
+    value /= factors[at % factors.size()];
+  TensorStatistics statistics;
+  statistics.addBatch(values);
+  if (!statistics.showsScale())
+    return {};
+  Interval range = chooseRange(statistics, {FakeQuantFormula::Vars, bits}, {});
+  return {range.min, range.max};
+}
+
 static std::optional<Equalization>
 equalize(const Site &site, TensorFacts &facts, const LayerInputs &inputs) {
-  SmoothingProblem problem{.scalesEachRow = false, .leastGain = 3};
+  unsigned bits = site.quantizer->numBits;
+  bool isNarrow = bits < 8;
+  SmoothingProblem problem{.scalesEachRow = false,
+                           .leastGain = isNarrow ? 1.2 : 3};
   bool isDepthwise = true;
   for (const Reader &reader : site.readers) {
     Tensor weights = facts.getConstant(reader.weights->tensor);
@@ -157,23 +185,30 @@ equalize(const Site &site, TensorFacts &facts, const LayerInputs &inputs) {
     isDepthwise &= reader.view.isDepthwise;
   }
   allowForSilentChannels(problem);
-  bool isSigned = problem.inputs.hasNegatives;
-  problem.inputLevel = std::ldexp(1.0, int(site.quantizer->numBits) - isSigned);
+  bool isSigned = problem.inputs.getLowest() < 0;
+  problem.inputLevel = std::ldexp(1.0, int(bits) - isSigned);
   problem.weightLevel =
       std::ldexp(1.0, int(site.readers.front().weights->numBits) - 1);
   Equalization result{isDepthwise ? findEqualizingFactors(problem.inputs)
-                                  : findSmoothingFactors(problem),
-                      {site.getDepth()}};
+                                  : findSmoothing(problem).factors,
+                      {site.getDepth()},
+                      bits};
   if (result.factors.empty())
     return std::nullopt;
   result.shape.resize(-site.axis, 1);
-  // Many channels now come near the end of the range, and on few samples.
-  constexpr float kRoom = 1.25;
-  for (auto [greatest, factor] :
-       llvm::zip_equal(problem.inputs.greatest, result.factors))
-    result.range.max = std::max(result.range.max, kRoom * greatest / factor);
-  result.range.min = isSigned ? -result.range.max : 0;
-  return std::isnormal(result.range.max) ? std::optional(result) : std::nullopt;
+  result.range = isNarrow
+                     ? chooseClippedRange(problem.inputs, result.factors, bits)
+                     : chooseWholeRange(problem.inputs, result.factors);
+  if (!std::isnormal(result.range.max - result.range.min))
+    return std::nullopt;
+  // Levels above a bound, such as a Relu6's, would be wasted, and integer code
+  // would have to clamp each channel apart.
+  float greatest = *llvm::max_element(problem.inputs.greatest);
+  if (!isSigned &&
+      (isNarrow || llvm::count(problem.inputs.greatest, greatest) > 1))
+    for (float &factor : result.factors)
+      factor = std::min(factor, greatest / result.range.max);
+  return result;
 }
 
 FailureOr<Equalizations> qat::findEqualizations(PlacementPlan &plan,
@@ -205,10 +240,12 @@ void qat::applyEqualizations(PlacementPlan &plan, const Dataflow &flow,
     return;
   for (Site &site : findSites(plan, flow, facts)) {
     auto found = equalizations.find(site.quantizer->tensor);
-    // The range is an extreme, which few levels cannot afford.
-    if (found == equalizations.end() || site.quantizer->numBits < 8)
+    if (found == equalizations.end())
       continue;
-    const auto &[factors, shape, range] = found->second;
+    const auto &[factors, shape, bits, range] = found->second;
+    // Below 8 bits, each width has a range of its own.
+    if (std::min(bits, 8U) != std::min(site.quantizer->numBits, 8U))
+      continue;
     site.quantizer->factors = invert(factors, shape);
     site.quantizer->range = range;
     for (const Reader &reader : site.readers)

@@ -14,7 +14,8 @@ struct Equalization {
   /// What each channel is divided by, and the shape that meets the tensor.
   std::vector<float> factors;
   SmallVector<int64_t, 4> shape;
-  /// Of the tensor after that.
+  /// The width and the range of the tensor after that.
+  unsigned bits = 8;
   FixedRange range;
 };
 

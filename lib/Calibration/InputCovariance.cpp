@@ -9,20 +9,21 @@ using namespace mlir;
 using namespace mlir::qat;
 
 InputCovariance::InputCovariance(int64_t depth)
-    : sums(Row::Zero(depth)), matrix(Matrix::Zero(depth, depth)) {
+    : sums(Row::Zero(depth)), products(MatrixOf<float>::Zero(depth, depth)) {
   // Eigen's order of sums follows these, and results must not follow the CPU.
   Eigen::setCpuCacheSizes(32 << 10, 512 << 10, 4 << 20);
 }
 
-void InputCovariance::add(const Eigen::Ref<const Matrix> &inputs) {
+void InputCovariance::add(const Eigen::Ref<const MatrixOf<float>> &inputs) {
   count += inputs.rows();
-  sums += inputs.colwise().sum();
-  matrix.selfadjointView<Eigen::Lower>().rankUpdate(inputs.transpose());
+  sums += inputs.cast<double>().colwise().sum();
+  products.selfadjointView<Eigen::Lower>().rankUpdate(inputs.transpose());
 }
 
 std::optional<double> InputCovariance::factorize(bool aroundMeans,
                                                  double share) {
-  Matrix whole = matrix.selfadjointView<Eigen::Lower>();
+  Matrix whole = std::exchange(products, {}).cast<double>();
+  whole.triangularView<Eigen::StrictlyUpper>() = whole.transpose();
   if (aroundMeans)
     whole -= sums.transpose() * sums / double(count);
   if (!whole.allFinite())
@@ -35,16 +36,17 @@ std::optional<double> InputCovariance::factorize(bool aroundMeans,
   if (damping <= 0)
     damping = 1;
   whole.diagonal().array() += damping;
-  Eigen::LLT<Eigen::MatrixXd> factors(whole(order, order));
-  matrix = factors.matrixU();
+  matrix = whole(order, order);
+  Eigen::LLT<Eigen::Ref<Matrix>, Eigen::Upper> factors(matrix);
+  matrix.triangularView<Eigen::StrictlyLower>().setZero();
   return factors.info() == Eigen::Success ? std::optional(damping)
                                           : std::nullopt;
 }
 
-Matrix InputCovariance::solve(Matrix products) const {
-  matrix.transpose().triangularView<Eigen::Lower>().solveInPlace(products);
-  matrix.triangularView<Eigen::Upper>().solveInPlace(products);
-  return products;
+Matrix InputCovariance::solve(Matrix targets) const {
+  matrix.transpose().triangularView<Eigen::Lower>().solveInPlace(targets);
+  matrix.triangularView<Eigen::Upper>().solveInPlace(targets);
+  return targets;
 }
 
 Row InputCovariance::getVariances(const Matrix &weights) const {
@@ -57,7 +59,8 @@ Row InputCovariance::getVariances(const Matrix &weights) const {
 /// `i` on, so the last goes first.
 Matrix InputCovariance::round(Matrix &weights,
                               function_ref<Row(int64_t)> getSteps,
-                              double most) const {
+                              WeightLevels levels) const {
+  double lowest = levels.lowest, highest = levels.highest;
   constexpr int64_t kRowsAtOnce = 32;
   // Adding and subtracting this rounds to an integer, with no call.
   constexpr double kRounder = 0x1.8p52;
@@ -77,11 +80,12 @@ Matrix InputCovariance::round(Matrix &weights,
       Row steps = getSteps(order[i]);
       for (int64_t m = 0; m < steps.size(); ++m) {
         double wanted = (weights(i, m) + changes(i - first, m)) / steps[m];
-        double level = (std::clamp(wanted, -most, most) + kRounder) - kRounder;
+        double level =
+            (std::clamp(wanted, lowest, highest) + kRounder) - kRounder;
         rounded(i, m) = level * steps[m];
         errors(i, m) = float(weights(i, m) - rounded(i, m));
         // Off the ties, where the quantizer's formula might choose otherwise.
-        if (wanted * level < most * most)
+        if (wanted > lowest && wanted < highest)
           wanted = level + std::clamp(wanted - level, -0.49, 0.49);
         weights(i, m) = wanted * steps[m];
       }

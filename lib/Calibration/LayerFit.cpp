@@ -68,7 +68,7 @@ void LeastSquaresFit::addPending() {
   Eigen::Map<Row>(targetSums.data(), targets.cols()) += targets.colwise().sum();
   for (Group &group : groups) {
     auto x = inputs.middleCols(group.firstInput, group.depth);
-    group.inputs.add(x);
+    group.inputs.add(x.cast<float>());
     if (group.weights.size() > 0)
       group.weights.noalias() +=
           x.transpose() *
@@ -152,7 +152,7 @@ std::optional<LayerUpdate> LeastSquaresFit::solve(const Tensor &weights,
   }
 
   MinMax range = chooseWeightRanges(getStored(), spec, method);
-  auto most = double((spec.getHighestLevel() - spec.getLowestLevel()) >> 1);
+  WeightLevels levels(spec);
   Eigen::Map<const Floats> reaches(range.max.getValues<float>().data(),
                                    range.max.size() / channels, channels);
   Row before = Row::Zero(channels), after = before, results = before;
@@ -171,9 +171,9 @@ std::optional<LayerUpdate> LeastSquaresFit::solve(const Tensor &weights,
           int64_t block = blocks ? (group.firstRow + input) / blocks->size : 0;
           return reaches.block(block, group.firstChannel, 1, width)
                      .cast<double>() /
-                 most;
+                 levels.highest;
         },
-        most);
+        levels);
     ofGroup(after) += group.inputs.getVariances(rounded);
     ofGroup(results) += means * rounded;
     store(group);

@@ -4,8 +4,6 @@
 #include "qat/Calibration/Probe.h"
 #include "qat/Quantization/Placement/Roles.h"
 
-#include <random>
-
 using namespace mlir;
 using namespace mlir::qat;
 
@@ -25,25 +23,42 @@ void InputProfile::merge(const InputProfile &other) {
   if (rows.size() < kMostValues)
     llvm::append_range(rows, other.rows);
   positions = std::max(positions, other.positions);
-  hasNegatives |= other.hasNegatives;
+  lowest.resize(other.lowest.size());
+  for (auto [own, more] : llvm::zip_equal(lowest, other.lowest))
+    own = std::min(own, more);
+}
+
+float InputProfile::getLowest() const {
+  return lowest.empty() ? 0 : *llvm::min_element(lowest);
+}
+
+std::optional<float> InputProfile::findLowerBound() const {
+  constexpr float kNear = 0.99F;
+  constexpr int64_t kFewestChannels = 8;
+  float bound = getLowest();
+  int64_t near = llvm::count_if(
+      lowest, [&](float value) { return value < kNear * bound; });
+  if (near < std::max(std::ssize(lowest) / 4, kFewestChannels))
+    return std::nullopt;
+  return bound / kNear;
 }
 
 static void add(InputProfile &profile, Positions positions, int64_t rows,
                 std::minstd_rand &random) {
   profile.greatest.resize(positions.getWidth());
+  profile.lowest.resize(positions.getWidth());
   profile.positions += positions.size();
   for (int64_t at = 0; at < positions.size(); ++at) {
-    float *greatest = profile.greatest.data();
+    float *greatest = profile.greatest.data(), *lowest = profile.lowest.data();
     for (float value : positions[at]) {
       *greatest = std::max(*greatest, std::fabs(value));
-      profile.hasNegatives |= value < 0;
-      ++greatest;
+      *lowest = std::min(*lowest, value);
+      ++greatest, ++lowest;
     }
   }
-  // One position at random from each of equal runs.
   int64_t run = std::max<int64_t>(positions.size() / rows, 1);
-  for (int64_t at = 0; at + run <= positions.size(); at += run)
-    llvm::append_range(profile.rows, positions[at + int64_t(random() % run)]);
+  for (int64_t position : positions.pick(run, random))
+    llvm::append_range(profile.rows, positions[position]);
 }
 
 LogicalResult LayerInputs::collect(ArrayRef<Operation *> layers) {
@@ -64,10 +79,7 @@ LogicalResult LayerInputs::collect(ArrayRef<Operation *> layers) {
     if (failed(values))
       return failure();
     for (auto [layer, role, value] : llvm::zip_equal(missing, roles, *values))
-      add(profiles[layer],
-          Positions(value, role.resultAxis,
-                    role.rows ? role.rows->depthAxes : 1),
-          kMostRows / batches, random);
+      add(profiles[layer], Positions(value, role), kMostRows / batches, random);
   }
   return success();
 }

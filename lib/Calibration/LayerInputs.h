@@ -8,14 +8,17 @@
 namespace mlir::qat {
 
 struct InputProfile {
-  /// For each channel.
-  std::vector<float> greatest;
+  /// For each channel: the greatest magnitude, and the lowest value or 0.
+  std::vector<float> greatest, lowest;
   /// Some of the positions, one after the other.
   std::vector<float> rows;
   int64_t positions = 0;
-  bool hasNegatives = false;
 
   void merge(const InputProfile &other);
+  float getLowest() const;
+  /// A negative value that many channels reach and none passes, as after a GELU
+  /// or a swish.
+  std::optional<float> findLowerBound() const;
 };
 
 /// Runs the model only for the layers that it is asked about.

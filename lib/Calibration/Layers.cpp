@@ -20,8 +20,13 @@ static void findEpilogue(QuantizedLayer &layer, const CalibrationModel &model,
       if (model.getStored(operand))
         layer.biases.push_back(operand);
   }
-  layer.result =
-      dyn_cast_or_null<FakeQuantOp>(flow.getOnlyUser(last->getResult(0)));
+  Operation *next = flow.getOnlyUser(last->getResult(0));
+  // A residual sum, or the factors of smoothing, may come before the quantizer.
+  while (llvm::is_contained(
+      {PlacementRole::Kind::Affine, PlacementRole::Kind::Clamp},
+      flow.getKind(next)))
+    next = flow.getOnlyUser(next->getResult(0));
+  layer.result = dyn_cast_or_null<FakeQuantOp>(next);
 }
 
 SmallVector<int64_t, 2> qat::getChannelShape(const PlacementRole &role,
@@ -37,6 +42,18 @@ SmallVector<int64_t, 2> qat::getChannelShape(const PlacementRole &role,
   return llvm::to_vector<2>(role.rows->transposed
                                 ? shape.drop_back(role.rows->depthAxes)
                                 : shape.drop_front(role.rows->depthAxes));
+}
+
+bool qat::isPlainConvolution(Operation *layer, const PlacementRole &role,
+                             TensorFacts &facts) {
+  if (role.isMatrixProduct() || !role.channels[1] ||
+      role.channels[1]->axis != -1 || role.channels[1]->count != 1)
+    return false;
+  TensorType image = facts.getType(layer->getOperand(role.data[0]));
+  TensorType filter = facts.getType(layer->getOperand(role.data[1]));
+  return filter.hasStaticShape() && filter.getRank() == 4 && image.hasRank() &&
+         image.getRank() == 4 &&
+         image.getDimSize(4 + role.resultAxis) == filter.getDimSize(2);
 }
 
 static void findWeights(QuantizedLayer &layer, const Dataflow &flow,

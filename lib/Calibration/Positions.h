@@ -3,7 +3,10 @@
 #ifndef QAT_LIB_CALIBRATION_POSITIONS_H
 #define QAT_LIB_CALIBRATION_POSITIONS_H
 
+#include "qat/Quantization/Placement/Roles.h"
 #include "qat/Support/Tensor.h"
+
+#include <random>
 
 namespace mlir::qat {
 
@@ -18,6 +21,11 @@ public:
         inner(llvm::product_of(tensor.getShape().take_back(-channelAxis - 1))),
         count(row.empty() ? 0 : tensor.size() / std::ssize(row)) {}
 
+  /// Of the input of a layer.
+  Positions(const Tensor &input, const PlacementRole &layer)
+      : Positions(input, layer.resultAxis,
+                  layer.rows ? layer.rows->depthAxes : 1) {}
+
   int64_t size() const { return count; }
   int64_t getWidth() const { return std::ssize(row); }
   /// The result lasts until the next call.
@@ -29,6 +37,14 @@ public:
     for (auto [channel, value] : llvm::enumerate(row))
       value = first[channel * inner];
     return row;
+  }
+
+  /// One position at random from each run of that length.
+  SmallVector<int64_t> pick(int64_t run, std::minstd_rand &random) const {
+    SmallVector<int64_t> picked;
+    for (int64_t at = 0; at + run <= count; at += run)
+      picked.push_back(at + int64_t(random() % run));
+    return picked;
   }
 
 private:

@@ -9,10 +9,11 @@
 using namespace mlir;
 using namespace mlir::qat;
 
-constexpr int64_t kEnoughSamples = 32;
+constexpr int64_t kEnoughSamples = 32, kFewSamples = 64;
 constexpr int64_t kMostScoredSamples = 256;
 /// Outputs this clean gain too little from a correction to wait for it.
 constexpr double kCleanDecibels = 25, kSpotlessDecibels = 36;
+constexpr double kFairDecibels = 17;
 
 namespace {
 
@@ -28,7 +29,7 @@ public:
 private:
   FailureOr<Candidate> quantize(const Recipe &recipe);
   FailureOr<Candidate> fitWidths(Recipe recipe);
-  FailureOr<Candidate> finish(const Trial &chosen);
+  FailureOr<Candidate> finish(ActivationChoice &choice, const Trial &chosen);
   Correction chooseCorrection(const Candidate &candidate) const;
   FailureOr<Candidate> correct(Candidate plain);
 };
@@ -58,6 +59,11 @@ Correction Calibrator::chooseCorrection(const Candidate &candidate) const {
                                                    : Correction::Feedback;
   if (isWide && decibels >= kCleanDecibels)
     return Correction::None;
+  // A fit learns what a few samples have in common, which may well outweigh an
+  // error this slight. The held-out ones are too like them to show that.
+  if (isWide && decibels >= kFairDecibels &&
+      seen->samples.getCount() < kFewSamples)
+    return Correction::Feedback;
   // Nothing would show that a fit had only learnt the samples by heart.
   return seen->fitted ? Correction::Fit : Correction::Spread;
 }
@@ -72,8 +78,10 @@ FailureOr<Candidate> Calibrator::correct(Candidate plain) {
                     correction, options.ranges.method, options.progress);
   if (failed(layers) || (*layers > 0 && failed(score(corrected))))
     return failure();
-  if (corrected.result.score->getDecibels() <
-      plain.result.score->getDecibels()) {
+  const Score &before = *plain.result.score, &after = *corrected.result.score;
+  double floor = getFloor(*plain.model, options.leastDecibels);
+  if (after.getLead(before) < 0 ||
+      after.getDecibels() < std::min(floor, before.getDecibels())) {
     plain.result.rejected = correction;
     return plain;
   }
@@ -117,13 +125,19 @@ FailureOr<Candidate> Calibrator::fitWidths(Recipe recipe) {
   return mixed;
 }
 
-FailureOr<Candidate> Calibrator::finish(const Trial &chosen) {
-  if (options.targetSize || !ActivationChoice::isWideEnough(options.widths))
+FailureOr<Candidate> Calibrator::finish(ActivationChoice &choice,
+                                        const Trial &chosen) {
+  if (options.targetSize)
     return fitWidths(chosen.recipe);
-  FailureOr<Candidate> candidate = round(chosen.recipe);
+  FailureOr<Trial> trial = ActivationChoice::isWideEnough(options.widths)
+                               ? chosen
+                               : choice.narrow(chosen.recipe);
+  if (failed(trial))
+    return failure();
+  FailureOr<Candidate> candidate = round(trial->recipe);
   if (failed(candidate))
     return failure();
-  candidate->result.score = chosen.score;
+  candidate->result.score = trial->score;
   return correct(std::move(*candidate));
 }
 
@@ -135,7 +149,7 @@ FailureOr<Candidate> Calibrator::quantize() {
   FailureOr<Trial> chosen = choice.choose();
   if (failed(chosen))
     return failure();
-  FailureOr<Candidate> best = finish(*chosen);
+  FailureOr<Candidate> best = finish(choice, *chosen);
   if (failed(best))
     return failure();
   double floor = getFloor(*best->model, options.leastDecibels);
@@ -147,7 +161,7 @@ FailureOr<Candidate> Calibrator::quantize() {
     return failure();
   if (!*freer)
     return best;
-  FailureOr<Candidate> other = finish(**freer);
+  FailureOr<Candidate> other = finish(choice, **freer);
   if (succeeded(other) &&
       other->result.score->getDecibels() <= best->result.score->getDecibels())
     return best;

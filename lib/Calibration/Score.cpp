@@ -17,6 +17,17 @@ double Score::getDecibels() const {
 
 double Score::getNoise() const { return std::pow(10.0, -getDecibels() / 10); }
 
+double Score::getLead(const Score &other) const {
+  if (getDecibels() == other.getDecibels())
+    return 0;
+  double lead = getDecibels() - other.getDecibels();
+  const Part *own = getWorst(), *theirs = other.getWorst();
+  if (!std::isfinite(lead) || !own->divergence || !theirs->divergence ||
+      own->tensor != theirs->tensor)
+    return lead;
+  return (lead + own->plainDecibels - theirs->plainDecibels) / 2;
+}
+
 std::string Score::describe() const {
   std::string text;
   llvm::raw_string_ostream os(text);

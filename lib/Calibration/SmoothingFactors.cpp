@@ -58,23 +58,57 @@ static LogicalResult raiseSmallChannels(std::vector<double> &inputs,
   return success();
 }
 
-/// The mean square of the greatest `|row[j] * factors[j]|` over the rows.
-static double getPeakPower(ArrayRef<float> rows, ArrayRef<float> factors,
-                           size_t first, size_t end) {
-  double sum = 0;
+/// The greatest `|row[j] * factors[j]|` of each row, from `first` to `end`.
+static std::vector<float> findPeaks(ArrayRef<float> rows,
+                                    ArrayRef<float> factors, size_t first,
+                                    size_t end) {
+  std::vector<float> peaks;
   for (size_t row = 0; row < rows.size(); row += factors.size()) {
     float peak = 0;
     for (size_t j = first; j < end; ++j)
       peak = std::max(peak, std::fabs(rows[row + j] * factors[j]));
-    sum += double(peak) * peak;
+    peaks.push_back(peak);
   }
-  return sum * double(factors.size()) / double(rows.size());
+  return peaks;
 }
 
-/// The power of the error of an output channel, times 12.
+static double getMeanSquare(ArrayRef<float> values, float least = 0) {
+  double sum = 0;
+  for (float value : values)
+    sum += std::pow(double(std::max(value, least)), 2);
+  return sum / double(values.size());
+}
+
+/// Chooses the range of the inputs, and returns the mean square of its step.
+static double chooseInputRange(const SmoothingProblem &problem,
+                               ArrayRef<float> inverses, Smoothing &smoothing) {
+  const InputProfile &profile = problem.inputs;
+  std::vector<float> peaks =
+      findPeaks(problem.scalesEachRow ? profile.rows : profile.greatest,
+                inverses, 0, inverses.size());
+  double best = getMeanSquare(peaks);
+  if (problem.lowerBound) {
+    // Any channel may come to reach the bound.
+    float reach = -*problem.lowerBound * *llvm::max_element(inverses);
+    auto steps = float(2 * problem.inputLevel + 1);
+    for (float part : {4.0F, 8.0F, 16.0F}) {
+      float below = std::ceil(steps / part), share = below / (steps - below);
+      double power =
+          getMeanSquare(peaks, reach / share) * std::pow((1.0 + share) / 2, 2);
+      if (power < best)
+        std::tie(best, smoothing.negativeShare, smoothing.leastScale) =
+            std::tuple(power, share, reach / share);
+    }
+  }
+  return best / (problem.inputLevel * problem.inputLevel);
+}
+
+/// The power of the error of an output channel, times 12. Completes
+/// `smoothing`, which has its factors.
 static double predictError(const SmoothingProblem &problem, const Sizes &inputs,
-                           const Sizes &weights, ArrayRef<float> factors) {
+                           const Sizes &weights, Smoothing &smoothing) {
   constexpr double kLeftByFeedback = 0.5;
+  ArrayRef<float> factors = smoothing.factors;
   size_t depth = factors.size();
   std::vector<float> inverses;
   double gain = 0;
@@ -82,11 +116,7 @@ static double predictError(const SmoothingProblem &problem, const Sizes &inputs,
     inverses.push_back(1 / factor);
     gain += power * factor * factor;
   }
-  const InputProfile &profile = problem.inputs;
-  double error =
-      gain / (problem.inputLevel * problem.inputLevel) *
-      getPeakPower(problem.scalesEachRow ? profile.rows : profile.greatest,
-                   inverses, 0, depth);
+  double error = gain * chooseInputRange(problem, inverses, smoothing);
   size_t block = problem.blockSize > 0 ? problem.blockSize : depth;
   for (size_t first = 0; first < depth; first += block) {
     size_t end = std::min(first + block, depth);
@@ -95,7 +125,7 @@ static double predictError(const SmoothingProblem &problem, const Sizes &inputs,
       power += inputs.power[j] * inverses[j] * inverses[j];
     error += kLeftByFeedback * power /
              (problem.weightLevel * problem.weightLevel) *
-             getPeakPower(problem.columns, factors, first, end);
+             getMeanSquare(findPeaks(problem.columns, factors, first, end));
   }
   return error;
 }
@@ -110,15 +140,15 @@ static std::vector<float> normalize(const std::vector<double> &factors) {
   return result;
 }
 
-std::vector<float> qat::findSmoothingFactors(const SmoothingProblem &problem) {
+Smoothing qat::findSmoothing(const SmoothingProblem &problem) {
   size_t depth = problem.inputs.greatest.size();
   if (problem.inputs.rows.empty() || problem.columns.empty())
     return {};
   Sizes inputs(problem.inputs.rows, depth), weights(problem.columns, depth);
-  std::vector<float> best;
+  Smoothing best{std::vector<float>(depth, 1)};
   double least =
-      predictError(problem, inputs, weights, std::vector<float>(depth, 1)) /
-      problem.leastGain;
+      predictError(problem, inputs, weights, best) / problem.leastGain;
+  best.factors.clear();
   for (bool byExtremes : {true, false}) {
     std::vector<double> a, w, factors(depth);
     for (size_t j = 0; j < depth; ++j) {
@@ -141,7 +171,7 @@ std::vector<float> qat::findSmoothingFactors(const SmoothingProblem &problem) {
                             {1, 0.25}}) {
       for (size_t j = 0; j < depth; ++j)
         factors[j] = std::pow(a[j], up) / std::pow(w[j], down);
-      std::vector<float> candidate = normalize(factors);
+      Smoothing candidate{normalize(factors)};
       if (double error = predictError(problem, inputs, weights, candidate);
           error < least)
         least = error, best = std::move(candidate);

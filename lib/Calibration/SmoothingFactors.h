@@ -17,13 +17,24 @@ struct SmoothingProblem {
   /// The weights that share a scale, or 0 for a whole column.
   int64_t blockSize = 0;
   bool scalesEachRow = true;
+  /// A negative value that no input passes.
+  std::optional<float> lowerBound = std::nullopt;
   /// The factor by which the error must fall.
   double leastGain = 1.1;
 };
 
-/// What to divide each input channel by, and to multiply its weights by, for
-/// the least error of rounding both. Empty if that gains too little.
-std::vector<float> findSmoothingFactors(const SmoothingProblem &problem);
+struct Smoothing {
+  /// What to divide each input channel by, and to multiply its weights by.
+  /// Empty if that gains too little.
+  std::vector<float> factors;
+  /// How far the inputs' range reaches below zero, if it reaches 1 above.
+  float negativeShare = 1;
+  /// With this scale or a greater one, that range holds the lower bound.
+  float leastScale = 0;
+};
+
+/// The choice with the least error of rounding both inputs and weights.
+Smoothing findSmoothing(const SmoothingProblem &problem);
 
 /// Raises the greatest value of each channel to one at which it would add a
 /// good share of what any channel did to the results, and at most to the

@@ -47,9 +47,9 @@ static SmallVector<Site> findSites(PlacementPlan &plan, const Dataflow &flow,
   return sites;
 }
 
-static std::vector<float> findFactors(const Site &site, TensorFacts &facts,
-                                      const LayerInputs &inputs,
-                                      int64_t blockSize) {
+static Smoothing chooseSmoothing(const Site &site, const Dataflow &flow,
+                                 TensorFacts &facts, const LayerInputs &inputs,
+                                 int64_t blockSize) {
   SmoothingProblem problem;
   Tensor weights = facts.getConstant(site.weights->tensor);
   if (!weights)
@@ -59,7 +59,7 @@ static std::vector<float> findFactors(const Site &site, TensorFacts &facts,
     problem.inputs.merge(inputs.get(input->edges.front()->getOwner()));
   // Each channel's weights have a scale of their own.
   if (site.view.isDepthwise)
-    return findEqualizingFactors(problem.inputs);
+    return {findEqualizingFactors(problem.inputs)};
   auto getLevel = [](const PlannedQuantizer &planned) {
     return std::ldexp(1.0, int(planned.numBits) - planned.narrowRange) - 1;
   };
@@ -68,7 +68,12 @@ static std::vector<float> findFactors(const Site &site, TensorFacts &facts,
   problem.blockSize =
       takesBlocks(*site.weights, site.view, blockSize) ? blockSize : 0;
   problem.scalesEachRow = site.view.isMatrix;
-  return findSmoothingFactors(problem);
+  // A bound of the samples themselves need not hold for others.
+  if (llvm::all_of(site.inputs, [&](const PlannedQuantizer *input) {
+        return input->narrowRange && flow.followsLayer(input->tensor);
+      }))
+    problem.lowerBound = problem.inputs.findLowerBound();
+  return findSmoothing(problem);
 }
 
 static void applyFactors(Site &site, ArrayRef<float> factors,
@@ -92,11 +97,18 @@ LogicalResult qat::smoothInputs(PlacementPlan &plan, const Dataflow &flow,
       layers.push_back(input->edges.front()->getOwner());
   if (failed(inputs.collect(layers)))
     return failure();
-  for (Site &site : sites)
-    if (std::vector<float> factors =
-            findFactors(site, facts, inputs, blockSize);
-        !factors.empty())
-      applyFactors(site, factors, facts);
+  for (Site &site : sites) {
+    Smoothing smoothing = chooseSmoothing(site, flow, facts, inputs, blockSize);
+    if (!smoothing.factors.empty())
+      applyFactors(site, smoothing.factors, facts);
+    if (smoothing.negativeShare == 1)
+      continue;
+    for (PlannedQuantizer *input : site.inputs) {
+      input->narrowRange = false;
+      input->range = FixedRange{-smoothing.negativeShare, 1};
+      input->leastScale = std::max(input->leastScale, smoothing.leastScale);
+    }
+  }
   return success();
 }
 
@@ -110,6 +122,8 @@ void qat::splitIntoBlocks(PlacementPlan &plan, const Dataflow &flow,
         planned.values ? planned.values : facts.getConstant(planned.tensor);
     if (!weights)
       continue;
+    // So few levels cannot spare one for the sake of symmetry.
+    planned.narrowRange = false;
     planned.blocks = {blockSize, view->depth, view->outer * view->inner};
     planned.values = planned.blocks->arrange(weights, view->outer > 1);
   }

@@ -222,11 +222,10 @@ void Yardstick::appendScores(const Tally &errors,
     double divergence = errors.divergence.sum / errors.divergence.count;
     double decibels =
         toDecibels(std::min(std::expm1(information), kMostSignal), divergence);
+    double plain = toDecibels(getSignal(all), allErrors.getPower());
     if (rows == Rows::Logits)
-      decibels = std::min(decibels,
-                          kLogitAllowance +
-                              toDecibels(getSignal(all), allErrors.getPower()));
-    scores.push_back({name, "", decibels, std::max(divergence, 0.0)});
+      decibels = std::min(decibels, kLogitAllowance + plain);
+    scores.push_back({name, "", decibels, std::max(divergence, 0.0), plain});
   }
   for (auto [part, exact, error] :
        llvm::zip_equal(joined.names, values.parts, errors.parts))

@@ -1,5 +1,7 @@
 """Run-time scales, smoothing, tables and blocks, against TensorFlow's runs of both graphs."""
 
+import re
+
 import numpy as np
 import pytest
 import qat_mlir
@@ -60,6 +62,38 @@ def test_a_residual_stream_with_an_outlier_stays_unrounded():
     assert count_dynamic(tuned) > 0 and measure(graph, tuned, fresh) > 25
 
 
+def find_ranges(model, name):
+    nodes = {node.name: node for node in model.graph_def.node}
+    return [
+        [tf.make_ndarray(nodes[end].attr["value"].tensor) for end in node.input[1:3]]
+        for node in nodes.values()
+        if node.op.startswith("FakeQuant") and name in node.name
+    ]
+
+
+@pytest.mark.parametrize("activation", [tf.nn.gelu, lambda x: x * tf.sigmoid(x)])
+def test_a_range_leans_away_from_a_lower_bound(activation):
+    def network(x, w):
+        return tf.matmul(activation(x @ w(16, 64) * 4), w(64, 8), name="second")
+
+    graph, fresh = build(network, [None, 16]), normal(256, 16, seed=4)
+    # With more bits elsewhere, only the second layer's input counts.
+    options = {"activations": "dynamic", "weight_bits": 12, "layers": {"x": "a12"}}
+    even, leaning = (qat_mlir.quantize(graph, x, **options) for x in (None, normal(256, 16)))
+    [(low, high)] = find_ranges(leaning, "second/input_quant")
+    assert -0.4 < low < 0 and high == 1
+    assert measure(graph, leaning, fresh) > measure(graph, even, fresh) + 2
+    # Here the bound is the greatest magnitude in many rows, and must not be clipped.
+    fixed = qat_mlir.quantize(graph, normal(256, 16), **options | {"activations": "static"})
+    assert measure(graph, leaning, fresh / 8) > measure(graph, fixed, fresh / 8) + 6
+
+
+def test_only_a_bound_that_the_model_sets_is_trusted():
+    graph = build(lambda x, w: x @ w(32, 8), [None, 32])
+    model = qat_mlir.quantize(graph, np.maximum(normal(256, 32), -0.1), activations="dynamic")
+    assert measure(graph, model, normal(64, 32, seed=4)) > 35
+
+
 def convolutions(x, w):
     x = tf.nn.relu(tf.nn.conv2d(x, w(3, 3, 3, 8), 1, "SAME"))
     return tf.reduce_mean(tf.nn.conv2d(x, w(3, 3, 8, 8), 2, "SAME"), [1, 2]) @ w(8, 4)
@@ -114,6 +148,57 @@ def test_a_cnn_with_faint_channels_stays_in_fixed_ranges(layout):
     chosen = qat_mlir.quantize(graph, x)
     assert count_dynamic(chosen) == 0 and chosen.summary["unrounded"] == []
     assert measure(graph, chosen, fresh) > max(27, measure(graph, fixed, fresh) + 10)
+
+
+def list_integer_ops(model, folder):
+    model.save(folder / "q.pb")
+    done = qat("compile", folder / "q.pb", "--stop-after=integer", "-o", folder / "q.mlir")
+    assert done.returncode == 0, done.stderr
+    return re.findall(r"= qat\.(\w+)", (folder / "q.mlir").read_text())
+
+
+def test_addends_that_cancel_are_summed_in_integers(tmp_path):
+    def network(x, w):
+        loud = w(3, 3, 3, 8) * 60
+        main, shortcut = (tf.nn.conv2d(x, k, 1, "SAME") for k in (w(3, 3, 3, 8) + loud, -loud))
+        return tf.nn.conv2d(tf.nn.relu(main + shortcut), w(3, 3, 8, 8), 1, "SAME")
+
+    graph, shape = build(network, [None, 8, 8, 3]), (128, 8, 8, 3)
+    x, fresh = normal(*shape), normal(*shape, seed=4)
+    options = {"weight_bits": 14, "correction": "none", "min_snr": -np.inf}
+    fixed, chosen = (
+        qat_mlir.quantize(graph, x, activations=a, **options) for a in ("static", "auto")
+    )
+    assert measure(graph, chosen, fresh) > max(27, measure(graph, fixed, fresh) + 10)
+    ops = list_integer_ops(chosen, tmp_path)
+    assert count_dynamic(chosen) == 0 and ops.count("quantize") == ops.count("dequantize") == 1
+
+
+def test_few_bits_are_shared_evenly_by_clamped_channels(tmp_path):
+    faint = np.float32([4, 0.3] * 4)
+
+    def network(x, w):
+        x = tf.nn.relu6(tf.nn.conv2d(x, w(3, 3, 3, 8) * faint, 1, "SAME"))
+        return tf.nn.depthwise_conv2d(x, w(3, 3, 8, 1) / faint[:, None], [1] * 4, "SAME")
+
+    graph, shape = build(network, [None, 8, 8, 3]), (128, 8, 8, 3)
+    x, fresh = normal(*shape), normal(*shape, seed=4)
+    options = {"activation_bits": 4, "min_snr": -np.inf}
+    fixed, chosen = (
+        qat_mlir.quantize(graph, x, activations=a, **options) for a in ("static", "auto")
+    )
+    assert measure(graph, chosen, fresh) > measure(graph, fixed, fresh) + 5
+    assert list_integer_ops(chosen, tmp_path).count("quantize") == 1
+
+
+def test_feedback_rounds_the_taps_of_a_convolution():
+    graph = build(lambda x, w: tf.nn.conv2d(x, w(3, 3, 24, 8), 2, "SAME"), [None, 6, 6, 24])
+    x, fresh = (normal(64, 6, 6, 4, seed=s) @ normal(4, 24, seed=7) for s in (1, 2))
+    options = {"weight_bits": 4, "edge_bits": 4, "activations": "static"}
+    plain, fed = (
+        qat_mlir.quantize(graph, x, correction=c, **options) for c in ("none", "feedback")
+    )
+    assert measure(graph, fed, fresh) > measure(graph, plain, fresh) + 3
 
 
 def test_an_output_that_rounding_hurts_is_left_alone_and_the_input_is_not(tmp_path):
@@ -188,12 +273,16 @@ def test_blocks_and_feedback_each_gain(activations):
     graph = build(network, [None, 72])
     x, fresh = (normal(512, 12, seed=s) @ mixing + normal(512, 72, seed=s) / 50 for s in (1, 2))
     options = {"weight_bits": 4, "edge_bits": 4, "activations": activations, "min_snr": -np.inf}
+    # At 8 bits, the noise of the inputs would hide what feedback gains.
+    options["activation_bits"] = 10
     whole, blocks, fed, fitted = (
         qat_mlir.quantize(graph, x, block_size=size, correction=correction, **options)
         for size, correction in [(None, "none"), (16, "none"), (16, "feedback"), (16, "fit")]
     )
     assert blocks.summary["layers"][0]["block_size"] == 16
     assert blocks.summary["weight_bytes"] == 80 * 24 // 2 + 5 * 24 * 4
+    [(low, high)] = find_ranges(blocks, "weights_quant")
+    np.testing.assert_allclose(low / 8, high / -7, 1e-6)
     figures = [measure(graph, model, fresh) for model in (whole, blocks, fed, fitted)]
     assert figures[0] + 0.5 < figures[1] < min(figures[2:]) - 3
 

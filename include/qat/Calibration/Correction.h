@@ -17,7 +17,7 @@ enum class Correction : uint8_t {
   /// Refits the weights by least squares, and rounds them so that their errors
   /// cancel. Layers that are too deep for that get `Spread`.
   Fit,
-  /// Only rounds so, in matrix products, and on the float model's inputs.
+  /// Only rounds so, and on the inputs that the float model gives each layer.
   Feedback
 };
 

@@ -48,6 +48,11 @@ int64_t getWeightBytes(ArrayRef<QuantizedLayer> layers);
 SmallVector<int64_t, 2> getChannelShape(const PlacementRole &role,
                                         TensorType weights);
 
+/// Whether each tap of the layer's filter is a matrix, with a row for every
+/// channel of the input.
+bool isPlainConvolution(Operation *layer, const PlacementRole &role,
+                        TensorFacts &facts);
+
 /// The first op after `quantizer` that does more than move its values.
 Operation *findReader(FakeQuantOp quantizer, const Dataflow &flow);
 

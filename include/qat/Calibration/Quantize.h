@@ -22,8 +22,7 @@ struct QuantizeOptions {
   Widths widths = {.edgeBits = 8};
   RangeOptions ranges;
   Activations activations = Activations::Auto;
-  /// By default `Fit`, unless all widths are 8 bits or more and the outputs
-  /// are close to the float ones without it.
+  /// By default it follows the widths, the score and the number of samples.
   std::optional<Correction> correction;
   /// The most bytes of weights. Each layer's width is then chosen to fit.
   std::optional<int64_t> targetSize;

@@ -27,6 +27,8 @@ struct Score {
     double decibels = 0;
     /// For logits and probabilities: the mean KL divergence, in nats.
     std::optional<double> divergence;
+    /// With that: the ratio of the values themselves.
+    double plainDecibels = 0;
   };
 
   Basis basis = Basis::Given;
@@ -39,6 +41,9 @@ struct Score {
   double getDecibels() const;
   /// The same as a ratio of noise to signal, which adds up over quantizers.
   double getNoise() const;
+  /// By how many decibels this is the better score, on the same samples. A few
+  /// close calls make most of a divergence, so there the values count too.
+  double getLead(const Score &other) const;
 
   /// As in `31.2 dB at 'y:0', on 64 held-out samples`.
   std::string describe() const;

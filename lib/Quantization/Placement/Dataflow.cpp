@@ -63,6 +63,7 @@ FailureOr<Dataflow> Dataflow::analyze(Block &body, bool training) {
   flow.outputSet.insert_range(flow.outputs);
   for (Operation *op : flow.ops)
     flow.visit(op, training);
+  flow.markAfterLayers();
   flow.markIndices();
   return flow;
 }
@@ -115,13 +116,17 @@ void Dataflow::markRuntimeScale(Operation *op) {
   }
 }
 
-void Dataflow::markIndices() {
-  DenseSet<Value> afterLayers;
+void Dataflow::markAfterLayers() {
   for (Operation *op : ops)
     if (getKind(op) == Kind::Layer ||
         llvm::any_of(op->getOperands(),
-                     [&](Value v) { return afterLayers.contains(v); }))
-      afterLayers.insert_range(op->getResults());
+                     [&](Value v) { return followsLayer(v); }))
+      for (Value result : op->getResults())
+        if (isActivation(result) && !isInput(result))
+          afterLayers.insert(result);
+}
+
+void Dataflow::markIndices() {
   DenseSet<Value> carriers;
   for (Operation *op : llvm::reverse(ops)) {
     auto carries = [&](Value result) {
@@ -134,7 +139,7 @@ void Dataflow::markIndices() {
       continue;
     for (unsigned position : getRole(op).data) {
       Value operand = op->getOperand(position);
-      if (isActivation(operand) && !afterLayers.contains(operand)) {
+      if (isActivation(operand) && !followsLayer(operand)) {
         carriers.insert(operand);
         indexEdges.insert(&op->getOpOperand(position));
       }

@@ -32,7 +32,6 @@ enum class Need : uint8_t {
 
 struct TensorState {
   Need need = Need::None;
-  bool followsLayer = false;
   bool precedesLayer = false;
   /// Computed from the results of float ops alone.
   bool isFloat = false;
@@ -199,17 +198,12 @@ void FullPlanner::sweepForward(Operation *op) {
   classify(op);
   Kind kind = ops[op].kind;
   SmallVector<Value, 2> operands = flow.getActivationOperands(op);
-  bool followsLayer = flow.getKind(op) == Kind::Layer ||
-                      llvm::any_of(op->getOperands(), [&](Value v) {
-                        return tensors.lookup(v).followsLayer;
-                      });
   bool isFloat =
       kind == Kind::Opaque || kind == Kind::Steep ||
       (kind != Kind::Layer && kind != Kind::Quantizer && !operands.empty() &&
        llvm::all_of(operands, [&](Value v) { return tensors[v].isFloat; }));
   for (Value tensor : op->getResults()) {
     TensorState &state = tensors[tensor];
-    state.followsLayer = followsLayer && !flow.isInput(tensor);
     if (flow.isInput(tensor))
       continue;
     state.isFloat = isFloat;
@@ -293,9 +287,9 @@ void FullPlanner::sweepBackward(Operation *op) {
     const TensorState &source = tensors[operand];
     // Before a float op, only what layers have computed is worth rounding. A
     // steep op passes the need on only to what stays in float regardless.
-    bool passes = state.kind == Kind::Steep
-                      ? source.isFloat
-                      : state.kind != Kind::Opaque || source.followsLayer;
+    bool passes = state.kind == Kind::Steep ? source.isFloat
+                                            : state.kind != Kind::Opaque ||
+                                                  flow.followsLayer(operand);
     if (passes)
       demand(operand, Need::Wanted, false);
   }
@@ -356,9 +350,10 @@ void FullPlanner::planActivation(Value tensor) {
       llvm::all_of(producer->getResults().drop_front(), [&](Value other) {
         return other.use_empty() && !flow.isOutput(other);
       });
-  quantizer.numBits = getBits(state.ruledBits, options.widths.activationBits,
-                              !state.followsLayer || !state.precedesLayer ||
-                                  flow.isOutput(tensor));
+  quantizer.numBits =
+      getBits(state.ruledBits, options.widths.activationBits,
+              !flow.followsLayer(tensor) || !state.precedesLayer ||
+                  flow.isOutput(tensor));
   quantizer.range = getRange(UpdateRule::Debiased);
   result.quantizers.push_back(std::move(quantizer));
 }
@@ -406,7 +401,7 @@ void FullPlanner::planWeights(Operation *layer) {
           Kind::Quantizer)
     return;
 
-  bool isFirst = !tensors[layer->getOperand(role.data[1 - side])].followsLayer;
+  bool isFirst = !flow.followsLayer(layer->getOperand(role.data[1 - side]));
   bool isLast = !tensors[layer->getResult(0)].precedesLayer;
   addWeights(edge, getChannels(layer, side), isFirst || isLast);
 }
@@ -479,7 +474,7 @@ void FullPlanner::planFloat(Operation *op) {
   if (reason.empty() && first.isFloat && !first.getsQuantizer)
     reason = "it follows an op that does";
   if (reason.empty() && !state.layer && first.need == Need::None &&
-      first.followsLayer)
+      flow.followsLayer(op->getResult(0)))
     reason = "it feeds an op that would magnify rounding errors";
   if (!reason.empty())
     result.floatOps.push_back({op, reason});

@@ -158,7 +158,8 @@ FakeQuantOp QuantizerBuilder::build() {
         tensor, maker.constant(planned.factors, maker.getScopedName("factors")),
         "smoothed");
   if (!planned.scaleAxes.empty()) {
-    scale = maker.measure(tensor, planned.scaleAxes, "scale");
+    scale =
+        maker.measure(tensor, planned.scaleAxes, planned.leastScale, "scale");
     tensor = maker.divide(tensor, scale, "normalized");
   }
   if (planned.blocks)

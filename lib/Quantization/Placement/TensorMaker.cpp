@@ -102,12 +102,10 @@ static Value reduceToOnes(ImplicitLocOpBuilder &builder, Value tensor,
       ReduceOp::create(builder, ReduceKind::Max, tensor, resolved), sizes);
 }
 
-Value TensorMaker::measure(Value tensor, ArrayRef<int64_t> axes,
+Value TensorMaker::measure(Value tensor, ArrayRef<int64_t> axes, float floor,
                            StringRef name) {
-  // A step of this much is still a normal float, at any width.
-  constexpr float kLeastMagnitude = 1e-30F;
-  Value least = constant(Tensor::fromFloats({}, kLeastMagnitude),
-                         getScopedName(name) + "/least");
+  Value least =
+      constant(Tensor::fromFloats({}, floor), getScopedName(name) + "/least");
   if (!index) {
     Value magnitudes = UnaryOp::create(builder, UnaryKind::Abs, tensor);
     return BinaryOp::create(builder, BinaryKind::Max,

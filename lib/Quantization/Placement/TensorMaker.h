@@ -23,8 +23,9 @@ public:
   Value multiply(Value lhs, Value rhs, StringRef name);
   Value divide(Value lhs, Value rhs, StringRef name);
   /// The greatest magnitude along `axes`, which stay with size 1. It is never
-  /// 0.
-  Value measure(Value tensor, ArrayRef<int64_t> axes, StringRef name);
+  /// below `floor`.
+  Value measure(Value tensor, ArrayRef<int64_t> axes, float floor,
+                StringRef name);
 
   /// Gives a node that the caller has created its name and its device.
   void adopt(Operation *node, const Twine &name);

@@ -241,30 +241,39 @@ double qat::getRoundingError(const TensorStatistics &statistics,
          count;
 }
 
-/// The squared error of rounding magnitudes to `steps` steps up to `reach`.
-static float getWeightError(ArrayRef<float> magnitudes, float reach,
-                            float steps) {
+WeightLevels::WeightLevels(const FakeQuantSpec &spec)
+    : highest(float(getNumSteps(spec) >> 1)) {
+  lowest = highest - float(getNumSteps(spec));
+}
+
+/// The squared error of rounding to `levels`, if the highest is `reach`.
+static float getWeightError(ArrayRef<float> weights, float reach,
+                            WeightLevels levels) {
   // Adding and subtracting this rounds to an integer, in vector code too.
   constexpr float kRounder = 0x1.8p23F;
-  float inverse = steps / reach, error = 0;
-  for (float magnitude : magnitudes) {
-    float exact = magnitude * inverse;
-    float level = ((exact < steps ? exact : steps) + kRounder) - kRounder;
+  float inverse = levels.highest / reach, error = 0;
+  for (float weight : weights) {
+    float exact = weight * inverse;
+    float level = std::min(std::max(exact, levels.lowest), levels.highest);
+    level = (level + kRounder) - kRounder;
     error += (exact - level) * (exact - level);
   }
   return error / inverse / inverse;
 }
 
 /// A coarse search, then a fine one around its result.
-static float clipWeights(ArrayRef<float> magnitudes, float reach, float steps) {
-  float best = reach, least = getWeightError(magnitudes, reach, steps);
+static float clipWeights(ArrayRef<float> weights, float reach,
+                         WeightLevels levels) {
+  float best = reach, least = getWeightError(weights, reach, levels);
   auto consider = [&](float candidate) {
-    float error = getWeightError(magnitudes, candidate, steps);
+    float error = getWeightError(weights, candidate, levels);
     if (error < least)
       least = error, best = candidate;
+    return error;
   };
-  for (int i = 2; i < 20; ++i)
-    consider(reach * float(i) / 20);
+  // Once clipping costs this much, more of it can only cost more.
+  for (int i = 19; i > 1 && consider(reach * float(i) / 20) < 3 * least;)
+    --i;
   float coarse = best;
   for (int i = -4; i <= 4; ++i)
     consider(coarse + reach * float(i) / 100);
@@ -284,19 +293,20 @@ MinMax qat::chooseWeightRanges(const Tensor &weights, const FakeQuantSpec &spec,
   bool clips = method == RangeMethod::Mse && spec.numBits < 8;
   MinMax ranges{Tensor(ScalarType::F32, shape), Tensor(ScalarType::F32, shape)};
   const float *values = weights.getValues<float>().data();
-  std::vector<float> magnitudes;
+  std::vector<float> column;
+  WeightLevels levels(spec);
   MinMax extremes =
       measureRange(weights, resolveAxis(spec.getAxis(), weights.getRank()));
   for (int64_t channel = 0; channel < channels; ++channel) {
-    auto reach = float(std::max({-extremes.min.getFloat(channel),
-                                 extremes.max.getFloat(channel), 0.0}));
+    auto reach = float(std::max(
+        {extremes.min.getFloat(channel) * (levels.highest / levels.lowest),
+         extremes.max.getFloat(channel), 0.0}));
     if (clips && std::isnormal(reach)) {
-      magnitudes.clear();
+      column.clear();
       for (int64_t at = channel * inner; at < weights.size();
            at += channels * inner)
-        for (int64_t i = 0; i < inner; ++i)
-          magnitudes.push_back(std::fabs(values[at + i]));
-      reach = clipWeights(magnitudes, reach, float(getNumSteps(spec) >> 1));
+        llvm::append_range(column, ArrayRef(values + at, inner));
+      reach = clipWeights(column, reach, levels);
     }
     Interval range = widenRange({-reach, reach}, spec, /*symmetric=*/true);
     ranges.min.setFloat(channel, range.min);

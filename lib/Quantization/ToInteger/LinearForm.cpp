@@ -67,6 +67,8 @@ LinearForm LinearForm::ofLevels(Value levels) {
 
 std::optional<LinearForm> LinearForm::combine(BinaryKind kind, LinearForm lhs,
                                               const LinearForm &rhs) {
+  if (std::min(lhs.leastCeiling, rhs.leastCeiling) < INFINITY)
+    return std::nullopt;
   if (lhs.isConstant() && !rhs.isConstant() && kind != BinaryKind::Sub &&
       kind != BinaryKind::Div)
     return combine(kind, rhs, lhs);
@@ -82,9 +84,12 @@ std::optional<LinearForm> LinearForm::combine(BinaryKind kind, LinearForm lhs,
 
   // A rectifier commutes with positive factors.
   if (kind == BinaryKind::Mul && rhs.isConstant() && lhs.lowest == 0 &&
-      lhs.highest == INFINITY && rhs.offset.size() > 1 &&
-      llvm::all_of(rhs.offset, [](double factor) { return factor > 0; }))
+      rhs.offset.size() > 1 &&
+      llvm::all_of(rhs.offset, [](double factor) { return factor > 0; })) {
+    lhs.leastCeiling = lhs.highest * *llvm::min_element(rhs.offset);
+    lhs.highest = INFINITY;
     return scale(lhs, rhs.offset, std::multiplies());
+  }
   if (lhs.isClamped() || rhs.isClamped())
     return std::nullopt;
   if (kind == BinaryKind::Mul && rhs.isConstant())
@@ -193,11 +198,14 @@ bool LinearForm::hasInexactTies(const Grid &grid) const {
     else if (!isa<quant::QuantizedType>(getElementTypeOrSelf(term.input)))
       return false;
   bool isPowerOfTwo = APFloat(grid.scale).getExactLog2() != INT_MIN;
-  return llvm::any_of(splitChannels(scale(*this, {grid.scale}, std::divides())),
-                      [&](const Coefficients &channel) {
-                        return hasTies(findLattice(channel, finest)) &&
-                               !(isPowerOfTwo && findExactLattice(channel));
-                      });
+  SmallVector<Coefficients, 1> channels =
+      splitChannels(scale(*this, {grid.scale}, std::divides()));
+  int64_t tied = llvm::count_if(channels, [&](const Coefficients &channel) {
+    return hasTies(findLattice(channel, finest)) &&
+           !(isPowerOfTwo && findExactLattice(channel));
+  });
+  // Among thousands of channels, a few are in a simple ratio by chance.
+  return tied * kFinestLattice >= std::ssize(channels);
 }
 
 /// For each channel, a shift that rounds its ties up and moves no other sum.
@@ -220,6 +228,8 @@ Value LinearForm::emitLevels(ImplicitLocOpBuilder &builder,
                              ArrayRef<int64_t> shape, const Grid &grid) const {
   auto type =
       RankedTensorType::get(shape, getLevelType(builder.getContext(), grid));
+  if (grid.getLevel(float(leastCeiling)) < grid.highest)
+    return nullptr;
   auto least = int32_t(grid.getLevel(float(lowest)));
   auto most = int32_t(grid.getLevel(float(highest)));
 

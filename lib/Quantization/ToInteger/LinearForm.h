@@ -53,8 +53,8 @@ struct LinearForm {
   bool hasInexactTies(const Grid &grid) const;
 
   /// Rounds the form to `grid`. Null if its terms are so much larger than a
-  /// level that `f32` would lose the result when they cancel, or if its ties
-  /// would go the wrong way.
+  /// level that `f32` would lose the result when they cancel, if its ties
+  /// would go the wrong way, or if the grid passes `leastCeiling`.
   Value emitLevels(ImplicitLocOpBuilder &builder, ArrayRef<int64_t> shape,
                    const Grid &grid) const;
 
@@ -62,6 +62,9 @@ struct LinearForm {
   Coefficients offset = {0};
   double lowest = -INFINITY;
   double highest = INFINITY;
+  /// Where each channel has an upper bound of its own, the least of those. The
+  /// form then holds only on a grid that ends below it.
+  double leastCeiling = INFINITY;
 };
 
 Value emitCoefficients(ImplicitLocOpBuilder &builder,

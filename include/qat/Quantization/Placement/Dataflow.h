@@ -33,6 +33,8 @@ public:
   /// An activation that the caller feeds.
   bool isInput(Value tensor) const { return inputs.contains(tensor); }
   bool isOutput(Value tensor) const { return outputSet.contains(tensor); }
+  /// Whether the tensor is a layer's result, or is computed from one.
+  bool followsLayer(Value tensor) const { return afterLayers.contains(tensor); }
   /// Whether the op is a node in the frame of a loop.
   bool isInLoop(Operation *op) const { return inLoops.contains(op); }
   /// Whether the op computes gradients or applies them.
@@ -74,6 +76,7 @@ private:
   void visit(Operation *op, bool training);
   bool markDropout(Operation *op);
   void markRuntimeScale(Operation *op);
+  void markAfterLayers();
   void markIndices();
   void markMasking(Operation *op, PlacementRole &role);
 
@@ -86,7 +89,7 @@ private:
   DenseSet<Operation *> superseded;
   DenseMap<Operation *, unsigned> inferenceOperands;
   SetVector<Value> inputs;
-  DenseSet<Value> activations, outputSet;
+  DenseSet<Value> activations, outputSet, afterLayers;
   /// Tensors computed from random numbers since the last layer or dropout.
   DenseSet<Value> noise;
   /// Tensors that hold the huge values of a mask.

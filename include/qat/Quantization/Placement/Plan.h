@@ -78,6 +78,8 @@ struct PlannedQuantizer {
   /// For an activation: its greatest magnitude along these axes is found at run
   /// time. It is divided by that before the rounding, and multiplied after.
   SmallVector<int64_t, 2> scaleAxes;
+  /// The least such scale. A step of this much is a normal float at any width.
+  float leastScale = 1e-30F;
   /// For an activation: a constant that it is multiplied by first.
   Tensor factors;
 

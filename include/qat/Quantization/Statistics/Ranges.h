@@ -58,6 +58,14 @@ Spread getSpread(const TensorStatistics &statistics);
 /// The mean squared error of putting the tensor on `grid`.
 double getRoundingError(const TensorStatistics &statistics, const Grid &grid);
 
+/// The extreme levels of a symmetric range, counted from its zero. Unless the
+/// range is narrow, there is one more below than above.
+struct WeightLevels {
+  explicit WeightLevels(const FakeQuantSpec &spec);
+
+  float lowest = 0, highest;
+};
+
 /// Symmetric ranges for finite `float32` weights, per channel if `spec` has an
 /// axis. Only `Mse` clips weights.
 MinMax chooseWeightRanges(const Tensor &weights, const FakeQuantSpec &spec,
