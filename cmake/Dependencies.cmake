@@ -14,6 +14,7 @@ find_package(ZLIB QUIET)
 find_path(QAT_CRCUTIL crcutil/generic_crc.h)
 find_program(QAT_TABLEGEN mlir-tblgen HINTS ${LLVM_TOOLS_BINARY_DIR})
 find_library(QAT_LLD_ELF lldELF HINTS ${LLVM_LIBRARY_DIRS})
+find_library(QAT_LLD_WASM lldWasm HINTS ${LLVM_LIBRARY_DIRS})
 find_library(QAT_LLD_COMMON lldCommon HINTS ${LLVM_LIBRARY_DIRS})
 find_library(QAT_ZSTD zstd)
 

@@ -6,7 +6,7 @@ function(qat_add_static_tools)
   get_property(libraries GLOBAL PROPERTY QAT_LIBRARIES)
   list(TRANSFORM libraries REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE own)
   file(GLOB upstream ${LLVM_LIBRARY_DIR}/libMLIR*.a ${LLVM_LIBRARY_DIR}/libLLVM*.a)
-  set(archives ${own} ${upstream} ${QAT_LLD_ELF} ${QAT_LLD_COMMON}
+  set(archives ${own} ${upstream} ${QAT_LLD_ELF} ${QAT_LLD_WASM} ${QAT_LLD_COMMON}
     -l:libprotobuf.a -l:libsnappy.a -l:libz.a -l:libzstd.a)
 
   add_custom_target(QatStaticTools)

@@ -11,7 +11,9 @@ build_packages=(
 )
 test_packages=(
   chromium g++ libgmock-dev libgtest-dev musl-tools python3 python3-venv qemu-user
-  libc6-dev-arm64-cross libgcc-12-dev-arm64-cross
+  libc6-dev-arm64-cross libgcc-12-dev-arm64-cross libc6-dev-riscv64-cross
+  libgcc-12-dev-riscv64-cross gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
+  libclang-rt-22-dev-wasm32 nodejs wasi-libc
 )
 lint_packages=(clang-format-22 clang-tidy-22)
 

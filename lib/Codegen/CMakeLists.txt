@@ -1,6 +1,6 @@
 # The runtime's source is compiled into the library as strings.
 set(runtime "namespace mlir::qat {\n")
-foreach(part Pool Api X86 AArch64)
+foreach(part Api Pool Alone X86 AArch64 RiscV CortexMFpu NoFloatMode)
   file(READ Runtime/${part}.mlir text)
   string(APPEND runtime
     "inline constexpr const char *k${part}Source = R\"mlir(${text})mlir\";\n")
@@ -14,6 +14,7 @@ qat_tablegen(Interfaces.td CodegenInterfaces.h.inc -gen-op-interface-decls)
 qat_tablegen(Interfaces.td CodegenInterfaces.cpp.inc -gen-op-interface-defs)
 
 qat_add_library(Codegen
+  ConvertToLLVM.cpp
   Emit/Arithmetic.cpp
   Emit/Control.cpp
   Emit/Conversions.cpp
@@ -21,6 +22,7 @@ qat_add_library(Codegen
   Emit/ElementModels.cpp
   Emit/MathFunctions.cpp
   Emit/Pointwise.cpp
+  Emit/SoftFloat.cpp
   Emit/Table.cpp
   Emit/Vectors.cpp
   EmitCApi.cpp
@@ -31,6 +33,7 @@ qat_add_library(Codegen
   Kernels/Counting.cpp
   Kernels/Depthwise.cpp
   Kernels/DotProduct.cpp
+  Kernels/FixedPoint.cpp
   Kernels/Gather.cpp
   Kernels/Gemm.cpp
   Kernels/GemmOutliers.cpp
@@ -49,6 +52,8 @@ qat_add_library(Codegen
   Kernels/Ranking.cpp
   Kernels/Reduce.cpp
   Kernels/Rows.cpp
+  Kernels/SmallDepthwise.cpp
+  Kernels/SmallProduct.cpp
   Kernels/Window.cpp
   Kernels/WindowSides.cpp
   Passes.cpp
@@ -74,9 +79,13 @@ qat_add_library(Codegen
   RenameApi.cpp
   Scratch.cpp
   Targets/AArch64.cpp
+  Targets/CortexM.cpp
+  Targets/CortexMTiles.cpp
   Targets/InstructionSet.cpp
   Targets/Linux.cpp
+  Targets/RiscV.cpp
   Targets/TargetInfo.cpp
+  Targets/WebAssembly.cpp
   Targets/X86.cpp
   Targets/X86Instructions.cpp
 

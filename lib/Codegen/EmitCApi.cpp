@@ -29,6 +29,9 @@ static constexpr StringLiteral kRuntimeMessages[] = {
 static constexpr int kBadDimsStatus = 2;
 static constexpr int kBoundedStatus = 4;
 
+/// What `qat.block_bytes` adds, so that a workspace may have any alignment.
+static constexpr int64_t kAlignmentSlack = 64;
+
 /// What `measure` writes before the sizes of the outputs.
 static constexpr int64_t kLeadingAnswers = 2;
 
@@ -40,7 +43,7 @@ public:
              const EntryPoint &entryPoint, const TargetInfo &target)
       : e(module.getLoc(), target), module(module), entry(entry),
         measure(measure), entryPoint(entryPoint),
-        scratchBytes(moveScratchOffStack(entry)),
+        scratchBytes(moveScratchOffStack(entry, target)),
         pointer(LLVM::LLVMPointerType::get(e.getContext())) {}
 
   void emitAll() {
@@ -51,12 +54,15 @@ public:
     emitTrueShapes();
     emitHasFeatures();
     emitConstants();
+    recordWorkspace();
   }
 
 private:
   ValueRange begin(StringRef name, TypeRange inputs, TypeRange results);
   Value toMemref(Value address, Type element);
   Value getElement(Value array, Type element, int64_t position);
+  /// The caller's `dims`, as a memref of `index`.
+  Value readDims(Value dims);
   Value getString(const Twine &name, StringRef text);
   /// Gives whether `dims` is valid, and the answers.
   std::pair<Value, Buffer> callMeasure(Value dims);
@@ -67,6 +73,7 @@ private:
   void emitTrueShapes();
   void emitHasFeatures();
   void emitConstants();
+  void recordWorkspace();
 
   Emitter e;
   ModuleOp module;
@@ -88,10 +95,10 @@ ValueRange ApiEmitter::begin(StringRef name, TypeRange inputs,
 
 /// Lowered code never asks these memrefs for their size.
 Value ApiEmitter::toMemref(Value address, Type element) {
-  Type i64 = e.getI64Type();
-  Type list = LLVM::LLVMArrayType::get(i64, 1);
+  Type size = e.getIntegerType(e.target.getSizeBits());
+  Type list = LLVM::LLVMArrayType::get(size, 1);
   Value descriptor = e.emit<LLVM::ZeroOp>(LLVM::LLVMStructType::getLiteral(
-      e.getContext(), {pointer, pointer, i64, list, list}));
+      e.getContext(), {pointer, pointer, size, list, list}));
   for (int64_t field : {0, 1})
     descriptor = e.emit<LLVM::InsertValueOp>(descriptor, address, field);
   return e.emit<UnrealizedConversionCastOp>(
@@ -101,6 +108,26 @@ Value ApiEmitter::toMemref(Value address, Type element) {
 Value ApiEmitter::getElement(Value array, Type element, int64_t position) {
   return e.emit<LLVM::GEPOp>(pointer, element, array,
                              ArrayRef<LLVM::GEPArg>{int32_t(position)});
+}
+
+Value ApiEmitter::readDims(Value dims) {
+  Type index = e.getIndexType(), i64 = e.getI64Type();
+  if (e.target.getSizeBits() == 64)
+    return toMemref(dims, index);
+  int64_t count = 0;
+  for (const Port &port : entryPoint.inputs)
+    count += port.type.getNumDynamicDims();
+  Value narrow = e.emit<memref::AllocaOp>(MemRefType::get(count, index));
+  for (int64_t position = 0; position < count; ++position) {
+    // A size that does not fit reads as -1, which no model accepts.
+    Value size = e.emit<LLVM::LoadOp>(i64, getElement(dims, i64, position));
+    Value fits = e.emit<arith::CmpIOp>(arith::CmpIPredicate::ule, size,
+                                       e.getInt(i64, INT32_MAX));
+    size = e.emit<arith::SelectOp>(fits, size, e.getInt(i64, -1));
+    e.store(e.emit<arith::IndexCastOp>(index, size), {narrow}, position, 1);
+  }
+  return e.emit<memref::CastOp>(MemRefType::get(ShapedType::kDynamic, index),
+                                narrow);
 }
 
 Value ApiEmitter::getString(const Twine &name, StringRef text) {
@@ -125,8 +152,7 @@ void ApiEmitter::emitEnter() {
   SmallVector<Value> operands;
   for (Value number : {e.emit<LLVM::PtrToIntOp>(i64, in[0]), in[1], in[2]})
     operands.push_back(e.emit<arith::IndexCastOp>(index, number));
-  operands.append(
-      {toMemref(in[3], index), toMemref(in[4], i8), toMemref(in[5], i8)});
+  operands.append({readDims(in[3]), toMemref(in[4], i8), toMemref(in[5], i8)});
   for (auto [array, count] : {std::pair(in[6], entryPoint.inputs.size()),
                               std::pair(in[7], entryPoint.outputs.size())})
     for (size_t position = 0; position < count; ++position)
@@ -159,8 +185,7 @@ std::pair<Value, Buffer> ApiEmitter::callMeasure(Value dims) {
   Value answers = e.emit<memref::AllocaOp>(MemRefType::get(count, index));
   Value list =
       e.emit<memref::CastOp>(measure.getArgumentTypes().back(), answers);
-  return {e.emit<func::CallOp>(measure,
-                               ValueRange{toMemref(safeDims, index), list}),
+  return {e.emit<func::CallOp>(measure, ValueRange{readDims(safeDims), list}),
           Buffer{answers}};
 }
 
@@ -270,6 +295,13 @@ void ApiEmitter::emitConstants() {
   for (auto [number, message] : llvm::enumerate(entryPoint.messages))
     addMessage(kFirstCheckStatus + number, message);
   func::ReturnOp::create(e, text);
+}
+
+void ApiEmitter::recordWorkspace() {
+  EntryPoint recorded = entryPoint;
+  if (recorded.workspaceBytes)
+    *recorded.workspaceBytes += scratchBytes + kAlignmentSlack;
+  recorded.writeTo(entry);
 }
 
 bool qat::isValidPrefix(StringRef prefix) {

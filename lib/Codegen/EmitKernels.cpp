@@ -140,10 +140,13 @@ void FunctionLowering::emitMeasure(const Arena &arena, SizeResolver &resolver,
   for (Value input : source.getArguments())
     elements = elements + sizes.getCount(input) * batch;
   // The arena ends up holding the sizes of the outputs that have only bounds.
-  Index bytes = emitSlotOffsets(arena, sizes).back() + Buffer::kPadding;
+  Index bytes =
+      emitSlotOffsets(arena, sizes).back() + Buffer::getPadding(e.target);
   for (const Port &port : entryPoint.outputs)
     bytes = bytes + (port.isBounded ? 8 * port.type.getRank() : 0);
   SmallVector<Index> answers = {bytes, elements / kLeastSharedElements};
+  if (bytes.isStatic())
+    entryPoint.workspaceBytes = bytes.getStatic();
   for (Value output : source.front().getTerminator()->getOperands())
     for (auto [axis, size] : llvm::enumerate(sizes.getBounds(output)))
       answers.push_back(axis == 0 ? size * batch : size);
@@ -184,9 +187,13 @@ LogicalResult FunctionLowering::run() {
     perSample.setPrivate();
     entry = createEntry("");
     emitSampleLoop(entry, perSample);
-    entryPoint.ownArenaBytes = arena.staticBytes + Buffer::kPadding;
+    entryPoint.ownArenaBytes = arena.staticBytes + Buffer::getPadding(e.target);
   }
   emitMeasure(arena, resolver, bySample, program.hasLargeKernel());
+  if (failed(verifyFitsAddresses(
+          source, entryPoint.workspaceBytes.value_or(arena.staticBytes),
+          e.target)))
+    return failure();
 
   entryPoint.messages = llvm::to_vector(program.getMessages());
   entryPoint.triple = e.target.triple.str();
@@ -234,8 +241,10 @@ LogicalResult EmitKernelsPass::lowerModule(ModuleOp module) {
   llvm::Expected<TargetInfo> target = TargetInfo::get(triple, cpu);
   if (!target)
     return emitError(module.getLoc(), llvm::toString(target.takeError()));
-  if (!vectorize)
+  if (!vectorize) {
     target->vectorBytes = 0;
+    target->floatSumLanes = 1;
+  }
 
   bool found = false;
   auto lower = [&](func::FuncOp source) {

@@ -77,19 +77,20 @@ void EntryPoint::writeTo(func::FuncOp entry) const {
     }
     return builder.getArrayAttr(pairs);
   };
-  entry->setAttr(
-      kEntryPointAttr,
-      builder.getDictionaryAttr(
-          {{"inputs", encode(inputs)},
-           {"outputs", encode(outputs)},
-           {"messages", builder.getStrArrayAttr(SmallVector<StringRef>(
-                            messages.begin(), messages.end()))},
-           {"triple", builder.getStringAttr(triple)},
-           {"cpu", builder.getStringAttr(cpu)},
-           {"features", builder.getStringAttr(features)},
-           {"own_arena_bytes", builder.getI64IntegerAttr(ownArenaBytes)},
-           {"arena_bytes", builder.getI64IntegerAttr(arenaBytes)},
-           {"live_bytes", builder.getI64IntegerAttr(liveBytes)}}));
+  NamedAttrList fields(builder.getDictionaryAttr(
+      {{"inputs", encode(inputs)},
+       {"outputs", encode(outputs)},
+       {"messages", builder.getStrArrayAttr(SmallVector<StringRef>(
+                        messages.begin(), messages.end()))},
+       {"triple", builder.getStringAttr(triple)},
+       {"cpu", builder.getStringAttr(cpu)},
+       {"features", builder.getStringAttr(features)},
+       {"own_arena_bytes", builder.getI64IntegerAttr(ownArenaBytes)},
+       {"arena_bytes", builder.getI64IntegerAttr(arenaBytes)},
+       {"live_bytes", builder.getI64IntegerAttr(liveBytes)}}));
+  if (workspaceBytes)
+    fields.set("workspace_bytes", builder.getI64IntegerAttr(*workspaceBytes));
+  entry->setAttr(kEntryPointAttr, fields.getDictionary(entry.getContext()));
 }
 
 EntryPoint EntryPoint::readFrom(Operation *entry) {
@@ -114,6 +115,8 @@ EntryPoint EntryPoint::readFrom(Operation *entry) {
       attr.getAs<IntegerAttr>("own_arena_bytes").getInt();
   entryPoint.arenaBytes = attr.getAs<IntegerAttr>("arena_bytes").getInt();
   entryPoint.liveBytes = attr.getAs<IntegerAttr>("live_bytes").getInt();
+  if (auto bytes = attr.getAs<IntegerAttr>("workspace_bytes"))
+    entryPoint.workspaceBytes = bytes.getValue().trySExtValue();
   return entryPoint;
 }
 

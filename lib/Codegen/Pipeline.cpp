@@ -8,7 +8,6 @@
 #include "qat/Dialect/GraphOps.h"
 
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
-#include "mlir/Conversion/ConvertToLLVM/ToLLVMPass.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -20,7 +19,7 @@ using namespace mlir::qat;
 void qat::buildLowerToLLVMPipeline(OpPassManager &manager) {
   manager.addPass(createLowerAffinePass());
   manager.addPass(createSCFToControlFlowPass());
-  manager.addPass(createConvertToLLVMPass());
+  manager.addPass(qat::createConvertToLLVMPass());
   manager.addPass(createReconcileUnrealizedCastsPass());
 }
 

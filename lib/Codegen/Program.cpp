@@ -92,14 +92,16 @@ Buffer Program::addConstant(const Tensor &data) {
   OpBuilder::InsertionGuard guard(e);
   // Bytes reach LLVM several times faster than any other element type.
   ArrayRef<char> bytes = data.getBytes();
-  Tensor padded(ScalarType::I8, int64_t(bytes.size()) + Buffer::kPadding);
+  Tensor padded(ScalarType::I8,
+                int64_t(bytes.size()) + Buffer::getPadding(e.target));
   llvm::copy(bytes, padded.getMutableBytes().begin());
   auto type = MemRefType::get(padded.size(), e.getI8Type());
   e.setInsertionPoint(entry);
   auto global = memref::GlobalOp::create(
       e, (source.getName() + ".constant" + Twine(symbols++)).str(),
       e.getStringAttr("private"), type, padded.toAttr(e.getContext()),
-      /*constant=*/true, e.getI64IntegerAttr(Tensor::kAlignment));
+      /*constant=*/true,
+      e.getI64IntegerAttr(e.target.hasLittleMemory ? 8 : Tensor::kAlignment));
   e.setInsertionPointToEnd(&entry.front());
   return getTyped(e.emit<memref::GetGlobalOp>(type, global.getName()), 0,
                   data.getType(), data.size(), /*padded=*/true);
@@ -186,7 +188,7 @@ View Program::getSourceView(Operation *op) {
 }
 
 void Program::synchronize(bool parallel) {
-  if (lastWasParallel && (parallel || *lastWasParallel))
+  if (e.target.hasThreads && lastWasParallel && (parallel || *lastWasParallel))
     func::CallOp::create(e, kBarrierName, TypeRange(),
                          ValueRange{arguments.team, arguments.threads});
   lastWasParallel = parallel;
@@ -227,8 +229,8 @@ void Program::launch(Operation *op, const Index &tasks, const Index &work,
     Index share = tasks / matrices;
     return body(matrix * share, (matrix + 1) * share);
   }
-  bool parallel =
-      tasks != 1 && (!work.isStatic() || work.getStatic() >= kLeastSharedWork);
+  bool parallel = e.target.hasThreads && tasks != 1 &&
+                  (!work.isStatic() || work.getStatic() >= kLeastSharedWork);
   largeKernel |= parallel && work.isStatic();
 
   func::FuncOp kernel;
@@ -245,7 +247,10 @@ void Program::launch(Operation *op, const Index &tasks, const Index &work,
     kernel.setPrivate();
 
     e.setInsertionPointToEnd(kernel.addEntryBlock());
-    body({e, kernel.getArgument(0)}, {e, kernel.getArgument(1)});
+    if (e.target.hasThreads)
+      body({e, kernel.getArgument(0)}, {e, kernel.getArgument(1)});
+    else
+      body(0, tasks);
     func::ReturnOp::create(e);
   }
 

@@ -16,7 +16,7 @@ void Program::reach(Operation *op) {
       // Every thread reads it, and does so before the memory is used again.
       synchronize(/*parallel=*/true);
       Value stored = e.load(getBuffer(size.getInput()), 0, 1);
-      Index value(e, e.emit<arith::IndexCastOp>(e.getIndexType(), stored));
+      Index value = e.toIndex(stored);
       sizes->define(size, value.min(kSizeLimit).max(-kSizeLimit));
     }
     sizes->follow(next);

@@ -21,7 +21,8 @@ static int64_t getBytes(memref::AllocaOp buffer) {
 }
 
 /// The buffers that do not fit beside the smaller ones.
-static SmallVector<memref::AllocaOp> findLargeBuffers(func::FuncOp function) {
+static SmallVector<memref::AllocaOp> findLargeBuffers(func::FuncOp function,
+                                                      int64_t stackBytes) {
   std::multimap<int64_t, memref::AllocaOp> bySize;
   function.walk([&](memref::AllocaOp buffer) {
     MemRefType type = buffer.getType();
@@ -31,7 +32,7 @@ static SmallVector<memref::AllocaOp> findLargeBuffers(func::FuncOp function) {
   SmallVector<memref::AllocaOp> large;
   int64_t total = 0;
   for (auto [bytes, buffer] : bySize)
-    if ((total += bytes) > kMostStackBytes)
+    if ((total += bytes) > stackBytes)
       large.push_back(buffer);
   return large;
 }
@@ -39,13 +40,15 @@ static SmallVector<memref::AllocaOp> findLargeBuffers(func::FuncOp function) {
 namespace {
 class ScratchMover {
 public:
-  explicit ScratchMover(Operation *module) : symbols(module) {}
+  ScratchMover(Operation *module, int64_t stackBytes)
+      : symbols(module), stackBytes(stackBytes) {}
 
   /// A function's own buffers lie after those of all that it calls.
   int64_t move(func::FuncOp function);
 
 private:
   SymbolTable symbols;
+  int64_t stackBytes;
   DenseMap<Operation *, int64_t> needs;
 };
 } // namespace
@@ -62,7 +65,8 @@ int64_t ScratchMover::move(func::FuncOp function) {
       calls.push_back(call);
     }
   });
-  SmallVector<memref::AllocaOp> buffers = findLargeBuffers(function);
+  SmallVector<memref::AllocaOp> buffers =
+      findLargeBuffers(function, stackBytes);
   if (calls.empty() && buffers.empty())
     return 0;
 
@@ -86,6 +90,8 @@ int64_t ScratchMover::move(func::FuncOp function) {
   return needs[function] = bytes;
 }
 
-int64_t qat::moveScratchOffStack(func::FuncOp entry) {
-  return ScratchMover(entry->getParentOp()).move(entry);
+int64_t qat::moveScratchOffStack(func::FuncOp entry, const TargetInfo &target) {
+  return ScratchMover(entry->getParentOp(),
+                      target.hasLittleMemory ? 0 : kMostStackBytes)
+      .move(entry);
 }

@@ -4,6 +4,8 @@
 #ifndef QAT_LIB_CODEGEN_SCRATCH_H
 #define QAT_LIB_CODEGEN_SCRATCH_H
 
+#include "qat/Codegen/TargetInfo.h"
+
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace mlir::qat {
@@ -11,7 +13,7 @@ namespace mlir::qat {
 /// Turns the large stack buffers of the kernels that `entry` calls into views
 /// of a block that each thread must own, and returns the size of that block.
 /// Unless it is 0, `entry` then takes the block as a further argument.
-int64_t moveScratchOffStack(func::FuncOp entry);
+int64_t moveScratchOffStack(func::FuncOp entry, const TargetInfo &target);
 
 } // namespace mlir::qat
 

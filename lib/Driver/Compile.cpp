@@ -19,6 +19,7 @@ static std::optional<ArtifactKind> getArtifactKind(StringRef path) {
       .Case(".so", ArtifactKind::SharedLibrary)
       .Case(".o", ArtifactKind::Object)
       .Case(".s", ArtifactKind::Assembly)
+      .Case(".wasm", ArtifactKind::WebAssemblyModule)
       .Default(std::nullopt);
 }
 
@@ -33,6 +34,20 @@ static std::string makeIdentifier(StringRef name) {
   return llvm::isDigit(result.front()) ? "model_" + result : result;
 }
 
+/// Tells whether the model fits a microcontroller.
+static void printMemory(const Artifact &artifact, raw_ostream &os) {
+  auto [code, constants] = *artifact.flash;
+  os << "Flash: " << code + constants << " bytes (" << code << " of code, "
+     << constants << " of constants), and the C library's routines\nRAM: ";
+  if (std::optional<int64_t> workspace = artifact.entryPoint.workspaceBytes)
+    os << *workspace + artifact.stackBytes << " bytes (" << *workspace
+       << " of workspace, " << artifact.stackBytes << " of stack)";
+  else
+    os << artifact.stackBytes
+       << " bytes of stack, a workspace that depends on the open sizes";
+  os << ", and the inputs and outputs\n";
+}
+
 namespace {
 class CompileCommand : public Command {
 public:
@@ -45,8 +60,9 @@ public:
     modelFlags.addModel(flags);
     flags
         .add("o", "FILE",
-             "The library (.so), object (.o) or assembly (.s); the header "
-             "goes beside it as .h. With --stop-after, an .mlir file",
+             "The library (.so), object (.o) or assembly (.s), with a header "
+             "(.h) beside it; or a WebAssembly module (.wasm), with a loader "
+             "(.mjs). With --stop-after, an .mlir file",
              path)
         .required = true;
     modelFlags.addBoundary(flags);
@@ -75,8 +91,8 @@ public:
           "with --stop-after, -o must end in .mlir or be -, not '" + path +
           "'");
     if (stopAfter.empty() && !getArtifactKind(path))
-      return llvm::createStringError("-o must end in .so, .o or .s, not '" +
-                                     path + "'");
+      return llvm::createStringError(
+          "-o must end in .so, .o, .s or .wasm, not '" + path + "'");
     if (!flags.isGiven("prefix"))
       codegen.prefix =
           makeIdentifier(path == "-" ? "" : llvm::sys::path::stem(path));
@@ -95,6 +111,8 @@ public:
             mergeSettings(*loaded->module, *givenFlags, modelFlags, codegen)) ||
         failed(console.report(modelFlags.checkUsage())))
       return failure();
+    if (isWebAssemblyModule() && codegen.triple.empty())
+      codegen.triple = "wasm32-wasi";
     FailureOr<OpenedModel> model =
         modelFlags.resolve(std::move(*loaded), console);
     if (failed(model))
@@ -111,10 +129,19 @@ public:
     releaser.release();
     FailureOr<Artifact> artifact =
         compileFunction(module, codegen, *getArtifactKind(path));
-    return failed(artifact) ? failure() : console.report(write(*artifact));
+    if (failed(artifact) || failed(console.report(write(*artifact))))
+      return failure();
+    if (artifact->flash)
+      printMemory(*artifact,
+                  isStandardOutput(path) ? console.err : console.out);
+    return success();
   }
 
 private:
+  bool isWebAssemblyModule() const {
+    return getArtifactKind(path) == ArtifactKind::WebAssemblyModule;
+  }
+
   LogicalResult writePhase(ModuleOp module, const PipelineOptions &options,
                            Phase last, const Console &console) const {
     if (Phase phase = getPhase(module); phase > last)
@@ -129,7 +156,8 @@ private:
 
   llvm::Error write(const Artifact &artifact) const {
     SmallString<128> headerPath(path);
-    llvm::sys::path::replace_extension(headerPath, "h");
+    llvm::sys::path::replace_extension(headerPath,
+                                       isWebAssemblyModule() ? "mjs" : "h");
     bool isLibrary = getArtifactKind(path) == ArtifactKind::SharedLibrary;
     OutputFiles files;
     if (llvm::Error error = files.add(path, artifact.code, isLibrary))
@@ -137,7 +165,10 @@ private:
     auto header = files.openUnnamed(headerPath, isGeneratedHeader);
     if (!header)
       return header.takeError();
-    *header << artifact.header;
+    *header << (isWebAssemblyModule()
+                    ? emitLoader(llvm::sys::path::filename(path),
+                                 codegen.prefix)
+                    : artifact.header);
     return files.commit();
   }
 

@@ -10,18 +10,44 @@
 using namespace mlir;
 using namespace mlir::qat;
 
-static llvm::Expected<std::string> emitArtifact(llvm::Module &module,
-                                                const EntryPoint &entryPoint,
-                                                ArtifactKind kind) {
+static llvm::Error checkKind(const TargetInfo &target, ArtifactKind kind) {
+  using Product = Linking::Product;
+  Product product = target.architecture->getLinking(target.triple).product;
+  StringRef name = target.triple.getArchName();
+  if (kind == ArtifactKind::SharedLibrary && product != Product::SharedLibrary)
+    return llvm::createStringError(
+        name + " has no shared libraries; write an object (.o)" +
+        (product == Product::WebAssemblyModule ? " or a module (.wasm)" : ""));
+  if (kind == ArtifactKind::WebAssemblyModule &&
+      product != Product::WebAssemblyModule)
+    return llvm::createStringError(
+        "a .wasm file needs --target=wasm32-wasi, not " + name);
+  return llvm::Error::success();
+}
+
+/// Fills in all that follows from the artifact's entry point and `module`.
+static llvm::Error emitCode(llvm::Module &module, ArtifactKind kind,
+                            Artifact &artifact) {
+  const EntryPoint &entryPoint = artifact.entryPoint;
   llvm::Expected<TargetInfo> target =
       TargetInfo::get(entryPoint.triple, entryPoint.cpu, entryPoint.features);
   if (!target)
     return target.takeError();
-  llvm::Expected<std::string> code =
+  if (llvm::Error error = checkKind(*target, kind))
+    return error;
+  llvm::Expected<MachineCode> code =
       emitMachineCode(module, *target, kind == ArtifactKind::Assembly);
-  if (!code || kind != ArtifactKind::SharedLibrary)
-    return code;
-  return linkSharedLibrary(*code, *target);
+  if (!code)
+    return code.takeError();
+  artifact.stackBytes = code->stackBytes;
+  if (kind == ArtifactKind::SharedLibrary)
+    return linkSharedLibrary(code->bytes, *target).moveInto(artifact.code);
+  if (kind == ArtifactKind::WebAssemblyModule)
+    return linkWebAssemblyModule(*code).moveInto(artifact.code);
+  artifact.code = std::move(code->bytes);
+  if (kind == ArtifactKind::Object && target->hasLittleMemory)
+    return measureFlash(artifact.code).moveInto(artifact.flash);
+  return llvm::Error::success();
 }
 
 FailureOr<Artifact> qat::compileFunction(ModuleOp module,
@@ -53,10 +79,9 @@ FailureOr<Artifact> qat::compileFunction(ModuleOp module,
   if (!translated)
     return failure();
 
-  llvm::Expected<std::string> code =
-      emitArtifact(*translated, *entryPoint, kind);
-  if (!code)
-    return emitError(module.getLoc(), llvm::toString(code.takeError()));
-  return Artifact{std::move(*code), emitHeader(*entryPoint, options.prefix),
-                  std::move(*entryPoint)};
+  Artifact artifact{.entryPoint = std::move(*entryPoint)};
+  if (llvm::Error error = emitCode(*translated, kind, artifact))
+    return emitError(module.getLoc(), llvm::toString(std::move(error)));
+  artifact.header = emitHeader(artifact, options.prefix);
+  return artifact;
 }

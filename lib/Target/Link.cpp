@@ -4,8 +4,10 @@
 
 #include "lld/Common/Driver.h"
 #include "llvm/ADT/ScopeExit.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/InterfaceStub/ELFObjHandler.h"
 #include "llvm/InterfaceStub/IFSStub.h"
+#include "llvm/Object/Wasm.h"
 #include "llvm/Support/Path.h"
 
 #include <mutex>
@@ -14,6 +16,7 @@
 #include <unistd.h>
 
 LLD_HAS_DRIVER(elf)
+LLD_HAS_DRIVER(wasm)
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -57,8 +60,12 @@ static llvm::Error writeStub(StringRef path, StringRef soname,
   return llvm::ifs::writeBinaryStub(path, stub);
 }
 
-llvm::Expected<std::string> qat::linkSharedLibrary(StringRef object,
-                                                   const TargetInfo &target) {
+/// Runs a flavour of lld on `object`. `addInputs` may write further files into
+/// the folder that it is given, and add arguments.
+static llvm::Expected<std::string> link(
+    StringRef object, SmallVector<std::string> arguments, lld::DriverDef driver,
+    function_ref<llvm::Error(StringRef, SmallVector<std::string> &)> addInputs =
+        nullptr) {
   ScratchDirectory scratch;
   if (llvm::Error error = scratch.create())
     return error;
@@ -68,20 +75,13 @@ llvm::Expected<std::string> qat::linkSharedLibrary(StringRef object,
   llvm::scope_exit closeFolder([&] { close(descriptor); });
   if (StringRef(folder).contains('%'))
     folder = "/proc/self/fd/" + std::to_string(descriptor) + "/";
-  std::string library = folder + "model.so";
-  SmallVector<std::string> arguments = {
-      "ld.lld", "-shared", "--threads=1", "-o", library, folder + "model.o"};
+  std::string output = folder + "model";
+  arguments.append({"--threads=1", "-o", output, folder + "model.o"});
   if (llvm::Error error = writeFile(arguments.back(), object))
     return error;
-  Linking linking = target.architecture->getLinking(target.triple);
-  for (StringRef flag : linking.libraryFlags)
-    arguments.push_back(flag.str());
-  for (StringRef soname : linking.libraries) {
-    arguments.push_back(folder + soname.str());
-    if (llvm::Error error = writeStub(arguments.back(), soname, target.triple,
-                                      linking.elfMachine))
+  if (addInputs)
+    if (llvm::Error error = addInputs(folder, arguments))
       return error;
-  }
 
   auto argv = llvm::map_to_vector(
       arguments, [](const std::string &argument) { return argument.c_str(); });
@@ -90,10 +90,57 @@ llvm::Expected<std::string> qat::linkSharedLibrary(StringRef object,
   // lld keeps its state in globals.
   static std::mutex linker;
   std::scoped_lock lock(linker);
-  if (lld::lldMain(argv, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode)
+  if (lld::lldMain(argv, stream, stream, driver).retCode)
     return llvm::createStringError("linking failed: " + StringRef(log).trim());
-  auto bytes = readFile(library);
+  auto bytes = readFile(output);
   if (!bytes)
     return bytes.takeError();
   return (*bytes)->getBuffer().str();
+}
+
+llvm::Expected<std::string> qat::linkSharedLibrary(StringRef object,
+                                                   const TargetInfo &target) {
+  Linking linking = target.architecture->getLinking(target.triple);
+  auto addLibraries = [&](StringRef folder,
+                          SmallVector<std::string> &arguments) -> llvm::Error {
+    for (StringRef flag : linking.libraryFlags)
+      arguments.push_back(flag.str());
+    for (StringRef soname : linking.libraries) {
+      arguments.push_back((folder + soname).str());
+      if (llvm::Error error = writeStub(arguments.back(), soname, target.triple,
+                                        linking.elfMachine))
+        return error;
+    }
+    return llvm::Error::success();
+  };
+  return link(object, {"ld.lld", "-shared"}, {lld::Gnu, &lld::elf::link},
+              addLibraries);
+}
+
+/// Names the functions that `object` calls and does not define, if any.
+static llvm::Error checkImportsNothing(StringRef object) {
+  auto file = llvm::object::ObjectFile::createWasmObjectFile({object, "model"});
+  if (!file)
+    return file.takeError();
+  SmallVector<StringRef> names;
+  for (const llvm::wasm::WasmImport &import : (*file)->imports())
+    if (import.Kind == llvm::wasm::WASM_EXTERNAL_FUNCTION)
+      names.push_back(import.Field);
+  if (names.empty())
+    return llvm::Error::success();
+  return llvm::createStringError(
+      "the model needs " + llvm::join(names, ", ") +
+      " from a C library, which a .wasm file does not hold; write an object "
+      "(.o) for wasm32-wasi, and link it with one");
+}
+
+llvm::Expected<std::string>
+qat::linkWebAssemblyModule(const MachineCode &object) {
+  if (llvm::Error error = checkImportsNothing(object.bytes))
+    return error;
+  return link(object.bytes,
+              {"wasm-ld", "--no-entry", "--export-dynamic",
+               "--export=__heap_base", "--strip-all", "--stack-first", "-z",
+               "stack-size=" + std::to_string(object.stackBytes)},
+              {lld::Wasm, &lld::wasm::link});
 }

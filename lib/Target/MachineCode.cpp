@@ -15,13 +15,23 @@ using namespace mlir::qat;
 /// The code arrives vectorized and blocked, so it needs cleaning more than
 /// optimizing; the default pipelines take longer and reorder the kernels.
 /// Layers of one shape share their code.
-static constexpr StringLiteral kOptimizations =
-    "mergefunc,function(sroa,early-cse,simplifycfg),cgscc(inline),"
-    "function(sroa,instcombine<no-verify-fixpoint>,simplifycfg),"
-    "deadargelim,globaldce,"
-    "function(early-cse<memssa>,loop-mssa(loop-rotate,licm),"
-    "loop(indvars,loop-deletion,loop-unroll-full),"
-    "instcombine<no-verify-fixpoint>,early-cse<memssa>,simplifycfg,adce)";
+static std::string getOptimizations(const TargetInfo &target) {
+  bool isSmall = target.hasLittleMemory;
+  std::string passes =
+      "mergefunc,function(sroa,early-cse,simplifycfg),cgscc(inline),"
+      "function(sroa,instcombine<no-verify-fixpoint>,simplifycfg),"
+      "deadargelim,globaldce,"
+      "function(early-cse<memssa>,loop-mssa(loop-rotate,licm),"
+      "loop(indvars,loop-deletion";
+  passes += isSmall ? ")," : ",loop-unroll-full),";
+  passes += "instcombine<no-verify-fixpoint>,early-cse<memssa>,simplifycfg,";
+  passes +=
+      isSmall ? "separate-const-offset-from-gep,early-cse,adce)" : "adce)";
+  // More are equal once the sizes of their buffers are gone.
+  if (!target.hasThreads)
+    passes += ",deadargelim,mergefunc,globaldce";
+  return passes;
+}
 
 static const llvm::Target *findBackEnd(const TargetInfo &target,
                                        std::string &error) {
@@ -48,22 +58,34 @@ static SetVector<llvm::Function *> getCallees(llvm::Function &function) {
 
 /// Only the model's own functions may use the CPU's extensions: the API has to
 /// run anywhere, in order to refuse.
-static void describeTarget(llvm::Module &module, const TargetInfo &target) {
+static void describeTarget(llvm::Module &module, const TargetInfo &target,
+                           const Machine &baseline) {
+  auto isRare = [](llvm::Function *function) {
+    return function->getName().starts_with(kRarePrefix);
+  };
+  std::string features = baseline.features;
+  if (!features.empty() && !target.features.empty())
+    features += ',';
+  features += target.getFeatureString();
+
   SetVector<llvm::Function *> model;
   model.insert(module.getFunction(kEntryName));
   for (size_t index = 0; index < model.size(); ++index) {
     llvm::Function &function = *model[index];
     function.addFnAttr("tune-cpu", target.cpu);
-    function.addFnAttr("target-features", target.getFeatureString());
-    function.addFnAttr("denormal-fp-math", "preserve-sign,preserve-sign");
+    function.addFnAttr("target-features", features);
+    if (baseline.flushesDenormals)
+      function.addFnAttr("denormal-fp-math", "preserve-sign,preserve-sign");
     // Arithmetic must not move across the change of the denormal mode, and a
     // profile should show each kernel.
     function.addFnAttr(llvm::Attribute::NoInline);
+    if (isRare(&function))
+      function.addFnAttr(llvm::Attribute::Cold);
 
     SetVector<llvm::Function *> callees = getCallees(function);
     model.insert_range(callees);
     // No kernel writes to a buffer that it also reaches through another.
-    if (index > 0 && callees.empty())
+    if (index > 0 && llvm::all_of(callees, isRare))
       for (llvm::Argument &argument : function.args())
         if (argument.getType()->isPointerTy())
           argument.addAttr(llvm::Attribute::NoAlias);
@@ -72,11 +94,12 @@ static void describeTarget(llvm::Module &module, const TargetInfo &target) {
   for (llvm::Function &function : module) {
     function.setDoesNotThrow();
     if (!function.isDeclaration())
-      target.architecture->addAttributes(function, model.contains(&function));
+      target.architecture->prepare(function, model.contains(&function));
   }
 }
 
-static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
+static void optimize(llvm::Module &module, llvm::TargetMachine &machine,
+                     const TargetInfo &target) {
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;
   llvm::CGSCCAnalysisManager calls;
@@ -88,11 +111,11 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, calls, modules);
   llvm::ModulePassManager passes;
-  llvm::cantFail(builder.parsePassPipeline(passes, kOptimizations));
+  llvm::cantFail(builder.parsePassPipeline(passes, getOptimizations(target)));
   passes.run(module, modules);
 }
 
-llvm::Expected<std::string> qat::emitMachineCode(llvm::Module &module,
+llvm::Expected<MachineCode> qat::emitMachineCode(llvm::Module &module,
                                                  const TargetInfo &target,
                                                  bool assembly) {
   std::string error;
@@ -103,13 +126,18 @@ llvm::Expected<std::string> qat::emitMachineCode(llvm::Module &module,
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
   options.MCOptions.AsmVerbose = false;
+  Machine baseline = target.architecture->getMachine(target);
+  options.MCOptions.ABIName = baseline.abi;
+  // The firmware's linker can then drop the functions that it does not call.
+  options.FunctionSections = options.DataSections = target.hasLittleMemory;
   std::unique_ptr<llvm::TargetMachine> machine(backEnd->createTargetMachine(
-      target.triple, target.architecture->getBaselineCpu(), "", options,
-      target.architecture->getRelocationModel()));
+      target.triple, baseline.cpu, baseline.features, options,
+      baseline.relocation));
   module.setTargetTriple(target.triple);
   module.setDataLayout(machine->createDataLayout());
-  describeTarget(module, target);
-  optimize(module, *machine);
+  describeTarget(module, target, baseline);
+  optimize(module, *machine, target);
+  StackMeter stack(module);
 
   SmallString<0> code;
   llvm::raw_svector_ostream stream(code);
@@ -121,5 +149,10 @@ llvm::Expected<std::string> qat::emitMachineCode(llvm::Module &module,
     return llvm::createStringError("LLVM cannot write code for " +
                                    target.triple.str());
   passes.run(module);
-  return std::string(code);
+  if (module.getContext().getDiagHandlerPtr()->HasErrors)
+    return llvm::createStringError("LLVM failed to write code for " +
+                                   target.triple.str());
+  return MachineCode{
+      std::string(code),
+      stack.getDeepest(target.architecture->getLinking(target.triple))};
 }

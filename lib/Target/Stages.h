@@ -12,15 +12,48 @@
 
 namespace mlir::qat {
 
+struct MachineCode {
+  std::string bytes;
+  /// The most that a call takes, with the system's libraries.
+  int64_t stackBytes;
+};
+
 /// Optimizes `module`, and gives its object code or its assembly.
-llvm::Expected<std::string>
+llvm::Expected<MachineCode>
 emitMachineCode(llvm::Module &module, const TargetInfo &target, bool assembly);
 
 /// Links one object into a shared library, with no tools or libraries at hand.
 llvm::Expected<std::string> linkSharedLibrary(StringRef object,
                                               const TargetInfo &target);
 
-std::string emitHeader(const EntryPoint &entryPoint, StringRef prefix);
+/// Links one object into a module that imports nothing.
+llvm::Expected<std::string> linkWebAssemblyModule(const MachineCode &object);
+
+llvm::Expected<FlashUse> measureFlash(StringRef object);
+
+/// Collects the size of each frame while `module` is compiled.
+class StackMeter {
+public:
+  explicit StackMeter(llvm::Module &module);
+  StackMeter(const StackMeter &) = delete;
+  StackMeter &operator=(const StackMeter &) = delete;
+  ~StackMeter();
+
+  /// The deepest chain of calls, with what `linking` allows for libraries.
+  int64_t getDeepest(const Linking &linking);
+
+private:
+  int64_t getDepth(const llvm::Function &function, const Linking &linking);
+
+  llvm::Module &module;
+  DenseMap<const llvm::Function *, int64_t> frames, depths;
+};
+
+/// Keeps what cannot end a comment or a string, start a line or form a
+/// trigraph, and escapes the rest as in a URL.
+void printName(raw_ostream &os, StringRef name);
+
+std::string emitHeader(const Artifact &artifact, StringRef prefix);
 
 /// A directory that is removed with all that it holds.
 class ScratchDirectory {

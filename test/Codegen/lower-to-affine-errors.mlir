@@ -1,9 +1,9 @@
 // RUN: qat-opt %s --split-input-file --qat-lower-to-affine --verify-diagnostics
 // RUN: echo "" | not qat-opt --qat-lower-to-affine=cpu=pentium9 2>&1 | FileCheck %s --check-prefix=CPU
-// RUN: echo "" | not qat-opt --qat-lower-to-affine=target=riscv64 2>&1 | FileCheck %s --check-prefix=TARGET
+// RUN: echo "" | not qat-opt --qat-lower-to-affine=target=mips64 2>&1 | FileCheck %s --check-prefix=TARGET
 
 // CPU: error: unknown CPU 'pentium9'
-// TARGET: error: unsupported target 'riscv64'
+// TARGET: error: unsupported target 'mips64'
 
 // expected-error @below {{there is no function on tensors to lower}}
 module {}

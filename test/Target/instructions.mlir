@@ -6,6 +6,11 @@
 // RUN: qat compile %s -o %t.s --target=x86_64 --cpu=x86-64 && FileCheck %s --check-prefix=SSE2 --implicit-check-not=ymm < %t.s
 // RUN: qat compile %s -o %t.s --target=aarch64 --cpu=neoverse-n1 && FileCheck %s --check-prefix=SDOT < %t.s
 // RUN: qat compile %s -o %t.s --target=aarch64 --cpu=cortex-a53 && FileCheck %s --check-prefix=NEON --implicit-check-not=sdot < %t.s
+// RUN: qat compile %s -o %t.s --target=riscv64 --cpu=spacemit-x60 && FileCheck %s --check-prefix=RVV < %t.s
+// RUN: qat compile %s -o %t.s --target=wasm32-wasi && FileCheck %s --check-prefix=WASM < %t.s
+// RUN: qat compile %s -o %t.s --target=thumbv7m-none-eabi && FileCheck %s --check-prefix=M3 --implicit-check-not=smlad < %t.s
+// RUN: qat compile %s -o %t.s --target=thumbv7em-none-eabihf && FileCheck %s --check-prefix=M4 < %t.s
+// RUN: qat compile %s -o %t.s --target=thumbv8.1m.main-none-eabihf && FileCheck %s --check-prefix=M55 < %t.s
 
 // AVX512: vpdpbusd {{.*}}%zmm
 // VNNI: {vex} vpdpbusd {{.*}}%ymm
@@ -13,6 +18,11 @@
 // SSE2: pmaddwd
 // SDOT: sdot v{{[0-9]+}}.4s
 // NEON: smlal
+// RVV: vmacc.vx
+// WASM: i32x4.dot_i16x8_s
+// M3: mla
+// M4: smlad
+// M55: vmlava.s8
 
 !x = !quant.uniform<u8:f32, 0.5:3>
 !w = !quant.uniform<i8:f32, 0.5>

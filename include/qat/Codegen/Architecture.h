@@ -16,13 +16,32 @@ namespace mlir::qat {
 
 /// How an object of a target joins the system's libraries.
 struct Linking {
+  /// What an object can become without a toolchain.
+  enum class Product { None, SharedLibrary, WebAssemblyModule };
+
+  Product product;
   /// What a C compiler needs in order to link the object into a program.
   StringRef programFlags;
+  /// The stack that a call into the system's libraries may take: of `sin`,
+  /// `pow` and their like, and of any other function.
+  int64_t mathStackBytes;
+  int64_t plainStackBytes;
   /// For a shared library: its `e_machine`, the libraries that it depends on,
   /// and further flags for lld.
   uint16_t elfMachine;
   SmallVector<StringRef> libraries;
   SmallVector<StringRef> libraryFlags;
+};
+
+/// What LLVM's back end assumes of all functions. Those of the model may use
+/// the features of their `TargetInfo` as well.
+struct Machine {
+  std::string cpu;
+  std::string features;
+  llvm::Reloc::Model relocation = llvm::Reloc::Static;
+  StringRef abi;
+  /// Whether the runtime makes the CPU take denormals for zero, of any type.
+  bool flushesDenormals = false;
 };
 
 class Architecture {
@@ -54,9 +73,9 @@ public:
 
   /// Registers LLVM's back end. It is called once.
   virtual void initializeBackEnd() const = 0;
-  virtual llvm::Reloc::Model getRelocationModel() const = 0;
+  virtual Machine getMachine(const TargetInfo &target) const = 0;
   /// Prepares a function for the back end. It is the model's or the runtime's.
-  virtual void addAttributes(llvm::Function &function, bool ofModel) const = 0;
+  virtual void prepare(llvm::Function &function, bool ofModel) const {}
   virtual Linking getLinking(const llvm::Triple &triple) const = 0;
 };
 

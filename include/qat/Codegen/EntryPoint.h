@@ -15,6 +15,9 @@ constexpr StringLiteral kBarrierName = "qat.barrier";
 /// The name that `qat-emit-c-api` gives to the entry function.
 constexpr StringLiteral kEntryName = "qat.model";
 
+/// Starts the names of pure functions that kernels call, though rarely.
+constexpr StringLiteral kRarePrefix = "qat.rare.";
+
 /// Statuses below this one are the runtime's own.
 constexpr int kFirstCheckStatus = 16;
 
@@ -60,6 +63,9 @@ struct EntryPoint {
   /// The static part of the arena, and the least that any plan could need.
   int64_t arenaBytes = 0;
   int64_t liveBytes = 0;
+  /// The workspace, unless it depends on dynamic sizes. `qat-emit-c-api` adds
+  /// the kernels' scratch memory to it.
+  std::optional<int64_t> workspaceBytes;
 };
 
 } // namespace mlir::qat

@@ -131,6 +131,15 @@ def EmitCApiPass : Pass<"qat-emit-c-api", "::mlir::ModuleOp"> {
   ];
 }
 
+def ConvertToLLVMPass : Pass<"qat-convert-to-llvm", "::mlir::ModuleOp"> {
+  let summary = "Converts lowered code to the LLVM dialect, for its target";
+  let description = [{
+    Is upstream's `convert-to-llvm`, except that `index` becomes as wide as the
+    pointers of the target that the entry function names.
+  }];
+  let dependentDialects = ["::mlir::LLVM::LLVMDialect"];
+}
+
 def RenameApiPass : Pass<"qat-rename-api", "::mlir::ModuleOp"> {
   let summary = "Changes the prefix of a C API in the LLVM dialect";
   let options = [

@@ -24,6 +24,9 @@ struct CpuFeature {
   unsigned bit;
 };
 
+/// Where sizes have 32 bits, any number from this one on counts as too large.
+constexpr int64_t kNarrowSizeLimit = 1 << 30;
+
 struct TargetInfo {
   /// Describes scalar code in upstream's dialects, which has no architecture.
   TargetInfo();
@@ -48,6 +51,17 @@ struct TargetInfo {
   /// Zero asks for scalar code.
   int64_t vectorBytes = 0;
   int64_t vectorRegisters = 16;
+  /// How many totals a sum of floats keeps, which decides how it is rounded.
+  int64_t floatSumLanes = 64;
+
+  /// Without threads a kernel takes all its tasks at once, and never waits.
+  bool hasThreads = true;
+  /// Whether flash and RAM are counted in kilobytes. Scratch memory is then
+  /// scarce, never on the stack, and constants are padded by little.
+  bool hasLittleMemory = false;
+
+  /// The width of a pointer, and of `index`.
+  unsigned getSizeBits() const { return triple.isArch32Bit() ? 32 : 64; }
 
   /// How many elements of a size fill a register; 1 in scalar code.
   int64_t getLanes(int64_t elementBytes = 4) const {

@@ -1,5 +1,7 @@
 #include "Emit/Arithmetic.h"
 
+#include "Emit/SoftFloat.h"
+
 #include "mlir/Dialect/Math/IR/Math.h"
 
 using namespace mlir;
@@ -26,6 +28,8 @@ Value qat::emitCompare(Emitter &e, Predicate kind, ScalarType type, Value lhs,
   static constexpr I kUnsigned[] = {I::eq,  I::ne,  I::ult,
                                     I::ule, I::ugt, I::uge};
   auto index = size_t(kind);
+  if (type == ScalarType::F32 && e.instructions.emulatesFloats())
+    return emitSoftCompare(e, kind, lhs, rhs);
   if (isFloat(type))
     return e.emit<arith::CmpFOp>(kFloat[index], lhs, rhs);
   return e.emit<arith::CmpIOp>((isUnsigned(type) ? kUnsigned : kSigned)[index],

@@ -85,6 +85,16 @@ Value Emitter::materialize(const Index &index) {
   return product;
 }
 
+Index Emitter::toIndex(Value integer) {
+  if (target.getSizeBits() == 32 &&
+      integer.getType().getIntOrFloatBitWidth() >= 32) {
+    Type type = integer.getType();
+    integer = emit<arith::MinSIOp>(integer, getInt(type, kNarrowSizeLimit));
+    integer = emit<arith::MaxSIOp>(integer, getInt(type, -kNarrowSizeLimit));
+  }
+  return {*this, emit<arith::IndexCastOp>(getIndexType(), integer)};
+}
+
 Value Emitter::compare(arith::CmpIPredicate predicate, const Index &lhs,
                        const Index &rhs) {
   Value left = materialize(lhs);
@@ -216,4 +226,18 @@ void Emitter::branch(Value condition, function_ref<void()> onTrue,
     setInsertionPoint(op.elseYield());
     onFalse();
   }
+}
+
+Emitter::Values Emitter::choose(Value condition, TypeRange types,
+                                function_ref<Values()> onTrue,
+                                function_ref<Values()> onFalse) {
+  if (std::optional<int64_t> known = getConstantIntValue(condition))
+    return *known ? onTrue() : onFalse();
+  auto op = scf::IfOp::create(*this, types, condition, /*withElseRegion=*/true);
+  InsertionGuard guard(*this);
+  setInsertionPointToEnd(op.thenBlock());
+  scf::YieldOp::create(*this, onTrue());
+  setInsertionPointToEnd(op.elseBlock());
+  scf::YieldOp::create(*this, onFalse());
+  return op.getResults();
 }

@@ -73,7 +73,10 @@ struct Lanes {
 /// A flat memref.
 struct Buffer {
   /// How many bytes past the end of a padded buffer may be read.
-  static constexpr int64_t kPadding = 256;
+  static int64_t getPadding(const TargetInfo &target) {
+    return target.hasLittleMemory ? std::max<int64_t>(8, 4 * target.vectorBytes)
+                                  : 256;
+  }
 
   Value memref;
   bool padded = false;
@@ -111,6 +114,9 @@ public:
   // Indices and control flow.
 
   Value materialize(const Index &index);
+  /// A signed integer as an `index`. With 32 bits it saturates, at a number
+  /// that no size reaches and that can still be added to one.
+  Index toIndex(Value integer);
   Value compare(arith::CmpIPredicate predicate, const Index &lhs,
                 const Index &rhs);
   /// Whether `0 <= index < size`.
@@ -140,6 +146,9 @@ public:
                   function_ref<void(Index, Lanes)> body);
   void branch(Value condition, function_ref<void()> onTrue,
               function_ref<void()> onFalse = nullptr);
+  /// Gives the values of the side that is taken.
+  Values choose(Value condition, TypeRange types, function_ref<Values()> onTrue,
+                function_ref<Values()> onFalse);
 
   // Vectors.
 

@@ -19,6 +19,36 @@ static LogicalResult unfuse(math::FmaOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// Fuses in `f64`. An inexact sum is first made odd, so that rounding it again
+/// does no harm. Newlib's `fmaf` lacks that step, and WebAssembly has none.
+static void emulateFma(math::FmaOp op, const TargetInfo &target) {
+  Emitter e(op.getLoc(), target);
+  e.setInsertionPoint(op);
+  auto widen = [&](Value value) {
+    return emitCast(e, value, ScalarType::F32, ScalarType::F64);
+  };
+  auto subtract = [&](Value lhs, Value rhs) {
+    return e.emit<arith::SubFOp>(lhs, rhs);
+  };
+  Value a = widen(op.getA()), b = widen(op.getB()), c = widen(op.getC());
+  Value product = e.emit<arith::MulFOp>(a, b);
+  Value sum = e.emit<arith::AddFOp>(product, c), taken = subtract(sum, product);
+  Value lost = subtract(product, subtract(sum, taken));
+  lost = e.emit<arith::AddFOp>(lost, subtract(c, taken));
+
+  Value bits = e.bitcast(sum, e.getI64Type());
+  Value signs = e.emit<arith::XOrIOp>(bits, e.bitcast(lost, e.getI64Type()));
+  Value truncated = e.emit<arith::AddIOp>(
+      bits, e.emit<arith::ShRSIOp>(signs, e.getInt(bits.getType(), 63)));
+  Value odd = e.emit<arith::OrIOp>(truncated, e.getInt(bits.getType(), 1));
+  Value isInexact = e.emit<arith::CmpFOp>(arith::CmpFPredicate::ONE, lost,
+                                          e.getFloat(lost.getType(), 0));
+  sum =
+      e.bitcast(e.emit<arith::SelectOp>(isInexact, odd, bits), e.getF64Type());
+  op.replaceAllUsesWith(emitCast(e, sum, ScalarType::F64, ScalarType::F32));
+  op.erase();
+}
+
 static void rewriteOnly(ArrayRef<Operation *> ops, RewritePatternSet patterns) {
   FrozenRewritePatternSet frozen(std::move(patterns));
   auto config = GreedyRewriteConfig().enableFolding(false).setStrictness(
@@ -78,6 +108,13 @@ static void lookUpCoefficients(Operation *root, const TargetInfo &target) {
 }
 
 void qat::approximateMathFunctions(Operation *root, const TargetInfo &target) {
+  if (target.architecture &&
+      !target.instructions->hasMultiplyAdd(ScalarType::F32))
+    root->walk([&](math::FmaOp op) {
+      if (getElementTypeOrSelf(op.getType()).isF32())
+        emulateFma(op, target);
+    });
+
   SmallVector<Operation *> approximated, called;
   root->walk([&](Operation *op) {
     if (!isa<math::ExpOp, math::LogOp, math::TanhOp, math::ErfOp>(op))

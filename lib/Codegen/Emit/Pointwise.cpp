@@ -1,6 +1,7 @@
 #include "Emit/Pointwise.h"
 
 #include "Emit/Division.h"
+#include "Emit/SoftFloat.h"
 #include "Emit/Table.h"
 #include "Interfaces.h"
 #include "qat/Dialect/IntegerOps.h"
@@ -62,6 +63,8 @@ Value PointwiseEmitter::get(Value tensor) {
     value = emitSplat(*element);
   else if (Value found = tryEmitLookup(tensor))
     value = found;
+  else if (Value level = tryEmitSoftQuantize(tensor))
+    value = level;
   else if (std::optional<Unrounded> levels = emitUnrounded(tensor))
     value = emitLevels(*levels, getScalarTypeOf(tensor));
   else
@@ -73,6 +76,23 @@ Value PointwiseEmitter::tryEmitLookup(Value tensor) {
   std::optional<Table> table = Table::match(
       tensor, e.target, [&](Value value) { return leaves.contains(value); });
   return table ? table->emitLookup(e, get(table->source)) : nullptr;
+}
+
+Value PointwiseEmitter::tryEmitSoftQuantize(Value tensor) {
+  auto op = tensor.getDefiningOp<QuantizeOp>();
+  if (!op || lanes != 1 || !e.instructions.emulatesFloats() ||
+      !hasSoftQuantize(getGrid(op)))
+    return {};
+  auto quotient = getPending<BinaryOp>(op.getInput());
+  bool divides = quotient && quotient.getKind() == BinaryKind::Div;
+  Value input = get(divides ? quotient.getLhs() : op.getInput());
+  Value divisor = divides ? get(quotient.getRhs()) : nullptr;
+  ScalarType type = getScalarTypeOf(tensor);
+  return emitSoftQuantize(e, getGrid(op), type, input, divisor, [&] {
+    // What is computed within the branch is unknown after it.
+    PointwiseEmitter exact = *this;
+    return exact.emitLevels(*exact.emitUnrounded(tensor), type);
+  });
 }
 
 Value PointwiseEmitter::emitSplat(const Tensor &element) {
@@ -303,12 +323,12 @@ Value PointwiseEmitter::emitLevels(const Unrounded &levels, ScalarType type) {
   }
   if (getByteSize(type) == 2 || !e.instructions.hasSaturatingPack(lanes))
     return emitCast(
-        e, addZeroPoint(e.instructions.emitRoundToInt(e, emitClamp(levels))),
+        e, addZeroPoint(e.instructions.emitRoundToLevel(e, emitClamp(levels))),
         ScalarType::I32, type);
 
   // The packs saturate, and a narrower clamp covers four times the lanes in
   // bytes.
-  Value whole = e.instructions.emitRoundToInt(
+  Value whole = e.instructions.emitRoundToLevel(
       e, levels.fitsInteger ? levels.value : emitClamp(levels));
   Value bytes =
       e.instructions.emitSaturate(e, addZeroPoint(whole), isUnsigned(type));

@@ -31,6 +31,7 @@ private:
 
   Value get(Value tensor);
   Value tryEmitLookup(Value tensor);
+  Value tryEmitSoftQuantize(Value tensor);
   Value emitSplat(const Tensor &element);
   Value emitOp(Operation *op);
   /// The op that defines `tensor`, unless the tensor is bound or computed.

@@ -127,11 +127,11 @@ std::optional<Table> Table::match(Value tensor, const TargetInfo &target,
 
 static Value emitLaneLookup(Emitter &e, ArrayRef<int8_t> entries,
                             Value indices) {
-  Value table = emitTableEntries(e, entries, 0, kEntries, kEntries);
+  Buffer table{emitTableInMemory(e, entries)};
   int64_t lanes = getLaneCount(indices);
   auto lookUp = [&](Value byte) {
-    OpFoldResult index = e.emit<arith::IndexCastUIOp>(e.getIndexType(), byte);
-    return e.emit<vector::ExtractOp>(table, index);
+    Index index(e, e.emit<arith::IndexCastUIOp>(e.getIndexType(), byte));
+    return e.load(table, index, 1);
   };
   if (lanes == 1)
     return lookUp(indices);

@@ -142,6 +142,12 @@ static Value getLaneOffsets(Emitter &e, int64_t width, const Index &stride) {
   return e.emit<arith::MulIOp>(steps, e.splat(e.materialize(stride), width));
 }
 
+/// Helium has gathers and scatters, but where LLVM 22 uses them it can get the
+/// trips of the loop around them wrong.
+static bool goesLaneByLane(const TargetInfo &target, const Index &stride) {
+  return stride != 1 && target.hasLittleMemory;
+}
+
 Value Emitter::load(const Buffer &buffer, const Index &offset,
                     const Lanes &lanes, const Index &stride) {
   Value position = materialize(offset);
@@ -153,8 +159,8 @@ Value Emitter::load(const Buffer &buffer, const Index &offset,
   if (stride == 1 && piece != lanes.width &&
       piece * buffer.getElementBytes() >= 16 &&
       (lanes.isFull() ||
-       (buffer.padded &&
-        lanes.width * buffer.getElementBytes() <= Buffer::kPadding))) {
+       (buffer.padded && lanes.width * buffer.getElementBytes() <=
+                             Buffer::getPadding(target)))) {
     SmallVector<Value> pieces;
     for (int64_t first = 0; first < lanes.width; first += piece)
       pieces.push_back(load(buffer, offset + first, piece));
@@ -162,6 +168,18 @@ Value Emitter::load(const Buffer &buffer, const Index &offset,
   }
 
   auto type = VectorType::get(lanes.width, buffer.getElementType());
+  if (goesLaneByLane(target, stride)) {
+    Values elements;
+    for (int64_t lane = 0; lane < lanes.width; ++lane)
+      elements.append(choose(
+          isWithin(lane, lanes.active), type.getElementType(),
+          [&] { return Values{load(buffer, offset + stride * lane, 1)}; },
+          [&] {
+            return Values{
+                emit<arith::ConstantOp>(getZeroAttr(type.getElementType()))};
+          }));
+    return emit<vector::FromElementsOp>(type, elements);
+  }
   auto zeros = [&] { return emit<arith::ConstantOp>(getZeroAttr(type)); };
   if (stride != 1) {
     Value offsets = getLaneOffsets(*this, lanes.width, stride);
@@ -171,7 +189,7 @@ Value Emitter::load(const Buffer &buffer, const Index &offset,
   }
   if (lanes.isFull() ||
       (buffer.padded &&
-       lanes.width * buffer.getElementBytes() <= Buffer::kPadding))
+       lanes.width * buffer.getElementBytes() <= Buffer::getPadding(target)))
     return emit<vector::LoadOp>(type, buffer.memref, position);
   if (lanes.active.isStatic() && !instructions.hasMasks())
     return slice(load(buffer, offset, lanes.active.getStatic()), 0,
@@ -186,6 +204,11 @@ void Emitter::store(Value value, const Buffer &buffer, const Index &offset,
   Value position = materialize(offset);
   if (lanes.active == 1) {
     memref::StoreOp::create(*this, slice(value, 0, 1), buffer.memref, position);
+  } else if (goesLaneByLane(target, stride)) {
+    for (int64_t lane = 0; lane < lanes.width; ++lane)
+      branch(isWithin(lane, lanes.active), [&] {
+        store(slice(value, lane, 1), buffer, offset + stride * lane, 1);
+      });
   } else if (stride != 1) {
     Value offsets = getLaneOffsets(*this, lanes.width, stride);
     vector::ScatterOp::create(*this, Type(), buffer.memref, position, offsets,
@@ -226,7 +249,7 @@ Index Emitter::getAddress(const Buffer &buffer, const Index &offset) {
 }
 
 Buffer Emitter::allocateScratch(Type element, int64_t count) {
-  count += Buffer::kPadding * 8 / element.getIntOrFloatBitWidth();
+  count += Buffer::getPadding(target) * 8 / element.getIntOrFloatBitWidth();
   return {emit<memref::AllocaOp>(MemRefType::get(count, element),
                                  getI64IntegerAttr(Tensor::kAlignment)),
           /*padded=*/true};

@@ -65,6 +65,7 @@ static DotProduct chooseForActivations(const TargetInfo &target,
            llvm::isInt<16>(type.getStorageTypeMax() - type.getZeroPoint());
   };
   if (dot.accumulator != ScalarType::I32 || !target.vectorBytes ||
+      !target.instructions->hasWideningMultiply() ||
       !llvm::all_of(layer->getOperands(), fitsWords))
     return dot;
   dot.operand = dot.weight = ScalarType::I16;
@@ -112,6 +113,7 @@ DotProduct DotProduct::choose(const TargetInfo &target, Operation *layer,
     return typed;
   };
   if (dot.accumulator != ScalarType::I32 || !target.vectorBytes ||
+      !target.instructions->hasWideningMultiply() ||
       !fit(ScalarType::I16, ScalarType::I16))
     return dot;
 

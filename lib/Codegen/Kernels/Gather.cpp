@@ -22,8 +22,7 @@ void qat::emitGather(Program &program, GatherOp op) {
       op, tasks, tasks * inner.ceilDiv(width) * 4, [&](Index begin, Index end) {
         e.loop(begin, end, 1, [&](const Index &task) {
           SmallVector<Index> at = e.delinearize(task, {outer, picks});
-          Index pick(e, e.emit<arith::IndexCastOp>(e.getIndexType(),
-                                                   e.load(indices, at[1], 1)));
+          Index pick = e.toIndex(e.load(indices, at[1], 1));
           Index source =
               (at[0] * choices + pick.min(choices - 1).max(0)) * inner;
           auto fill = [&](bool copies) {

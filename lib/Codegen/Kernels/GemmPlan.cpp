@@ -17,6 +17,10 @@ static constexpr int64_t kNearBytes = 16 << 10;
 /// What it takes to gather one vector of operands.
 static constexpr int64_t kPackSlots = 6;
 
+static int64_t getBlockBytes(const TargetInfo &target) {
+  return target.hasLittleMemory ? 2 << 10 : kBlockBytes;
+}
+
 GemmPlan::GemmPlan(Program &program, Operation *op) {
   readShape(program, op);
   weights = Weights::read(op->getOperand(1), depth, columns * groups);
@@ -44,10 +48,10 @@ GemmPlan::GemmPlan(Program &program, Operation *op) {
                            rows.isStatic() ? rows.getStatic() : kTypicalRows);
   if (window && sides[0].input.isStatic() && sides[1].input.isStatic())
     considerDirect(program, op, cost);
-  else if (window)
+  else if (window && !program.e.target.hasLittleMemory)
     considerRegions(program.e.target, cost);
   if (regionSize == 0)
-    chooseBlock();
+    chooseBlock(program.e.target);
 }
 
 /// Becomes a direct convolution if a row then costs less than it does with
@@ -86,8 +90,8 @@ void GemmPlan::considerDirect(Program &program, Operation *op,
                         vertical.getOutput() <= kFewLines &&
                         vertical.padBefore + vertical.padAfter > 0;
   int64_t operandBytes = getByteSize(dot.operand);
-  if (direct.packsRows &&
-      getLinesRead(1) * direct.lineSize * operandBytes > kBlockBytes)
+  if (direct.packsRows && getLinesRead(1) * direct.lineSize * operandBytes >
+                              getBlockBytes(program.e.target))
     return;
 
   int64_t lanes = program.e.target.getLanes(operandBytes);
@@ -181,7 +185,8 @@ double GemmPlan::chooseTile(const TargetInfo &target, int64_t totalRows) {
       std::max<int64_t>(1, paddedDepth * getByteSize(dot.operand));
   int64_t mostRows = std::min(totalRows, kMostTileRows);
   if (packsRows && !isDirect)
-    mostRows = std::clamp<int64_t>(kBlockBytes / rowBytes, 1, mostRows);
+    mostRows =
+        std::clamp<int64_t>(getBlockBytes(target) / rowBytes, 1, mostRows);
   if (overlapsEpilogue)
     mostRows = std::min(mostRows, getSteps());
   if (regionSize != 0)
@@ -206,6 +211,7 @@ double GemmPlan::chooseTile(const TargetInfo &target, int64_t totalRows) {
   };
   // The weights of each step take registers, and so do sums of two steps.
   int64_t rowsOfOthers = takesTwoSteps() ? 3 : 1;
+  int64_t perRow = target.instructions->loadsAhead();
   double best = INFINITY;
   int64_t mostVectors = width == 1 ? 1 : std::min<int64_t>(totalVectors, 8);
   if (nibbles || packsPanels)
@@ -213,7 +219,8 @@ double GemmPlan::chooseTile(const TargetInfo &target, int64_t totalRows) {
                                       1, mostVectors);
   for (int64_t vectors = 1; vectors <= mostVectors; ++vectors)
     for (int64_t height = 1;
-         height <= mostRows && (height + rowsOfOthers) * vectors <= registers;
+         height <= mostRows &&
+         (height + rowsOfOthers) * vectors + (height - 1) * perRow <= registers;
          ++height) {
       double cost = double(llvm::divideCeil(totalRows, height)) *
                     (double(int64_t(totalVectors / vectors)) *
@@ -226,7 +233,7 @@ double GemmPlan::chooseTile(const TargetInfo &target, int64_t totalRows) {
   return best / double(totalRows);
 }
 
-void GemmPlan::chooseBlock() {
+void GemmPlan::chooseBlock(const TargetInfo &target) {
   int64_t unitRows = getUnitRows(), operandBytes = getByteSize(dot.operand);
   int64_t unitTiles = llvm::divideCeil(unitRows, tileRows);
   int64_t inputBytes = std::max<int64_t>(
@@ -240,6 +247,7 @@ void GemmPlan::chooseBlock() {
   // Each block packs the panels anew.
   if (packsPanels)
     budget = kBlockBytes;
+  budget = std::min(budget, getBlockBytes(target));
   int64_t units = std::max<int64_t>(1, budget / inputBytes);
   if (weightBytes < kBlockBytes)
     units = std::clamp<int64_t>(2 * budget / unitBytes, 1, units);
@@ -254,9 +262,13 @@ void GemmPlan::chooseBlock() {
       blocks = llvm::alignTo(blocks, 2);
     blocks = std::min(blocks, total);
     units = llvm::divideCeil(total, blocks);
+    // The arithmetic of even shares could overflow 32 bits.
+    if (!target.hasThreads)
+      blocks = 0;
   }
   blockRows = units * unitRows;
-  choosePrefetching(units * unitTiles);
+  if (!target.hasLittleMemory)
+    choosePrefetching(units * unitTiles);
 }
 
 /// Otherwise the first tile of each panel would wait for memory, and the rest
@@ -288,11 +300,11 @@ int64_t GemmPlan::getScratchSize() const {
 }
 
 Index GemmPlan::getBlocks() const {
-  return rows.isStatic() ? blocks : rows.ceilDiv(blockRows);
+  return blocks != 0 ? blocks : rows.ceilDiv(blockRows);
 }
 
 Index GemmPlan::getFirstRow(const Index &block) const {
-  if (!rows.isStatic())
+  if (blocks == 0)
     return block * blockRows;
   return block * rows.ceilDiv(getUnitRows()) / blocks * getUnitRows();
 }

@@ -102,7 +102,8 @@ struct GemmPlan {
   int64_t width;
   int64_t tileRows = 1;
   int64_t tileVectors = 1;
-  /// The most rows in a block. Static rows are shared out evenly over `blocks`.
+  /// The most rows in a block. Static rows are shared out evenly over `blocks`,
+  /// unless that is 0.
   int64_t blockRows;
   int64_t blocks = 0;
   /// How many elements of the next panel each step asks the cache for.
@@ -118,7 +119,7 @@ private:
   double chooseTile(const TargetInfo &target, int64_t totalRows);
   void considerDirect(Program &program, Operation *op, double patchCost);
   void considerRegions(const TargetInfo &target, double patchCost);
-  void chooseBlock();
+  void chooseBlock(const TargetInfo &target);
   void choosePrefetching(int64_t tiles);
   /// Blocks are made of whole units: tiles, or lines if direct.
   int64_t getUnitRows() const {

@@ -12,7 +12,7 @@ using namespace mlir;
 using namespace mlir::qat;
 
 Epilogue::Epilogue(Program &program, const Step &step)
-    : program(program), e(program.e), step(step) {
+    : program(program), e(program.e), step(step), fixedPoint(program) {
   auto describe = [&](Value tensor) {
     SmallVector<Index> sizes = program.getSizes(tensor);
     Index columns = sizes.empty() ? 1 : sizes.pop_back_val();
@@ -25,6 +25,9 @@ Epilogue::Epilogue(Program &program, const Step &step)
          program.schedule.getLeaves(result.tensor, /*asRoot=*/true))
       if (leaf.getDefiningOp() != step.anchor)
         operands.push_back(describe(leaf));
+  if (step.root != step.anchor)
+    fixedPoint.plan(result.tensor, program.schedule.getLeaves(result.tensor,
+                                                              /*asRoot=*/true));
 }
 
 Value Epilogue::reorder(Value vector, ArrayRef<int64_t> order) {
@@ -72,8 +75,36 @@ void Epilogue::store(Value accumulators, const Index &row, const Index &column,
   pointwise.bind(step.anchor->getResult(0), accumulators);
   for (Operand &operand : operands)
     pointwise.bind(operand.tensor, load(operand, row, column, lanes, order));
+  fixedPoint.bind(pointwise, lanes, [&](Value leaf) {
+    const Operand &operand = *llvm::find_if(
+        operands, [&](const Operand &other) { return other.tensor == leaf; });
+    return row * operand.rowStride + column * operand.columnStride;
+  });
   Value stored = reorder(pointwise.getStored(result.tensor), order);
   e.store(stored, result.buffer, row * result.rowStride + column, lanes);
+}
+
+void Epilogue::storeTile(ArrayRef<Value> sums, const Index &top,
+                         const Index &column, int64_t count) {
+  int64_t width = getLaneCount(sums.front());
+  int64_t parts = llvm::divideCeilSigned(count, width);
+  if (width > 1 || fixedPoint.coversAll()) {
+    for (int64_t part = 0; part < parts; ++part)
+      for (int64_t row = 0; row * parts < std::ssize(sums); ++row)
+        store(sums[row * parts + part], top + row, column + part * width,
+              {width, std::min(width, count - part * width)});
+    return;
+  }
+  // A loop saves copies of long scalar code. Only targets with little memory
+  // get here, so this scratch is not on the stack.
+  Buffer parked = e.allocateScratch(sums.front().getType(), std::ssize(sums));
+  for (auto [position, sum] : llvm::enumerate(sums))
+    e.store(sum, parked, int64_t(position), 1);
+  e.loop(0, std::ssize(sums), 1, [&](const Index &position) {
+    SmallVector<Index> at =
+        e.delinearize(position, {std::ssize(sums) / count, count});
+    store(e.load(parked, position, 1), top + at[0], column + at[1], 1);
+  });
 }
 
 std::pair<Index, Index> qat::splitRows(Emitter &e, const Index &rows,
@@ -169,12 +200,18 @@ static LogicalResult emitMatMul(Program &program, const Step &step) {
     emitOpenProduct(program, step);
     return success();
   }
-  return tryEmitPackedMatMul(program, step) ? success()
+  return success(tryEmitSmallProduct(program, step) ||
+                 tryEmitPackedMatMul(program, step) ||
+                 succeeded(emitGemm(program, step)));
+}
+
+static LogicalResult emitConv(Program &program, const Step &step) {
+  return tryEmitSmallProduct(program, step) ? success()
                                             : emitGemm(program, step);
 }
 
 static void emitDepthwise(Program &program, const Step &step) {
-  if (!tryEmitDepthwise(program, step))
+  if (!tryEmitSmallDepthwise(program, step) && !tryEmitDepthwise(program, step))
     emitWindow(program, step);
 }
 
@@ -213,7 +250,7 @@ void qat::attachKernelModels(MLIRContext *context) {
   attach<MatMulOp, emitMatMul, Fusion::Results>(context);
   attach<BlockMatMulOp, emitBlockMatMul, Fusion::Results>(context);
   attach<LookupOp, emitLookup, Fusion::Results>(context);
-  attach<Conv2DOp, emitGemm, Fusion::Results>(context);
+  attach<Conv2DOp, emitConv, Fusion::Results>(context);
   attach<DepthwiseConv2DOp, emitDepthwise, Fusion::Results>(context);
   attach<Pool2DOp, emitWindow, Fusion::Results>(context);
   attach<ReduceOp, emitReduce, Fusion::Results>(context);

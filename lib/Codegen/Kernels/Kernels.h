@@ -3,6 +3,7 @@
 #ifndef QAT_LIB_CODEGEN_KERNELS_KERNELS_H
 #define QAT_LIB_CODEGEN_KERNELS_KERNELS_H
 
+#include "Kernels/FixedPoint.h"
 #include "Program.h"
 #include "qat/Dialect/OrderOps.h"
 #include "qat/Dialect/QuantizerOps.h"
@@ -53,6 +54,9 @@ void emitLookup(Program &program, const Step &step);
 /// A depthwise convolution with a small filter; false if there is no such
 /// kernel for it.
 bool tryEmitDepthwise(Program &program, const Step &step);
+/// Layers of 8-bit levels, for a CPU that has a `TileLoop`; false for others.
+bool tryEmitSmallProduct(Program &program, const Step &step);
+bool tryEmitSmallDepthwise(Program &program, const Step &step);
 /// Pools, and any depthwise convolution.
 void emitWindow(Program &program, const Step &step);
 
@@ -67,6 +71,10 @@ public:
   /// size.
   void store(Value accumulators, const Index &row, const Index &column,
              const Lanes &lanes, ArrayRef<int64_t> order = {});
+  /// Stores a tile that is `count` columns wide. Each of `sums` is a register
+  /// of 32-bit lanes, and they lie row by row.
+  void storeTile(ArrayRef<Value> sums, const Index &top, const Index &column,
+                 int64_t count);
 
 private:
   struct Operand {
@@ -87,6 +95,7 @@ private:
   const Step &step;
   Operand result;
   SmallVector<Operand> operands;
+  FixedPoint fixedPoint;
 };
 
 /// For a kernel that takes up to `few` rows and one that takes more: the rows
@@ -103,6 +112,13 @@ Value emitBroadcastGroup(Emitter &e, const Buffer &buffer, const Index &offset,
 /// How many totals a reduction along `length` adjacent elements keeps. That is
 /// the same on every CPU, and so is the order of a float sum.
 int64_t getReductionWidth(const TargetInfo &target, const Index &length);
+/// Whether so many totals would be unrolled into too much code.
+bool keepsTotalsInMemory(const TargetInfo &target, int64_t width);
+/// Reduces with `width` scalar totals in memory, in the order that a vector of
+/// them has. `walk` passes each element, and its position, to its argument.
+Value emitTotalsInMemory(
+    Emitter &e, ReduceKind kind, Value tensor, ScalarType type, int64_t width,
+    function_ref<void(function_ref<void(Value, Index)>)> walk);
 /// The value that `kind` leaves unchanged, for elements of `tensor`.
 Value emitIdentity(Emitter &e, ReduceKind kind, Value tensor, ScalarType type,
                    int64_t lanes);

@@ -20,8 +20,7 @@ void qat::emitLookup(Program &program, const Step &step) {
   int64_t width = std::min<int64_t>(4, matrix.lanes);
 
   auto emitColumn = [&](const Index &task) {
-    Index pick(e, e.emit<arith::IndexCastOp>(e.getIndexType(),
-                                             e.load(indices, task, 1)));
+    Index pick = e.toIndex(e.load(indices, task, 1));
     pick = pick.min(matrix.columns - 1).max(0);
     Index panel = pick / matrix.getPanelWidth();
     Index column = pick % matrix.getPanelWidth();

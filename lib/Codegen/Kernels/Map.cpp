@@ -85,7 +85,7 @@ void MapKernel::launch(Operation *op, const Index &tasks,
   for (const View &view : views)
     movedBytes += isBroadcast(view) ? 0 : view.buffer.getElementBytes();
   streams = prefetches = e.getInt(e.getI1Type(), 0);
-  if (chooseWidth() > e.target.getLanes()) {
+  if (chooseWidth() > e.target.getLanes() && !e.target.hasLittleMemory) {
     prefetches = e.isAtLeast(count, kLeastPrefetchedElements);
     if (e.instructions.hasStreamingStores() &&
         views.front().strides.back() == 1)
@@ -112,7 +112,7 @@ Value MapKernel::emitCanJoinRows() {
            view.strides.front() == view.strides.back() * length;
   });
   if (sizes.size() != 2 || !fits || periodic > kMostPeriodicLeaves ||
-      length % chooseWidth() == 0)
+      length % chooseWidth() == 0 || e.target.hasLittleMemory)
     return e.getInt(e.getI1Type(), 0);
   return e.both(e.isAtLeast(kLongestPeriod, length),
                 e.isAtLeast(getProduct(sizes), length * 16 + kLongRun));
@@ -163,6 +163,7 @@ void MapKernel::emitRows(Operation *op, Value isNeeded) {
 }
 
 void MapKernel::emit(Operation *op) {
+  fixedPoint.plan(tensor, leaves);
   mergeAxes();
   if (sizes.size() == 1)
     return emitJoined(op, sizes.front());

@@ -11,7 +11,8 @@ namespace mlir::qat {
 class MapKernel {
 public:
   MapKernel(Program &program, Value tensor, const View &destination)
-      : program(program), e(program.e), tensor(tensor), views{destination} {}
+      : program(program), e(program.e), tensor(tensor), views{destination},
+        fixedPoint(program) {}
 
   /// Reads `leaf` from `view`.
   void addLeaf(Value leaf, const View &view) {
@@ -71,6 +72,7 @@ private:
   SmallVector<Value> leaves;
   /// The destination, then one view for each leaf.
   SmallVector<View> views;
+  FixedPoint fixedPoint;
   SmallVector<Index> sizes;
   /// Conditions that hold throughout a kernel, and are often constant.
   Value streams, prefetches;

@@ -66,6 +66,9 @@ void MapKernel::emitVector(ArrayRef<Cursor> cursors, const Index &position,
                              ? e.splat(cursor.element, lanes.width)
                              : e.load(cursor.buffer, getOffset(cursor), lanes,
                                       cursor.stride));
+  fixedPoint.bind(pointwise, lanes, [&](Value leaf) {
+    return getOffset(cursors[1 + (llvm::find(leaves, leaf) - leaves.begin())]);
+  });
   Value stored = pointwise.getStored(tensor);
 
   const Cursor &to = cursors.front();

@@ -211,7 +211,8 @@ void MinMaxKernel::emit() {
                             e.isAtLeast(rows, run == 1 ? 0 : kManyRows));
   Index perStrip = Index(kWidestStrip) / run.max(1).min(kLongRun);
   Index group = e.select(usesStrips, rows * perStrip.min(channels), rows) * run;
-  parts = (group / kLeastPartElements).min(kMostParts).max(1);
+  if (e.target.hasThreads)
+    parts = (group / kLeastPartElements).min(kMostParts).max(1);
 
   // Parts merge into the results atomically, so those start as identities.
   program.launch(op, e.select(e.isAtLeast(parts, 2), channels, 0), 1,

@@ -13,7 +13,6 @@ using namespace mlir::qat;
 /// saves.
 static constexpr int64_t kFewRows = 3;
 static constexpr int64_t kTileRows = 6;
-static constexpr int64_t kBlockRows = 32 * kTileRows;
 /// A panel of this depth stays in the nearest cache.
 static constexpr int64_t kLongestChunk = 256;
 
@@ -31,6 +30,9 @@ private:
     Index lhs, rhs, firstRow;
   };
 
+  int64_t getBlockRows() const {
+    return (e.target.hasLittleMemory ? 1 : 32) * kTileRows;
+  }
   void chooseDotProduct();
   Place locate(const Index &matrix);
   Value load(unsigned side, const Index &offset, const Lanes &lanes,
@@ -321,22 +323,22 @@ void OpenProduct::emitBlock(const Place &at, const Index &top,
 }
 
 void OpenProduct::emitManyRows(const Index &count) {
-  SmallVector<Index> grid = {getProduct(batch), count.ceilDiv(kBlockRows),
+  SmallVector<Index> grid = {getProduct(batch), count.ceilDiv(getBlockRows()),
                              columns.ceilDiv(panelWidth)};
-  Index work = getProduct(grid) * depth * kBlockRows;
+  Index work = getProduct(grid) * depth * getBlockRows();
   program.launch(op, getProduct(grid), work, [&](Index begin, Index end) {
     auto allocate = [&](ScalarType element, int64_t size) {
       return e.allocateScratch(getStorageType(e.getContext(), element), size);
     };
     panel = allocate(dot.weight, chunk * panelWidth);
-    sums = allocate(type, kBlockRows * panelWidth);
+    sums = allocate(type, getBlockRows() * panelWidth);
     if (isa<quant::QuantizedType>(getElementTypeOrSelf(op->getOperand(0))))
       packedRows =
-          allocate(dot.operand, kBlockRows * (chunk + lanes * dot.group));
+          allocate(dot.operand, getBlockRows() * (chunk + lanes * dot.group));
     e.loop(begin, end, 1, [&](const Index &task) {
       SmallVector<Index> at = e.delinearize(task, grid);
-      Index top = at[1] * kBlockRows;
-      emitBlock(locate(at[0]), top, (rows - top).min(kBlockRows),
+      Index top = at[1] * getBlockRows();
+      emitBlock(locate(at[0]), top, (rows - top).min(getBlockRows()),
                 at[2] * panelWidth);
     });
   });

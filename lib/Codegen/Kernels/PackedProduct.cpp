@@ -97,7 +97,9 @@ PackedProduct::PackedProduct(Program &program, const Step &step,
   chooseTile(areFew);
   int64_t tileBytes =
       tileRows * getRowSize() * int64_t(getByteSize(dot.operand));
-  int64_t tiles = std::max<int64_t>(1, kBandBytes / tileBytes);
+  int64_t tiles = e.target.hasLittleMemory
+                      ? 1
+                      : std::max<int64_t>(1, kBandBytes / tileBytes);
   if (rows.isStatic()) {
     int64_t total = llvm::divideCeilSigned(rows.getStatic(), tileRows);
     tiles = llvm::divideCeilSigned(total, llvm::divideCeilSigned(total, tiles));
@@ -113,7 +115,7 @@ void PackedProduct::chooseTile(bool areFew) {
   int64_t registers = e.target.vectorRegisters;
   int64_t extra = dot.hasZeroRow() ? 1 : 0;
   // An open number of them go one by one; the first brings the panel near.
-  if (areFew && !rows.isStatic())
+  if ((areFew && !rows.isStatic()) || e.target.hasLittleMemory)
     return;
   if (areFew && (total + extra) * kVectors + kBesideSums <= registers) {
     tileRows = total;

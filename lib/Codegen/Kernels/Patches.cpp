@@ -98,14 +98,6 @@ void RowPacker::packPatch(const Index &image, const Index &top,
   });
 }
 
-/// Whether the window at `origin` stays clear of the padding.
-static Value emitIsInside(Emitter &e, const WindowSide &axis,
-                          const Index &origin) {
-  if (!axis.isPadded())
-    return e.getInt(e.getI1Type(), 1);
-  return e.isWithin(origin, (axis.input - axis.getReach() + 1).max(0));
-}
-
 /// Walks the block by lines of the result, so that no patch needs a division.
 void RowPacker::packPatches(const Index &begin, const Index &end) {
   auto [vertical, horizontal] = plan.sides;
@@ -113,7 +105,7 @@ void RowPacker::packPatches(const Index &begin, const Index &end) {
   e.loop(begin / length, end.ceilDiv(length), 1, [&](const Index &line) {
     SmallVector<Index> at = e.delinearize(line, {images, vertical.output});
     Index top = at[1] * vertical.stride - vertical.padBefore;
-    Value insideRows = emitIsInside(e, vertical, top);
+    Value insideRows = emitIsInside(e, vertical, top, vertical.getReach());
     Index first = begin - line * length;
     e.loop(first.max(0), (end - line * length).min(length), 1,
            [&](const Index &x) {
@@ -121,7 +113,8 @@ void RowPacker::packPatches(const Index &begin, const Index &end) {
              Index destination = (x - first) * plan.paddedDepth;
              e.branch(
                  e.createOrFold<arith::AndIOp>(
-                     insideRows, emitIsInside(e, horizontal, left)),
+                     insideRows,
+                     emitIsInside(e, horizontal, left, horizontal.getReach())),
                  [&] {
                    packPatch(at[0], top, left, destination, /*isInside=*/true);
                  },

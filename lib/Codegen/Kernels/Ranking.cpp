@@ -193,7 +193,8 @@ Value SuppressKernel::encode(Value score, const Index &box) {
       e.emit<arith::ShRSIOp>(bits, e.getInt(i64, 63)), e.getInt(i64, 33));
   Value key = e.emit<arith::ShLIOp>(e.emit<arith::XOrIOp>(bits, flip),
                                     e.getInt(i64, 32));
-  return e.emit<arith::OrIOp>(key, toEntry(e, Index(UINT32_MAX) - box));
+  return e.emit<arith::OrIOp>(
+      key, e.emit<arith::SubIOp>(e.getInt(i64, UINT32_MAX), toEntry(e, box)));
 }
 
 Value SuppressKernel::emitOverlap(const Index &first, const Index &second) {
@@ -277,7 +278,8 @@ Values SuppressKernel::takeCandidate(const Heap &heap, const Index &size,
                                      const Index &picks) {
   Value top = heap.get(0);
   Value low = e.emit<arith::AndIOp>(top, e.getInt(top.getType(), UINT32_MAX));
-  Index box = Index(UINT32_MAX) - toIndex(e, low);
+  Index box = toIndex(
+      e, e.emit<arith::SubIOp>(e.getInt(top.getType(), UINT32_MAX), low));
   Values verdict = meetPicks(heap, box, picks);
   Value entry = encode(verdict[1], box);
   Value isPicked =
@@ -316,7 +318,7 @@ void SuppressKernel::emit() {
   program.launch(op, rows, rows * count * 8, [&](Index begin, Index end) {
     mostOverlap = readScalar(op.getMostOverlap());
     leastScore = readScalar(op.getLeastScore());
-    Index limit = toIndex(e, readScalar(op.getLimit()));
+    Index limit = e.toIndex(readScalar(op.getLimit()));
     e.loop(begin, end, 1, [&](const Index &row) {
       start = row * count;
       firstBox =

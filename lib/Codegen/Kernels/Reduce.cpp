@@ -8,7 +8,7 @@ using namespace mlir;
 using namespace mlir::qat;
 
 int64_t qat::getReductionWidth(const TargetInfo &target, const Index &length) {
-  int64_t width = target.vectorBytes ? 64 : 1;
+  int64_t width = target.floatSumLanes;
   if (!length.isStatic())
     return width;
   return std::clamp<int64_t>(llvm::PowerOf2Ceil(length.getStatic()), 1, width);
@@ -62,6 +62,36 @@ Value qat::emitCombineLanes(Emitter &e, ReduceKind kind, ScalarType type,
     vector = emitCombine(e, kind, type, low, e.slice(vector, half, half));
   }
   return vector;
+}
+
+bool qat::keepsTotalsInMemory(const TargetInfo &target, int64_t width) {
+  return target.hasLittleMemory && !target.vectorBytes && width > 4;
+}
+
+Value qat::emitTotalsInMemory(
+    Emitter &e, ReduceKind kind, Value tensor, ScalarType type, int64_t width,
+    function_ref<void(function_ref<void(Value, Index)>)> walk) {
+  // This is within a loop, but with little memory no scratch is on the stack.
+  Buffer totals =
+      e.allocateScratch(getStorageType(e.getContext(), type), width);
+  Value identity = emitIdentity(e, kind, tensor, type, 1);
+  e.loop(0, width, 1,
+         [&](const Index &lane) { e.store(identity, totals, lane, 1); });
+  auto add = [&](Value element, const Index &position) {
+    Index lane = position % width;
+    e.store(emitCombine(e, kind, type, e.load(totals, lane, 1), element),
+            totals, lane, 1);
+  };
+  walk(add);
+  e.loop(0, llvm::Log2_64(width), 1, e.materialize(width),
+         [&](const Index &, ValueRange left) {
+           Index half = Index(e, left.front()) / 2;
+           e.loop(0, half, 1, [&](const Index &lane) {
+             add(e.load(totals, half + lane, 1), lane);
+           });
+           return Emitter::Values{e.materialize(half)};
+         });
+  return e.load(totals, 0, 1);
 }
 
 namespace {
@@ -146,7 +176,21 @@ void ReduceKernel::emitAcrossInner(const Index &row, const Index &column,
 }
 
 void ReduceKernel::emitAlongReduced(const Index &row) {
-  int64_t width = getReductionWidth(e.target, reduced);
+  // The order of integers is free, so scalar code keeps a single total.
+  int64_t width = e.target.vectorBytes || isFloat(type)
+                      ? getReductionWidth(e.target, reduced)
+                      : 1;
+  if (keepsTotalsInMemory(e.target, width)) {
+    auto walk = [&](function_ref<void(Value, Index)> add) {
+      e.loop(0, leading, 1, [&](const Index &first) {
+        Index start = (first * outer + row) * reduced;
+        e.loop(0, reduced, 1, [&](const Index &next) {
+          add(e.load(program.getBuffer(input), start + next, 1), next);
+        });
+      });
+    };
+    return store(emitTotalsInMemory(e, kind, input, type, width, walk), row, 1);
+  }
   auto totals = e.loop(0, leading, 1, emitIdentity(e, kind, input, type, width),
                        [&](Index first, ValueRange in) {
                          Index start = (first * outer + row) * reduced;

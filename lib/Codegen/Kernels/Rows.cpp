@@ -31,6 +31,7 @@ private:
                     DenseSet<Value> &seen);
   Value read(Value tensor, Value user, const Index &column, const Lanes &lanes);
   Value compute(Value tensor, const Index &column, const Lanes &lanes);
+  Value emitTotal(ReduceOp op);
   Value emitReduction(ReduceOp op);
   void emitRow();
 
@@ -141,11 +142,17 @@ Value RowKernel::compute(Value tensor, const Index &column,
   return pointwise.getStored(tensor);
 }
 
-Value RowKernel::emitReduction(ReduceOp op) {
+Value RowKernel::emitTotal(ReduceOp op) {
   constexpr ScalarType kType = ScalarType::F32;
   Value input = op.getInput();
   ReduceKind kind = op.getKind();
   int64_t width = getReductionWidth(e.target, rows.getLength());
+  if (keepsTotalsInMemory(e.target, width))
+    return emitTotalsInMemory(e, kind, input, kType, width, [&](auto add) {
+      e.loop(0, rows.getLength(), 1, [&](const Index &column) {
+        add(read(input, input, column, 1), column);
+      });
+    });
   Emitter::Values totals = e.vectorLoop(
       0, rows.getLength(), width, emitIdentity(e, kind, input, kType, width),
       [&](const Index &column, const Lanes &lanes, ValueRange total) {
@@ -155,8 +162,13 @@ Value RowKernel::emitReduction(ReduceOp op) {
           next = e.emit<arith::SelectOp>(e.getMask(lanes), next, total.front());
         return Emitter::Values{next};
       });
-  Value total = emitCombineLanes(e, kind, kType, totals.front());
-  if (kind != ReduceKind::Mean)
+  return emitCombineLanes(e, kind, kType, totals.front());
+}
+
+Value RowKernel::emitReduction(ReduceOp op) {
+  constexpr ScalarType kType = ScalarType::F32;
+  Value total = emitTotal(op);
+  if (op.getKind() != ReduceKind::Mean)
     return total;
   return emitBinary(e, BinaryKind::Div, kType, total,
                     emitConstant(e, kType, 1, double(rows.getLength())));

@@ -10,20 +10,6 @@ using namespace mlir;
 using namespace mlir::qat;
 
 namespace {
-/// The taps of one window position that fall inside the image.
-struct TapRange {
-  TapRange(const WindowSide &axis, const Index &output)
-      : origin(output * axis.stride - axis.padBefore), begin(0),
-        end(axis.taps) {
-    if (axis.padBefore != 0)
-      begin = (origin * -1).max(0).ceilDiv(axis.dilation);
-    if (axis.padAfter != 0)
-      end = (axis.input - origin).max(0).ceilDiv(axis.dilation).min(end);
-  }
-
-  Index origin, begin, end;
-};
-
 class WindowKernel {
 public:
   WindowKernel(Program &program, const Step &step);

@@ -23,3 +23,10 @@ WindowSides qat::getWindowSides(Program &program, Operation *op) {
   }
   return sides;
 }
+
+Value qat::emitIsInside(Emitter &e, const WindowSide &axis, const Index &first,
+                        int64_t count) {
+  if (!axis.isPadded())
+    return e.getInt(e.getI1Type(), 1);
+  return e.isWithin(first, (axis.input - (count - 1)).max(0));
+}

@@ -19,6 +19,24 @@ struct WindowSide {
   Index input, output, padBefore, padAfter;
 };
 
+/// The taps of one window position that fall inside the image.
+struct TapRange {
+  TapRange(const WindowSide &axis, const Index &output)
+      : origin(output * axis.stride - axis.padBefore), begin(0),
+        end(axis.taps) {
+    if (axis.padBefore != 0)
+      begin = (origin * -1).max(0).ceilDiv(axis.dilation);
+    if (axis.padAfter != 0)
+      end = (axis.input - origin).max(0).ceilDiv(axis.dilation).min(end);
+  }
+
+  Index origin, begin, end;
+};
+
+/// Whether `count` elements from `first` on lie in the image.
+Value emitIsInside(Emitter &e, const WindowSide &axis, const Index &first,
+                   int64_t count);
+
 /// Rows, then columns.
 using WindowSides = std::array<WindowSide, 2>;
 

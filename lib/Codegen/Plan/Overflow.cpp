@@ -5,11 +5,13 @@ using namespace mlir::qat;
 
 using arith::CmpIPredicate;
 
-/// More than memory holds. It leaves kernels room to count bytes, and to
-/// multiply their tasks by the number of threads.
-static constexpr int64_t kMostElements = int64_t(1) << 47;
+/// A tensor has fewer elements than 2 to this power. That leaves kernels room
+/// to count bytes, and with 64 bits to multiply tasks by the number of threads.
+static unsigned getCountBits(const TargetInfo &target) {
+  return target.getSizeBits() == 64 ? 47 : 28;
+}
 
-/// The different element counts that are not known yet.
+/// The different element counts, or their bounds.
 static SmallVector<Index> findCounts(func::FuncOp function, Sizes &sizes,
                                      const Index &batch) {
   SmallVector<Index> counts;
@@ -18,7 +20,7 @@ static SmallVector<Index> findCounts(func::FuncOp function, Sizes &sizes,
       if (!isa<RankedTensorType>(value.getType()))
         continue;
       Index count = sizes.getMostCount(value) * copies;
-      if (!count.isStatic() && !llvm::is_contained(counts, count))
+      if (!llvm::is_contained(counts, count))
         counts.push_back(count);
     }
   };
@@ -45,11 +47,51 @@ static Value emitIsExact(Emitter &e, Operation *op) {
   return e.emit<arith::CmpIOp>(CmpIPredicate::eq, shouldFall, falls);
 }
 
+LogicalResult qat::verifyFitsAddresses(func::FuncOp function,
+                                       int64_t arenaBytes,
+                                       const TargetInfo &target) {
+  if (target.getSizeBits() == 64)
+    return success();
+  unsigned bits = getCountBits(target);
+  auto fits = [&](Value value) -> LogicalResult {
+    auto type = dyn_cast<RankedTensorType>(value.getType());
+    if (!type)
+      return success();
+    double count = 1;
+    for (int64_t size : type.getShape())
+      count *= ShapedType::isStatic(size) ? double(size) : 1;
+    if (count < std::ldexp(1, int(bits)))
+      return success();
+    return emitError(value.getLoc())
+           << "a " << type << " is too large for the 32-bit sizes of "
+           << target.triple.getArchName() << ", which allow less than 2^"
+           << bits << " elements";
+  };
+  auto allFit = [&](ValueRange values) {
+    return llvm::all_of(values,
+                        [&](Value value) { return succeeded(fits(value)); });
+  };
+  if (!allFit(function.getArguments()) ||
+      function
+          .walk([&](Operation *op) {
+            return WalkResult(success(allFit(op->getResults())));
+          })
+          .wasInterrupted())
+    return failure();
+  // The other half is for scratch memory, and for tensors of dynamic size.
+  if (arenaBytes >= kNarrowSizeLimit)
+    return emitError(function.getLoc(), "a workspace of ")
+           << arenaBytes << " bytes is too large for the 32-bit sizes of "
+           << target.triple.getArchName() << ", which allow less than 1 GiB";
+  return success();
+}
+
 Value qat::emitNothingOverflows(Emitter &e, func::FuncOp function, Sizes &sizes,
                                 const Index &batch) {
   Value holds = e.getInt(e.getI1Type(), 1);
   for (const Index &count : findCounts(function, sizes, batch))
-    holds = e.both(holds, e.isWithin(count, kMostElements));
+    holds =
+        e.both(holds, e.isWithin(count, int64_t(1) << getCountBits(e.target)));
 
   SmallVector<Operation *> arithmetic;
   for (Operation &op : *e.getInsertionBlock())

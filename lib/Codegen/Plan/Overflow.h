@@ -13,6 +13,10 @@ namespace mlir::qat {
 Value emitNothingOverflows(Emitter &e, func::FuncOp function, Sizes &sizes,
                            const Index &batch);
 
+/// Reports static sizes that are too large for the pointers of `target`.
+LogicalResult verifyFitsAddresses(func::FuncOp function, int64_t arenaBytes,
+                                  const TargetInfo &target);
+
 } // namespace mlir::qat
 
 #endif // QAT_LIB_CODEGEN_PLAN_OVERFLOW_H

@@ -71,7 +71,7 @@ static Value emitScaled(Emitter &e, ScaleSizeOp op, Value size) {
   auto compareRest = [&](CmpFPredicate predicate, double bound) {
     return e.emit<arith::CmpFOp>(predicate, rest, e.getFloat(type, bound));
   };
-  Index result(e, e.emit<arith::IndexCastOp>(e.getIndexType(), whole));
+  Index result = e.toIndex(whole);
   if (op.getRounding() == UnaryKind::Ceil)
     result = result + e.select(compareRest(CmpFPredicate::OGT, 0), 1, 0);
   if (op.getRounding() == UnaryKind::RoundEven) {

@@ -41,36 +41,13 @@ func.func private @qat.take_part(%team: !llvm.ptr, %thread: i64, %threads: i64,
   return %status : i32
 }
 
-// 0 before the first test, then 1 for a CPU that fits and -1 for any other.
-llvm.mlir.global private @qat.cpu_verdict(0 : i32) : i32
-
-func.func private @qat.cpu_fits() -> i1 {
-  %c0 = arith.constant 0 : i32
-  %cache = llvm.mlir.addressof @qat.cpu_verdict : !llvm.ptr
-  %cached = llvm.load %cache atomic monotonic {alignment = 4} : !llvm.ptr -> i32
-  %untested = arith.cmpi eq, %cached, %c0 : i32
-  %verdict = scf.if %untested -> i32 {
-    %yes = arith.constant 1 : i32
-    %no = arith.constant -1 : i32
-    %words:4 = func.call @qat.read_cpu() : () -> (i32, i32, i32, i32)
-    %fits = func.call @qat.has_features(%words#0, %words#1, %words#2, %words#3)
-        : (i32, i32, i32, i32) -> i1
-    %found = arith.select %fits, %yes, %no : i32
-    llvm.store %found, %cache atomic monotonic {alignment = 4} : i32, !llvm.ptr
-    scf.yield %found : i32
-  } else {
-    scf.yield %cached : i32
-  }
-  %result = arith.cmpi sgt, %verdict, %c0 : i32
-  return %result : i1
-}
-
-func.func @api.workspace_size(%dims: !llvm.ptr) -> i64 {
+func.func @api.workspace_size(%dims: !llvm.ptr) -> index {
   %c0 = arith.constant 0 : i64
   %valid, %bytes, %shared = call @qat.measure(%dims) : (!llvm.ptr) -> (i1, i64, i1)
   %padded = call @qat.block_bytes(%bytes) : (i64) -> i64
-  %size = arith.select %valid, %padded, %c0 : i64
-  return %size : i64
+  %bits = arith.select %valid, %padded, %c0 : i64
+  %size = arith.index_cast %bits : i64 to index
+  return %size : index
 }
 
 func.func private @qat.run(%team: !llvm.ptr, %dims: !llvm.ptr, %inputs: !llvm.ptr,

@@ -1,5 +1,6 @@
-// The thread pool behind a context, on POSIX threads. Api.mlir calls qat.claim
-// and qat.lead, and the model calls qat.barrier.
+// The thread pool behind a context, on POSIX threads, and the test of the CPU.
+// Api.mlir calls qat.cpu_fits, qat.claim and qat.lead, and the model calls
+// qat.barrier.
 
 // Threads, busy, stopping, status; dims, inputs, outputs and arena of the run;
 // then, on cache lines of their own, the barrier's arrivals and its round; and
@@ -22,6 +23,30 @@ func.func private @sem_wait(!llvm.ptr) -> i32
 func.func private @sem_trywait(!llvm.ptr) -> i32
 func.func private @pthread_create(!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32
 func.func private @pthread_join(i64, !llvm.ptr) -> i32
+
+// 0 before the first test, then 1 for a CPU that fits and -1 for any other.
+llvm.mlir.global private @qat.cpu_verdict(0 : i32) : i32
+
+func.func private @qat.cpu_fits() -> i1 {
+  %c0 = arith.constant 0 : i32
+  %cache = llvm.mlir.addressof @qat.cpu_verdict : !llvm.ptr
+  %cached = llvm.load %cache atomic monotonic {alignment = 4} : !llvm.ptr -> i32
+  %untested = arith.cmpi eq, %cached, %c0 : i32
+  %verdict = scf.if %untested -> i32 {
+    %yes = arith.constant 1 : i32
+    %no = arith.constant -1 : i32
+    %words:4 = func.call @qat.read_cpu() : () -> (i32, i32, i32, i32)
+    %fits = func.call @qat.has_features(%words#0, %words#1, %words#2, %words#3)
+        : (i32, i32, i32, i32) -> i1
+    %found = arith.select %fits, %yes, %no : i32
+    llvm.store %found, %cache atomic monotonic {alignment = 4} : i32, !llvm.ptr
+    scf.yield %found : i32
+  } else {
+    scf.yield %cached : i32
+  }
+  %result = arith.cmpi sgt, %verdict, %c0 : i32
+  return %result : i1
+}
 
 // False in the child of a fork, which has the team's memory but not its threads.
 func.func private @qat.has_threads(%team: !llvm.ptr) -> i1 {

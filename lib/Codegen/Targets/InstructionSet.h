@@ -30,6 +30,24 @@ struct DotInstruction {
   Value (*emitWiden)(Emitter &e, Value sums, Value narrowSums) = nullptr;
 };
 
+/// A loop over the depth of a small product, which holds each sum in a register
+/// of its own. It is for CPUs with too few registers to leave that to LLVM.
+///
+/// The weights lie as `[step][column][group bytes]`. A byte is one code or,
+/// with `nibbles`, two: then the low halves of a group come first in the depth.
+struct TileLoop {
+  int64_t getStepDepth() const { return nibbles ? 2 * group : group; }
+
+  int64_t rows;
+  int64_t columns;
+  int64_t group;
+  bool nibbles;
+  bool hasSignedCodes;
+  /// Bytes lie in rows. For `I16`, each four operands `a b c d` of a row become
+  /// the words `a c` and `b d`, and the words of all rows take turns.
+  ScalarType operand;
+};
+
 /// By itself this class describes a CPU with nothing special, for which kernels
 /// are right but slow. A target overrides what it does better. An `emit`
 /// function that follows a question is called only if the answer allows it.
@@ -44,6 +62,34 @@ public:
   /// Whether one instruction multiplies and adds. For floats it is fused.
   virtual bool hasMultiplyAdd(ScalarType type) const { return false; }
 
+  /// Whether, without a dot product, 16-bit factors beat 32-bit ones.
+  virtual bool hasWideningMultiply() const { return true; }
+  /// Whether all loads of a step come first, so that each takes a register.
+  virtual bool loadsAhead() const { return false; }
+
+  /// The loop for a product of `rows` by `depth` bytes, if the CPU has one.
+  virtual std::optional<TileLoop> getTileLoop(int64_t rows, int64_t depth,
+                                              bool nibbles) const {
+    return std::nullopt;
+  }
+  /// Gives the sums, row by row; `tile` may have lost columns. The addresses
+  /// are `index` values, and `depth` is made of whole steps.
+  virtual SmallVector<Value> emitTileLoop(Emitter &e, const TileLoop &tile,
+                                          Value operands, Value weights,
+                                          int64_t depth) const;
+
+  // Floats.
+
+  /// Whether the runtime has made the CPU take denormals of `type` for zero: in
+  /// the four basic operations and comparisons, or in any other.
+  virtual bool flushesDenormals(ScalarType type, bool isBasic) const {
+    return true;
+  }
+  /// Whether `f32` arithmetic calls a library.
+  virtual bool emulatesFloats() const { return false; }
+  /// Whether scalar code should requantize in integers.
+  virtual bool prefersFixedPoint() const { return false; }
+
   // Rounding and conversions.
 
   /// Rounds floats to whole numbers, with ties to even.
@@ -52,9 +98,15 @@ public:
   /// give unspecified numbers.
   virtual Value emitRoundToInt(Emitter &e, Value input) const;
 
+  /// Like `emitRoundToInt` below a magnitude of 2^22. Any other number that
+  /// fits `i32` gives one that is at least that large, with the same sign.
+  virtual Value emitRoundToLevel(Emitter &e, Value input) const {
+    return emitRoundToInt(e, input);
+  }
+
   /// Whether saturating to bytes beats a plain truncation.
   virtual bool hasSaturatingPack(int64_t lanes) const { return false; }
-  /// Narrows `i32` to bytes, saturating.
+  /// Narrows `i32` to bytes, saturating. By default it clamps and truncates.
   virtual Value emitSaturate(Emitter &e, Value input, bool isUnsigned) const;
 
   /// Whether a conversion to integers guards against NaN at no cost.
@@ -95,6 +147,12 @@ public:
 /// `emitRoundEven` for a CPU that has no such instruction. LLVM would call
 /// `roundevenf`, which musl and Bionic lack.
 Value emitRoundEvenByAdding(Emitter &e, Value input);
+
+/// `emitRoundToLevel` for a CPU whose conversion is slow, or only truncates.
+Value emitRoundToLevelByAdding(Emitter &e, Value input);
+
+/// A memref of constant bytes, which is shared with any other of its module.
+Value emitTableInMemory(Emitter &e, ArrayRef<int8_t> entries);
 
 /// A constant vector of `count` entries from `first`, repeated to fill `lanes`.
 Value emitTableEntries(Emitter &e, ArrayRef<int8_t> entries, int64_t first,

@@ -32,20 +32,25 @@ std::string LinuxArchitecture::getRuntimeSource() const {
   return (kPoolSource + cpuSource).str();
 }
 
-void LinuxArchitecture::addAttributes(llvm::Function &function, bool) const {
+void LinuxArchitecture::prepare(llvm::Function &function, bool) const {
   // A large frame must not step over the guard page below the stack.
   function.addFnAttr("probe-stack", "inline-asm");
 }
 
 Linking LinuxArchitecture::getLinking(const Triple &triple) const {
-  // Bionic's threads are in its libc, and some devices have pages of 16 KiB.
-  if (triple.isAndroid())
-    return {
-        "-lm", elfMachine, {"libm.so", "libc.so"}, {"-zmax-page-size=16384"}};
-  if (triple.isMusl())
-    return {"-lm -lpthread", elfMachine, {"libc.so"}, {}};
-  return {"-lm -lpthread",
-          elfMachine,
-          {"libm.so.6", "libpthread.so.0", "libc.so.6"},
-          {}};
+  // The loader may bind a function on its first call, and saves all registers.
+  constexpr int64_t kLibraryStackBytes = 16 << 10;
+  Linking linking{Linking::Product::SharedLibrary, "-lm -lpthread",
+                  kLibraryStackBytes, kLibraryStackBytes, elfMachine};
+  if (triple.isAndroid()) {
+    // Bionic's threads are in its libc, and some devices have pages of 16 KiB.
+    linking.programFlags = "-lm";
+    linking.libraries = {"libm.so", "libc.so"};
+    linking.libraryFlags = {"-zmax-page-size=16384"};
+  } else if (triple.isMusl()) {
+    linking.libraries = {"libc.so"};
+  } else {
+    linking.libraries = {"libm.so.6", "libpthread.so.0", "libc.so.6"};
+  }
+  return linking;
 }

@@ -19,10 +19,11 @@ public:
   bool accepts(const llvm::Triple &triple) const override;
   SmallVector<std::string> getTriples() const override;
   std::string getRuntimeSource() const override;
-  llvm::Reloc::Model getRelocationModel() const override {
-    return llvm::Reloc::PIC_;
+  Machine getMachine(const TargetInfo &) const override {
+    return {getBaselineCpu().str(), "", llvm::Reloc::PIC_, "",
+            /*flushesDenormals=*/true};
   }
-  void addAttributes(llvm::Function &function, bool ofModel) const override;
+  void prepare(llvm::Function &function, bool ofModel) const override;
   Linking getLinking(const llvm::Triple &triple) const override;
 
 private:

@@ -12,7 +12,11 @@ using namespace mlir;
 using namespace mlir::qat;
 
 static SmallVector<const Architecture *> getArchitectures() {
-  return {&getX86Architecture(), &getAArch64Architecture()};
+  SmallVector<const Architecture *> all = {
+      &getX86Architecture(), &getAArch64Architecture(), &getRiscVArchitecture(),
+      &getWebAssemblyArchitecture()};
+  all.append(getCortexMArchitectures());
+  return all;
 }
 
 static llvm::Expected<const Architecture *>
@@ -36,7 +40,7 @@ TargetInfo::get(StringRef triple, StringRef cpu,
   TargetInfo target;
   target.triple =
       triple.empty() ? host : llvm::Triple(llvm::Triple::normalize(triple));
-  if (target.triple.getOSName().empty()) {
+  if (target.triple.getOSName().empty() && target.triple.isArch64Bit()) {
     target.triple.setOS(llvm::Triple::Linux);
     target.triple.setEnvironment(llvm::Triple::GNU);
   }

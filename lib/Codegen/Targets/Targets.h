@@ -9,6 +9,10 @@ namespace mlir::qat {
 
 const Architecture &getX86Architecture();
 const Architecture &getAArch64Architecture();
+const Architecture &getRiscVArchitecture();
+const Architecture &getWebAssemblyArchitecture();
+/// One for each triple.
+SmallVector<const Architecture *> getCortexMArchitectures();
 
 /// `features` are those that the code may use.
 std::unique_ptr<InstructionSet>

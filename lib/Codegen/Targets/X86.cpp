@@ -65,8 +65,8 @@ public:
     LLVMInitializeX86AsmParser();
   }
 
-  void addAttributes(llvm::Function &function, bool ofModel) const override {
-    LinuxArchitecture::addAttributes(function, ofModel);
+  void prepare(llvm::Function &function, bool ofModel) const override {
+    LinuxArchitecture::prepare(function, ofModel);
     if (ofModel)
       function.addFnAttr("prefer-vector-width", "512");
   }

@@ -4,15 +4,14 @@ import functools
 import os
 import platform
 import shutil
-import subprocess
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
-
-ARM_ROOT = Path("/usr/aarch64-linux-gnu")
+import static_targets
+from static_targets import STATIC_TARGETS, call
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,10 @@ class Cpu:
     # Host flags that let the code run without an emulator.
     needs: tuple = ()
     emulated_as: str = ""
+
+    @property
+    def triple(self):
+        return f"{self.architecture}-linux-gnu"
 
 
 CPUS = {
@@ -34,14 +37,13 @@ CPUS = {
     "sse2": Cpu("x86_64", "x86-64", ("emulate",), "qemu64"),
     "sdot": Cpu("aarch64", "neoverse-n1", ("asimddp",), "max"),
     "neon": Cpu("aarch64", "cortex-a53", ("asimd",), "cortex-a53"),
+    "rv64gc": Cpu("riscv64", "generic-rv64", (), "rv64"),
+    "rvv128": Cpu("riscv64", "sifive-p670", ("emulate",), "rv64,v=true,vext_spec=v1.0,vlen=128"),
+    "rvv256": Cpu("riscv64", "spacemit-x60", ("emulate",), "rv64,v=true,vext_spec=v1.0,vlen=256"),
 }
-
-
-def call(*command):
-    done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(f"{command[0]} exited {done.returncode}: {done.stderr[:2000]}")
-    return done.stdout
+# test_small_targets.py runs each of these. With QAT_TEST_ALL_CPUS=1, so does every kernel test.
+SMALL = [*STATIC_TARGETS, "rv64gc", "rvv128", "rvv256"]
+SPARED = [] if os.environ.get("QAT_TEST_ALL_CPUS") else sorted(set(SMALL) - {"m3", "wasm"})
 
 
 @functools.cache
@@ -61,9 +63,10 @@ def find_emulator(cpu):
         return []
     foreign = cpu.architecture != platform.machine()
     qemu = shutil.which(f"qemu-{cpu.architecture}")
-    if not cpu.emulated_as or not qemu or (foreign and not ARM_ROOT.exists()):
+    root = Path("/usr", cpu.triple)
+    if not cpu.emulated_as or not qemu or (foreign and not root.exists()):
         pytest.skip(f"this machine can neither run nor emulate {cpu.name}")
-    return [qemu, "-cpu", cpu.emulated_as, *(["-L", ARM_ROOT] if foreign else [])]
+    return [qemu, "-cpu", cpu.emulated_as, *(["-L", root] if foreign else [])]
 
 
 class Harness:
@@ -89,10 +92,12 @@ class Harness:
         return [np.load(path) for path in paths]
 
     def compile(self, function, cpu="host", *flags):
-        library, target = self.folder / "model.so", CPUS[cpu]
+        """Writes a shared library or, where there are none, an object."""
+        target = (CPUS | STATIC_TARGETS)[cpu]
+        library = self.folder / ("model.so" if cpu in CPUS else "model.o")
         call(
             *("qat", "compile", self.write(function), "-o", library, *flags),
-            *(f"--target={target.architecture}-linux-gnu", f"--cpu={target.name}"),
+            *(f"--target={target.triple}", f"--cpu={target.name}"),
         )
         return library
 
@@ -100,6 +105,11 @@ class Harness:
         """Runs the compiled library; `like` gives the types and shapes of its outputs."""
         if dims is None:
             dims = [a.shape[axis] for a in function.arguments for axis in sorted(a.dynamic)]
+        if cpu in STATIC_TARGETS:
+            target = STATIC_TARGETS[cpu]
+            return static_targets.execute(
+                target, self.folder, self.shared, dims, function.data, like
+            )
         arrays = [np.array(dims, np.int64), *function.data, *map(np.zeros_like, like)]
         paths = [self.folder / f"tensor{index}" for index in range(len(arrays))]
         for array, path in zip(arrays, paths, strict=True):
@@ -115,10 +125,12 @@ class Harness:
 
     def check(self, function, cpu="host", *flags):
         """Compiled code gives what the interpreter does, and the same bits on any threads."""
-        find_emulator(CPUS[cpu])
+        if cpu in CPUS:
+            find_emulator(CPUS[cpu])
         expected = self.interpret(function)
         self.compile(function, cpu, *flags)
-        alone, together = (self.execute(function, expected, cpu, threads) for threads in (1, 3))
+        alone = self.execute(function, expected, cpu)
+        together = self.execute(function, expected, cpu, threads=3) if cpu in CPUS else alone
         for (value, tolerance), want, got, again in zip(
             function.results, expected, alone, together, strict=True
         ):
@@ -136,8 +148,13 @@ def harness(tmp_path, tmp_path_factory):
     return Harness(tmp_path, tmp_path_factory.getbasetemp())
 
 
-@pytest.fixture(params=[name for name in CPUS if name != "host"])
+@pytest.fixture(params=[name for name in CPUS | STATIC_TARGETS if name not in ["host", *SPARED]])
 def cpu(request):
+    return request.param
+
+
+@pytest.fixture(params=SMALL)
+def small_cpu(request):
     return request.param
 
 

@@ -56,6 +56,7 @@ def test_two_models_and_concurrent_calls(harness, tmp_path):
     assert json.loads(description)["inputs"] == [{"name": "x0:0", "shape": [3], "type": "float32"}]
 
 
+@pytest.mark.parametrize("cpu", ["avx512-vnni", "avx2", "sse2", "sdot", "neon", "rvv256"])
 def test_symbols(harness, cpu):
     listing = output_of("nm", "-D", harness.compile(make_network(), cpu))
     kinds = {line.split()[-1]: line.split()[-2] for line in listing.splitlines()}
@@ -72,7 +73,10 @@ def test_every_cpu_gives_the_same_levels(harness, cpu):
     assert len(np.unique(expected)) > 20
 
 
-@pytest.mark.parametrize(("built_for", "runs_on"), [("avx2", "sse2"), ("sdot", "neon")])
+@pytest.mark.parametrize(
+    ("built_for", "runs_on"),
+    [("avx2", "sse2"), ("sdot", "neon"), ("rvv128", "rv64gc"), ("rvv256", "rvv128")],
+)
 def test_wrong_cpu_is_an_error(harness, built_for, runs_on):
     if platform.machine() != "x86_64":
         pytest.skip("needs both CPUs emulated")

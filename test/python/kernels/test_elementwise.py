@@ -49,7 +49,7 @@ def test_quantize_and_dequantize(harness, cpu, seed):
     harness.check(f, cpu)
 
 
-@pytest.mark.parametrize("cpu", ["host", "avx2", "sse2", "neon"])
+@pytest.mark.parametrize("cpu", ["host", "avx2", "sse2", "neon", "m3", "m55", "wasm", "rv64gc"])
 def test_functions(harness, cpu, seed):
     f = Function(seed)
     for kind in ["abs", "neg", "sign", "sqrt", *ROUNDINGS]:
@@ -72,7 +72,7 @@ def test_functions(harness, cpu, seed):
     harness.check(f, cpu)
 
 
-@pytest.mark.parametrize("cpu", ["host", "sse2", "neon"])
+@pytest.mark.parametrize("cpu", ["host", "sse2", "neon", "m3", "m55", "wasm", "rv64gc"])
 def test_casts(harness, cpu, seed):
     f = Function(seed)
     for source in DTYPES:
@@ -122,7 +122,7 @@ def add_move(f, x):
     return f.op("binary add", [x, other])
 
 
-@pytest.mark.parametrize("cpu", ["host", "avx2", "neon"])
+@pytest.mark.parametrize("cpu", ["host", "avx2", "neon", "m3", "m55", "wasm", "rvv256"])
 def test_movement(harness, cpu, seed):
     f = Function(seed)
     for _ in range(15):
@@ -137,7 +137,7 @@ def test_movement(harness, cpu, seed):
     harness.check(f, cpu)
 
 
-@pytest.mark.parametrize("cpu", ["host", "avx2", "sse2", "neon"])
+@pytest.mark.parametrize("cpu", ["host", "avx2", "sse2", "neon", "m3", "m55", "wasm", "rvv256"])
 def test_reductions(harness, cpu, seed):
     f = Function(seed)
     for _ in range(20):
@@ -179,7 +179,9 @@ def test_dynamic_sizes(harness, seed, length):
     harness.check(f)
 
 
-@pytest.mark.parametrize("cpu", ["host", "avx512", "avx2", "ssse3", "sse2", "neon"])
+@pytest.mark.parametrize(
+    "cpu", ["host", "avx512", "avx2", "ssse3", "sse2", "neon", "m3", "m55", "wasm"]
+)
 def test_functions_of_bytes_are_exact(harness, cpu, seed):
     f = Function(seed)
     for levels in (Levels(0, 255, 90, 0.0625), Levels(-128, 127, 0, 0.03125)):

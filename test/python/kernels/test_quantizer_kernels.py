@@ -70,7 +70,9 @@ def add_min_max(f, x, axis):
     add_results(f, text, [bound, bound])
 
 
-@pytest.mark.parametrize("cpu", ["host", "avx512", "avx2", "sse2", "neon"])
+@pytest.mark.parametrize(
+    "cpu", ["host", "avx512", "avx2", "sse2", "neon", "m3", "m55", "wasm", "rv64gc"]
+)
 def test_formulas(harness, cpu, seed):
     f = Function(seed)
     x = add_data(f, [f.between(200, 400)], is_dynamic=False)
@@ -103,7 +105,7 @@ def test_channels(harness, cpu, is_dynamic, seed):
     harness.check(f, cpu)
 
 
-@pytest.mark.parametrize("cpu", ["host", "neon"])
+@pytest.mark.parametrize("cpu", ["host", "neon", "m0"])
 def test_threads_share_a_channel(harness, cpu, seed):
     f = Function(seed)
     count = f.between(1 << 19, 1 << 20)
