@@ -3,6 +3,7 @@ qat_add_library(Calibration
   Candidate.cpp
   Choice.cpp
   Correction.cpp
+  Decisions.cpp
   Equalization.cpp
   Estimate.cpp
   Feedback.cpp

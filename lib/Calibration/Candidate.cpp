@@ -90,7 +90,8 @@ static SmallVector<Value> relax(PlacementPlan &plan, const Dataflow &flow,
   DenseSet<Value> dropped;
   for (const PlannedQuantizer &planned : plan.quantizers)
     if (flow.isActivation(planned.tensor) &&
-        (recipe.isDynamic || relaxation.unrounded.contains(planned.tensor)))
+        (recipe.isDynamic || relaxation.unrounded.contains(planned.tensor) ||
+         (!recipe.fixesRecurrence && flow.recurs(planned.tensor))))
       dropped.insert(planned.tensor);
   relaxation.unrounded.insert_range(dropped);
   relaxPlan(plan, flow, relaxation);
@@ -187,8 +188,8 @@ LogicalResult Candidate::dropBlindQuantizers(const Statistics &statistics,
         llvm::any_of(recipe.widths.rules, [&](const WidthRule &rule) {
           return rule.keepFloat && rule.matches(name);
         });
-    if (strict && !isExcused && isFinite && !own->showsScale() &&
-        !flow.followsLayer(tensor))
+    if (strict && !isExcused && isFinite && !own->empty() &&
+        !own->showsScale() && !flow.followsLayer(tensor))
       return emitError(UnknownLoc::get(model->getContext()), "'")
              << model->getName(tensor)
              << "' is zero in every sample, so neither its range nor those "

@@ -19,6 +19,9 @@ struct Recipe {
   /// If above 1, the fixed ranges reach so many times as far as the samples
   /// did.
   float room = 1;
+  /// Whether the layers in loops and on state have fixed ranges too. Those hold
+  /// only for as many steps as the samples took.
+  bool fixesRecurrence = false;
 };
 
 struct Candidate {

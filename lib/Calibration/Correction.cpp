@@ -298,8 +298,23 @@ FailureOr<int64_t> qat::correctLayers(CalibrationModel &model,
   if (failed(flow) || failed(samples.findInputs(model)))
     return failure();
   Corrector corrector(model, quantizers, samples);
-  std::vector<Stage> stages =
-      corrector.planStages(*flow, model.findObstacles(samples.getBatch(0)));
+  // The two models cannot advance layer by layer through a loop or a branch.
+  Obstacles obstacles = model.findObstacles(samples.getBatch(0));
+  DenseSet<Operation *> later;
+  for (Operation *op : flow->getOps())
+    if (flow->isRecurrent(op) || llvm::any_of(op->getOperands(), [&](Value v) {
+          return flow->isNested(v) || later.contains(v.getDefiningOp());
+        })) {
+      later.insert(op);
+      obstacles.try_emplace(op, op);
+    }
+  SmallVector<FakeQuantOp> laterWeights;
+  for (const QuantizedLayer &layer :
+       later.empty() ? SmallVector<QuantizedLayer>() : findLayers(model, *flow))
+    if (later.contains(layer.op) &&
+        llvm::is_contained(quantizers, layer.weights))
+      laterWeights.push_back(layer.weights);
+  std::vector<Stage> stages = corrector.planStages(*flow, obstacles);
   std::unique_ptr<TensorFacts> facts = model.analyze(samples.getBatch(0));
   for (Stage &stage : stages) {
     const PlacementRole &role = flow->getRole(stage.layer.op);
@@ -321,5 +336,9 @@ FailureOr<int64_t> qat::correctLayers(CalibrationModel &model,
       return failure();
     corrected += *changed;
   }
-  return corrected;
+  if (laterWeights.empty())
+    return corrected;
+  FailureOr<int64_t> more =
+      roundWithFeedback(model, laterWeights, samples, progress);
+  return failed(more) ? more : corrected + *more;
 }

@@ -73,7 +73,8 @@ FailureOr<Observations> Observations::make(const CalibrationModel &exact,
   Widths widths = options.widths;
   widths.blockSize = 0;
   FailureOr<Candidate> placed =
-      Candidate::place(exact, {widths}, samples->getBatch(0), {});
+      Candidate::place(exact, {.widths = widths, .fixesRecurrence = true},
+                       samples->getBatch(0), {});
   if (failed(placed))
     return failure();
   Observer observer(*placed, *samples, options.progress);

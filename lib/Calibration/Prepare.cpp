@@ -16,15 +16,16 @@ static bool hasOpenSizesBeyondBatch(TensorType type) {
           ShapedType::isDynamicShape(type.getShape().drop_front()));
 }
 
-static bool freezesWithoutLoops(ModuleOp module,
-                                const InferenceOptions &options) {
+static bool takesOpenSizes(ModuleOp module, const InferenceOptions &options) {
   ScopedDiagnosticHandler quiet(module.getContext(), [](Diagnostic &) {});
   OwningOpRef<ModuleOp> trial = module.clone();
   if (failed(freezeModel(*trial, options)))
     return false;
-  return llvm::none_of(getOnlyGraph(*trial)->getOps<NodeOp>(), [](NodeOp node) {
-    return hasTrait(node, NodeTrait::Loop | NodeTrait::LoopCondition);
-  });
+  return llvm::none_of(getOnlyGraph(*trial)->getOps<NodeOp>(),
+                       [](NodeOp node) {
+                         return hasTrait(node, NodeTrait::LoopCondition);
+                       }) ||
+         succeeded(convertModel(*trial, options));
 }
 
 static void warnOfFixedSizes(const InputSpec &input, MLIRContext *context) {
@@ -33,7 +34,7 @@ static void warnOfFixedSizes(const InputSpec &input, MLIRContext *context) {
   });
   emitWarning(UnknownLoc::get(context), "input '")
       << input.name << "' is now " << llvm::join(sizes, "x")
-      << ", since a loop is unrolled to the length of the samples";
+      << ", since a loop cannot be compiled with these sizes open";
 }
 
 FailureOr<std::unique_ptr<CalibrationModel>>
@@ -59,7 +60,7 @@ qat::prepareForCalibration(ModuleOp module, const InferenceOptions &options,
   }
 
   ResourceReleaser releaser(module);
-  bool staysOpen = opened.empty() || freezesWithoutLoops(module, open);
+  bool staysOpen = opened.empty() || takesOpenSizes(module, open);
   if (failed(freezeModel(module, staysOpen ? open : options)))
     return failure();
   // Norms fold only in float32.

@@ -1,5 +1,6 @@
 #include "qat/Calibration/Probe.h"
 
+#include "qat/Dialect/ControlOps.h"
 #include "qat/Dialect/QuantizerOps.h"
 #include "qat/Dialect/TensorOps.h"
 #include "qat/Interpreter/Interpreter.h"
@@ -80,8 +81,18 @@ LogicalResult Probe::compile(Compiled &entry, ArrayRef<Tensor> inputs) {
   OwningOpRef<ModuleOp> module = slice(inputs);
   if (!module)
     return failure();
+  func::FuncOp function = *module->getOps<func::FuncOp>().begin();
+  if (auto positions = dyn_cast_or_null<DenseI32ArrayAttr>(
+          function->removeAttr(kRecordedAttr)))
+    recorded.assign(positions.asArrayRef());
+  // The state stays here, so that a run can be made again.
+  initialState =
+      llvm::map_to_vector(getInitialState(function), [](Attribute first) {
+        return *Tensor::fromAttr(first);
+      });
+  function->removeAttr(kStateAttr);
   if (entry.runs < kRunsToLinkWeights)
-    entry.weights = passWeightsIn(*module->getOps<func::FuncOp>().begin());
+    entry.weights = passWeightsIn(function);
   FailureOr<NativeModel> model = NativeModel::compile(*module);
   resources.releaseAllBut({});
   if (succeeded(model))
@@ -89,7 +100,33 @@ LogicalResult Probe::compile(Compiled &entry, ArrayRef<Tensor> inputs) {
   return model;
 }
 
-FailureOr<SmallVector<Tensor>> Probe::run(ArrayRef<Tensor> inputs) {
+FailureOr<SmallVector<Tensor>> Probe::call(Compiled &entry,
+                                           ArrayRef<Tensor> inputs,
+                                           SmallVector<Tensor> &state) {
+  SmallVector<Tensor> arguments(inputs);
+  if (!recorded.empty())
+    arguments.emplace_back(ScalarType::I8, room);
+  llvm::append_range(arguments, llvm::concat<Tensor>(state, entry.weights));
+  FailureOr<SmallVector<Tensor>> results = entry.model->run(arguments);
+  if (failed(results))
+    return failure();
+  size_t outputs = results->size() - recorded.size() - state.size();
+  for (auto [position, count] :
+       llvm::zip(recorded, ArrayRef(*results).drop_front(outputs))) {
+    if (count.getInt(0) > room) {
+      room = count.getInt(0) + count.getInt(0) / 8;
+      results->clear();
+      return call(entry, inputs, state);
+    }
+    (*results)[position] = (*results)[position].sliceRows(0, count.getInt(0));
+  }
+  state.assign(ArrayRef(*results).take_back(state.size()));
+  results->truncate(outputs);
+  return results;
+}
+
+FailureOr<SmallVector<Tensor>> Probe::run(ArrayRef<Tensor> inputs,
+                                          size_t stream) {
   if (!slice)
     return SmallVector<Tensor>();
   std::vector<int64_t> shapes;
@@ -101,7 +138,6 @@ FailureOr<SmallVector<Tensor>> Probe::run(ArrayRef<Tensor> inputs) {
       failed(compile(entry, inputs)))
     return failure();
   ++entry.runs;
-  SmallVector<Tensor> arguments(inputs);
-  llvm::append_range(arguments, entry.weights);
-  return entry.model->run(arguments);
+  return call(entry, inputs,
+              states.try_emplace(stream, initialState).first->second);
 }

@@ -144,7 +144,8 @@ FailureOr<Candidate> Calibrator::finish(ActivationChoice &choice,
 FailureOr<Candidate> Calibrator::quantize() {
   if (options.activations != Activations::Auto || !seen || options.onlyObserves)
     return fitWidths(
-        {.isDynamic = options.activations == Activations::Dynamic});
+        {.isDynamic = options.activations == Activations::Dynamic,
+         .fixesRecurrence = options.activations == Activations::Static});
   ActivationChoice choice(*this);
   FailureOr<Trial> chosen = choice.choose();
   if (failed(chosen))

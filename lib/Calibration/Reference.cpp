@@ -1,5 +1,6 @@
 #include "qat/Calibration/Reference.h"
 
+#include "Decisions.h"
 #include "Yardstick.h"
 #include "qat/Calibration/ScoredTensors.h"
 #include "qat/Calibration/Sensitivity.h"
@@ -39,7 +40,8 @@ static FailureOr<JoinedParts> traceParts(Value output,
                                          const Samples &samples) {
   JoinedParts joined;
   SmallVector<Value> parts = findJoinedParts(output, flow);
-  if (parts.empty() || parts.size() > kMostParts)
+  if (parts.empty() || parts.size() > kMostParts ||
+      llvm::any_of(parts, [&](Value part) { return flow.isNested(part); }))
     return joined;
   SmallVector<Value> fed = *samples.findInputs(model), inputs(parts);
   SmallVector<Tensor> batch = samples.getBatch(0);
@@ -80,6 +82,20 @@ static int64_t countColumns(const Tensor &output, int64_t batchSize) {
   return output.getShape().back();
 }
 
+/// Gives all as many rows, so that one compiled probe takes them.
+static std::vector<Tensor> padRows(ArrayRef<Tensor> batches) {
+  SmallVector<int64_t> shape(batches.front().getShape());
+  for (const Tensor &batch : batches)
+    shape.front() =
+        std::max({shape.front(), batch.getShape().front(), int64_t(1)});
+  std::vector<Tensor> padded;
+  for (const Tensor &batch : batches)
+    llvm::copy(
+        batch.getBytes(),
+        padded.emplace_back(batch.getType(), shape).getMutableBytes().begin());
+  return padded;
+}
+
 FailureOr<Reference> Reference::create(const CalibrationModel &model,
                                        const Samples &samples,
                                        Score::Basis basis, RunFn run) {
@@ -87,19 +103,26 @@ FailureOr<Reference> Reference::create(const CalibrationModel &model,
   if (failed(flow))
     return failure();
   SmallVector<Value> tensors = getScoredTensors(model, samples.getBatch(0));
+  SmallVector<Value> decided = findDecisions(
+      *flow, llvm::any_of(tensors, [&](Value v) { return flow->isNested(v); }));
+  Obstacles obstacles =
+      decided.empty() ? Obstacles() : model.findObstacles(samples.getBatch(0));
+  llvm::erase_if(
+      decided, [&](Value v) { return obstacles.contains(v.getDefiningOp()); });
+  // A copy starts from the first state, so the reference must too.
   std::optional<Probe> probe;
-  if (!run)
-    probe.emplace(model, *samples.findInputs(model), tensors);
-
-  std::vector<std::vector<Tensor>> exact(tensors.size());
+  if (!run || !decided.empty() || flow->getRecurrence().hasState)
+    probe.emplace(model, *samples.findInputs(model),
+                  llvm::to_vector(llvm::concat<Value>(tensors, decided)));
+  std::vector<std::vector<Tensor>> exact(tensors.size() + decided.size());
   int64_t kept = 0, bytes = 0;
   for (int64_t index : llvm::seq(samples.getNumBatches())) {
     SmallVector<Tensor> batch = samples.getBatch(index);
     if (failed(samples.verifyFinite(index, batch)))
       return failure();
-    FailureOr<SmallVector<Tensor>> outputs =
-        run ? run(index) : probe->run(batch);
-    if (failed(outputs))
+    FailureOr<SmallVector<Tensor>> outputs;
+    if ((run && failed(outputs = run(index))) ||
+        (probe && failed(outputs = probe->run(batch))))
       return failure();
     if (bytes >= kMostKeptBytes)
       continue;
@@ -111,11 +134,24 @@ FailureOr<Reference> Reference::create(const CalibrationModel &model,
   }
 
   Reference reference(samples.takeFront(kept), basis);
-  for (auto [tensor, batches] : llvm::zip_equal(tensors, exact)) {
-    FailureOr<JoinedParts> joined = traceParts(tensor, model, *flow, samples);
+  for (auto [tensor, batches] :
+       llvm::zip_equal(decided, ArrayRef(exact).take_back(decided.size())))
+    reference.decisions[model.getName(tensor)] =
+        flow->isNested(tensor) ? padRows(batches) : batches;
+  for (auto [tensor, batches] : llvm::zip(tensors, exact)) {
+    bool isEven = !flow->isNested(tensor) &&
+                  llvm::all_equal(
+                      llvm::map_range(batches, std::mem_fn(&Tensor::getShape)));
+    FailureOr<JoinedParts> joined =
+        isEven ? traceParts(tensor, model, *flow, samples) : JoinedParts();
     if (failed(joined))
       return failure();
     int64_t columns = countColumns(batches.front(), samples.getBatchSize());
+    if (llvm::any_of(batches, [&](const Tensor &batch) {
+          return countColumns(batch, samples.getBatchSize()) != columns &&
+                 batch.size() > 0;
+        }))
+      columns = 1;
     // So few values to a position are colours or coordinates.
     bool isImage = batches.front().getRank() > 2 && columns <= 4;
     reference.yardsticks.push_back(std::make_shared<Yardstick>(
@@ -129,7 +165,14 @@ FailureOr<std::vector<Score>>
 Reference::scoreGroups(const CalibrationModel &copy, const SliceEdits &edits,
                        ArrayRef<SmallVector<size_t>> groups,
                        const ProgressFn &progress) const {
-  FailureOr<SwitchedProbe> probe = SwitchedProbe::create(copy, samples, edits);
+  SmallVector<Value> given;
+  if (!decisions.empty())
+    given =
+        findDecisions(*Dataflow::analyze(copy.getBody()), /*ofBranches=*/true);
+  llvm::erase_if(given,
+                 [&](Value v) { return !decisions.contains(copy.getName(v)); });
+  FailureOr<SwitchedProbe> probe =
+      SwitchedProbe::create(copy, samples, edits, given);
   if (failed(probe))
     return failure();
   Samples used = samples;
@@ -142,13 +185,17 @@ Reference::scoreGroups(const CalibrationModel &copy, const SliceEdits &edits,
     progress("weighing", std::ssize(scores), std::ssize(groups));
     std::vector<Yardstick::Tally> tallies(yardsticks.size());
     for (int64_t index : llvm::seq(used.getNumBatches())) {
-      FailureOr<SmallVector<Tensor>> outputs =
-          probe->run(used.getBatch(index), group);
+      SmallVector<Tensor> batch = used.getBatch(index);
+      for (Value tensor : given)
+        batch.push_back(decisions.at(copy.getName(tensor))[index]);
+      FailureOr<SmallVector<Tensor>> outputs = probe->run(batch, group);
       if (failed(outputs))
         return failure();
-      if (!llvm::equal(*outputs, yardsticks, [](auto &output, auto &yardstick) {
-            return output.getShape() == yardstick->getExact(0).getShape();
-          }))
+      if (!llvm::equal(*outputs, yardsticks,
+                       [&](auto &output, auto &yardstick) {
+                         return output.getShape() ==
+                                yardstick->getExact(index).getShape();
+                       }))
         return emitError(copy.getLoc(), "the two models differ in the number "
                                         "or the shapes of their outputs");
       for (auto [yardstick, output, tally] :

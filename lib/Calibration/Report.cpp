@@ -242,7 +242,8 @@ LogicalResult Reporter::runSamples(const Tensor &labels,
     if (failed(results))
       return failure();
     for (size_t i = 0; i < numOutputs; ++i) {
-      if (!areAlike((*exact)[i], (*results)[i]))
+      if (flow.getRecurrence().fedBack.empty() && !flow.isNested(tensors[i]) &&
+          !areAlike((*exact)[i], (*results)[i]))
         return emitError(tensors[i].getLoc(),
                          "has another shape in the float model");
       report.outputs.add((*exact)[i], (*results)[i]);

@@ -53,6 +53,8 @@ FailureOr<Samples> Samples::bind(const CalibrationModel &model,
   }
   if (failed(samples.findFixedBatchSize(tensors)))
     return failure();
+  FailureOr<Dataflow> flow = Dataflow::analyze(model.getBody());
+  samples.isStream = succeeded(flow) && flow->getRecurrence().hasState;
   if (!samples.isBatchFixed)
     samples.chooseBatchSize(model);
   for (int64_t row = samples.batchSize; row < samples.total;
@@ -115,6 +117,11 @@ static int64_t countTensorBytes(const CalibrationModel &model,
   if (failed(flow))
     return 0;
   std::unique_ptr<TensorFacts> facts = model.analyze(batch);
+  // A loop is taken to run along the longest axis.
+  int64_t steps = 1;
+  for (const Tensor &input : batch)
+    for (int64_t side : input.getShape())
+      steps = std::max(steps, side);
   double bytes = 0;
   for (Operation *op : flow->getOps())
     for (Value tensor : op->getResults()) {
@@ -122,7 +129,7 @@ static int64_t countTensorBytes(const CalibrationModel &model,
           flow->isActivation(tensor) ? facts->getType(tensor) : TensorType();
       if (!type || !type.hasRank())
         continue;
-      double size = sizeof(float);
+      double size = sizeof(float) * double(flow->isNested(tensor) ? steps : 1);
       for (int64_t side : type.getShape())
         size *= double(std::max<int64_t>(side, 1));
       bytes += size;
@@ -149,6 +156,16 @@ static Rows tryBatch(const CalibrationModel &model, ArrayRef<Tensor> batch,
 }
 
 void Samples::chooseBatchSize(const CalibrationModel &model) {
+  // A call takes as few samples as suit the state.
+  if (isStream) {
+    constexpr int64_t kMostRows = 128;
+    for (batchSize = 1; batchSize <= std::min(total, kMostRows); ++batchSize)
+      if ((isBatchFixed =
+               tryBatch(model, getBatch(0), batchSize) != Rows::TooFew))
+        return;
+    batchSize = 1;
+    return;
+  }
   int64_t sampleBytes = 1;
   for (const Input &input : inputs)
     if (isStacked(input.array))
@@ -212,7 +229,8 @@ Samples Samples::pick(int64_t wanted) const {
   Samples picked = *this;
   picked.starts.clear();
   for (int64_t run = 0; run < count; ++run)
-    picked.starts.push_back(starts[(2 * run + 1) * whole / (2 * count)]);
+    picked.starts.push_back(
+        starts[isStream ? run : (2 * run + 1) * whole / (2 * count)]);
   return picked;
 }
 
@@ -228,6 +246,10 @@ std::optional<Samples> Samples::holdOut() {
     return std::nullopt;
   Samples held =
       pick(std::min(count / 4, std::max(kMostHeldOut, 4 * batchSize)));
+  if (isStream) {
+    starts.resize(countWholeBatches());
+    held.starts = ArrayRef(starts).take_back(held.starts.size()).vec();
+  }
   llvm::erase_if(starts, [&](int64_t row) {
     return llvm::binary_search(held.starts, row);
   });

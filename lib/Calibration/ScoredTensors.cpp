@@ -1,4 +1,5 @@
 #include "qat/Calibration/ScoredTensors.h"
+#include "Decisions.h"
 
 #include "mlir/IR/TypeUtilities.h"
 
@@ -14,13 +15,17 @@ SmallVector<Value> qat::getScoredTensors(const CalibrationModel &model,
   Obstacles obstacles = model.findObstacles(batch);
   // Depth first, so that quantizers among the ops do not change the order.
   SmallVector<Value> scored, pending(llvm::reverse(flow->getOutputs()));
+  for (Value decision : findDecisions(*flow, /*ofBranches=*/false))
+    if (flow->isRecurrent(decision.getDefiningOp()))
+      pending.insert(pending.begin(), decision);
   DenseSet<Value> seen;
   while (!pending.empty()) {
     Value tensor = pending.pop_back_val();
     Operation *op = tensor.getDefiningOp();
     if (!flow->isActivation(tensor) || !seen.insert(tensor).second)
       continue;
-    if (getElementTypeOrSelf(tensor).isF32() && !obstacles.contains(op))
+    if (getElementTypeOrSelf(tensor).isF32() && !flow->isList(tensor) &&
+        !obstacles.contains(op))
       scored.push_back(tensor);
     else if (!flow->isInput(tensor))
       llvm::append_range(pending, llvm::reverse(op->getOperands()));

@@ -6,10 +6,11 @@ using namespace mlir;
 using namespace mlir::qat;
 
 void Noise::add(const Tensor &exact, const Tensor &copy) {
-  assert(exact.size() == copy.size() && "not a copy");
+  // A loop may have ended sooner in one of them.
   const float *a = exact.getValues<float>().data();
   const float *b = copy.getValues<float>().data();
-  for (int64_t i = 0, size = exact.size(); i < size; ++i) {
+  for (int64_t i = 0, size = std::min(exact.size(), copy.size()); i < size;
+       ++i) {
     double value = a[i], difference = value - b[i];
     if (!std::isfinite(difference))
       continue;
@@ -24,10 +25,12 @@ double Noise::getDecibels() const {
 
 FailureOr<SwitchedProbe> SwitchedProbe::create(const CalibrationModel &model,
                                                const Samples &samples,
-                                               const SliceEdits &edits) {
+                                               const SliceEdits &edits,
+                                               ArrayRef<Value> given) {
   FailureOr<SmallVector<Value>> inputs = samples.findInputs(model);
   if (failed(inputs))
     return failure();
+  llvm::append_range(*inputs, given);
   return SwitchedProbe(Probe(model, *inputs,
                              getScoredTensors(model, samples.getBatch(0)),
                              edits),
@@ -40,7 +43,7 @@ FailureOr<SmallVector<Tensor>> SwitchedProbe::run(ArrayRef<Tensor> batch,
   inputs.append(numSwitches, Tensor::fromInts({}, 0, ScalarType::Bool));
   for (size_t position : acting)
     inputs[batch.size() + position] = Tensor::fromInts({}, 1, ScalarType::Bool);
-  return probe.run(inputs);
+  return probe.run(inputs, acting.empty() ? 0 : acting.front() + 1);
 }
 
 FailureOr<SmallVector<Noise>>

@@ -67,10 +67,12 @@ FailureOr<Equalizations> Trials::equalize(const Recipe &recipe) {
   if (failed(plan))
     return failure();
   Obstacles obstacles = exact.findObstacles(getFirstBatch());
+  Dataflow flow = *Dataflow::analyze(exact.getBody());
   llvm::erase_if(plan->quantizers, [&](const PlannedQuantizer &planned) {
     return recipe.relaxation.unrounded.contains(planned.tensor) ||
            llvm::any_of(planned.edges, [&](OpOperand *edge) {
-             return obstacles.contains(edge->getOwner());
+             return obstacles.contains(edge->getOwner()) ||
+                    flow.isNested(edge->get()) || flow.recurs(edge->get());
            });
   });
   return findEqualizations(*plan, exact, getFirstBatch(), *inputs);

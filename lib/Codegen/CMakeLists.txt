@@ -30,6 +30,7 @@ qat_add_library(Codegen
   EntryPoint.cpp
   Kernels/Assemble.cpp
   Kernels/CodeProduct.cpp
+  Kernels/Control.cpp
   Kernels/Counting.cpp
   Kernels/Depthwise.cpp
   Kernels/DotProduct.cpp
@@ -63,6 +64,7 @@ qat_add_library(Codegen
   Plan/Contract.cpp
   Plan/Fuse.cpp
   Plan/Fusion.cpp
+  Plan/Hoist.cpp
   Plan/Legalize.cpp
   Plan/Overflow.cpp
   Plan/PlanMemory.cpp
@@ -71,7 +73,9 @@ qat_add_library(Codegen
   Plan/Schedule.cpp
   Plan/Sizes.cpp
   Plan/Strides.cpp
+  Plan/Ties.cpp
   Program.cpp
+  ProgramControl.cpp
   ProgramSizes.cpp
   Quantizers/ExpandQuantizers.cpp
   Quantizers/LowerQuantizers.cpp

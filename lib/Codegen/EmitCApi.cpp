@@ -6,6 +6,7 @@
 #include "qat/Codegen/EntryPoint.h"
 #include "qat/Codegen/Passes.h"
 #include "qat/Codegen/Runtime.inc"
+#include "qat/Dialect/ControlOps.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -22,12 +23,16 @@ using namespace mlir::qat;
 
 /// The messages of the statuses that `api.run` returns by itself.
 static constexpr StringLiteral kRuntimeMessages[] = {
-    "no error", "this CPU lacks instructions that the model was compiled for",
-    "the dynamic sizes do not fit the model", "the workspace is null",
+    "no error",
+    "this CPU lacks instructions that the model was compiled for",
+    "the dynamic sizes do not fit the model",
+    "the workspace is null",
     "the sizes of an output depend on data, so it takes output_bound and "
-    "run_sized"};
+    "run_sized",
+    "the model has state, so it takes run_state with the memory of a state"};
 static constexpr int kBadDimsStatus = 2;
 static constexpr int kBoundedStatus = 4;
+static constexpr int kNoStateStatus = 5;
 
 /// What `qat.block_bytes` adds, so that a workspace may have any alignment.
 static constexpr int64_t kAlignmentSlack = 64;
@@ -52,6 +57,8 @@ public:
     emitOutputShape("api.output_shape", /*isExact=*/true);
     emitOutputShape("api.output_bound", /*isExact=*/false);
     emitTrueShapes();
+    emitRunOnState();
+    emitReset();
     emitHasFeatures();
     emitConstants();
     recordWorkspace();
@@ -71,6 +78,8 @@ private:
   void emitMeasure();
   void emitOutputShape(StringRef name, bool isExact);
   void emitTrueShapes();
+  void emitRunOnState();
+  void emitReset();
   void emitHasFeatures();
   void emitConstants();
   void recordWorkspace();
@@ -155,7 +164,8 @@ void ApiEmitter::emitEnter() {
   operands.append({readDims(in[3]), toMemref(in[4], i8), toMemref(in[5], i8)});
   for (auto [array, count] : {std::pair(in[6], entryPoint.inputs.size()),
                               std::pair(in[7], entryPoint.outputs.size())})
-    for (size_t position = 0; position < count; ++position)
+    for (size_t position = 0; position < count + entryPoint.state.size();
+         ++position)
       operands.push_back(toMemref(
           e.emit<LLVM::LoadOp>(pointer, getElement(array, pointer, position)),
           i8));
@@ -253,6 +263,73 @@ void ApiEmitter::emitTrueShapes() {
   func::ReturnOp::create(
       e, e.getInt(e.getI32Type(),
                   entryPoint.hasBoundedOutputs() ? kBoundedStatus : 0));
+}
+
+/// Takes what `qat.run` does and the state, which it adds to both lists.
+void ApiEmitter::emitRunOnState() {
+  Type i32 = e.getI32Type(), i64 = e.getI64Type();
+  SmallVector<Value> in =
+      begin("qat.run_on", SmallVector<Type>(6, pointer), i32);
+  Value state = in.pop_back_val();
+  if (entryPoint.state.empty()) {
+    func::ReturnOp::create(e, e.emit<func::CallOp>("qat.run", i32, in));
+    return;
+  }
+  SmallVector<int64_t> offsets = entryPoint.getStateOffsets();
+  offsets.pop_back();
+  auto extend = [&](Value list, size_t count) {
+    Value longer = e.emit<LLVM::AllocaOp>(
+        pointer, pointer, e.getInt(i32, int64_t(count + offsets.size())));
+    for (size_t at = 0; at < count + offsets.size(); ++at) {
+      Value address =
+          at < count
+              ? e.emit<LLVM::LoadOp>(pointer, getElement(list, pointer, at))
+              : e.emit<LLVM::GEPOp>(
+                    pointer, e.getI8Type(), state,
+                    ValueRange{e.getInt(i64, offsets[at - count])});
+      LLVM::StoreOp::create(e, address, getElement(longer, pointer, at));
+    }
+    return longer;
+  };
+  in[2] = extend(in[2], entryPoint.inputs.size());
+  in[3] = extend(in[3], entryPoint.outputs.size());
+  auto status = scf::IfOp::create(
+      e, i32, e.emit<func::CallOp>("qat.is_null", e.getI1Type(), state),
+      /*withElseRegion=*/true);
+  func::ReturnOp::create(e, status.getResults());
+  e.setInsertionPointToEnd(status.thenBlock());
+  scf::YieldOp::create(e, e.getInt(i32, kNoStateStatus));
+  e.setInsertionPointToEnd(status.elseBlock());
+  scf::YieldOp::create(e, e.emit<func::CallOp>("qat.run", i32, in));
+}
+
+void ApiEmitter::emitReset() {
+  SmallVector<int64_t> offsets = entryPoint.getStateOffsets();
+  begin("api.state_size", {}, e.getIndexType());
+  func::ReturnOp::create(e, e.materialize(offsets.back()));
+
+  Type i8 = e.getI8Type();
+  Buffer state{toMemref(begin("api.reset", pointer, {}).front(), i8)};
+  e.loop(0, offsets.back(), 1,
+         [&](const Index &at) { e.store(e.getInt(i8, 0), state, at, 1); });
+  for (auto [number, first] : llvm::enumerate(entryPoint.initialState)) {
+    // One element stands for all that are equal.
+    ShapedType type = cast<ElementsAttr>(first).getShapedType();
+    auto splat = dyn_cast<SplatElementsAttr>(first);
+    Tensor values = *Tensor::fromAttr(
+        splat ? splat.resizeSplat(type.clone(ArrayRef<int64_t>())) : first);
+    StringRef bytes(values.getBytes().data(), values.getBytes().size());
+    if (bytes.find_first_not_of('\0') == StringRef::npos)
+      continue;
+    Buffer source{toMemref(getString("state" + Twine(number), bytes), i8)};
+    int64_t offset = offsets[number];
+    e.loop(0, type.getNumElements() * int64_t(getByteSize(values.getType())), 1,
+           [&](const Index &at) {
+             e.store(e.load(source, splat ? at % std::ssize(bytes) : at, 1),
+                     state, at + offset, 1);
+           });
+  }
+  func::ReturnOp::create(e);
 }
 
 void ApiEmitter::emitHasFeatures() {
@@ -362,6 +439,9 @@ LogicalResult EmitCApiPass::emitApi(ModuleOp module) {
   if (!target)
     return emitError(module.getLoc(), llvm::toString(target.takeError()));
 
+  for (Attribute first : entryPoint.initialState)
+    if (!isa<DenseElementsAttr>(first) && failed(Tensor::fromAttr(first)))
+      return emitError(module.getLoc(), "the data of a constant is missing");
   barrier.erase();
   // The name of the model's function must not be one of libc's.
   entry->setName(kEntryName);

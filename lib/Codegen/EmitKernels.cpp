@@ -137,7 +137,7 @@ void FunctionLowering::emitMeasure(const Arena &arena, SizeResolver &resolver,
   }
 
   Index elements = hasLargeKernel ? kLeastSharedElements : 0;
-  for (Value input : source.getArguments())
+  for (Value input : source.getArguments().take_front(entryPoint.inputs.size()))
     elements = elements + sizes.getCount(input) * batch;
   // The arena ends up holding the sizes of the outputs that have only bounds.
   Index bytes =
@@ -147,7 +147,8 @@ void FunctionLowering::emitMeasure(const Arena &arena, SizeResolver &resolver,
   SmallVector<Index> answers = {bytes, elements / kLeastSharedElements};
   if (bytes.isStatic())
     entryPoint.workspaceBytes = bytes.getStatic();
-  for (Value output : source.front().getTerminator()->getOperands())
+  for (Value output : source.front().getTerminator()->getOperands().take_front(
+           entryPoint.outputs.size()))
     for (auto [axis, size] : llvm::enumerate(sizes.getBounds(output)))
       answers.push_back(axis == 0 ? size * batch : size);
   for (auto [position, answer] : llvm::enumerate(answers))
@@ -166,11 +167,13 @@ LogicalResult FunctionLowering::run() {
 
   func::FuncOp entry = createEntry(bySample ? ".sample" : "");
   Program program(entry, source, resolver, schedule, arena, e.target);
-  if (failed(emitSteps(program, schedule.getSteps())))
+  if (failed(emitBlock(program, source.front())))
     return failure();
-  program.reach(source.front().getTerminator());
   SmallVector<Value> bounded;
-  for (OpOperand &result : source.front().getTerminator()->getOpOperands()) {
+  // The state is in its place already.
+  for (OpOperand &result :
+       source.front().getTerminator()->getOpOperands().take_front(
+           entryPoint.outputs.size())) {
     unsigned index = result.getOperandNumber();
     if (hasSizeFromData(resolver, result.get())) {
       entryPoint.outputs[index].isBounded = true;

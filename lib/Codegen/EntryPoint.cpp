@@ -1,5 +1,6 @@
 #include "qat/Codegen/EntryPoint.h"
 
+#include "qat/Dialect/ControlOps.h"
 #include "qat/Dialect/Dialect.h"
 #include "qat/Dialect/Phases.h"
 
@@ -33,8 +34,26 @@ FunctionType qat::getCallerType(func::FuncOp function) {
 
 EntryPoint EntryPoint::fromTensorFunction(func::FuncOp function) {
   FunctionType type = getCallerType(function);
-  return {makePorts(type.getInputs(), function.getAllArgAttrs(), "input"),
-          makePorts(type.getResults(), function.getAllResultAttrs(), "output")};
+  EntryPoint entryPoint{
+      makePorts(type.getInputs(), function.getAllArgAttrs(), "input"),
+      makePorts(type.getResults(), function.getAllResultAttrs(), "output")};
+  ArrayRef<Attribute> state = getInitialState(function);
+  entryPoint.initialState.assign(state);
+  entryPoint.state.assign(ArrayRef(entryPoint.inputs).take_back(state.size()));
+  entryPoint.inputs.pop_back_n(state.size());
+  entryPoint.outputs.pop_back_n(state.size());
+  return entryPoint;
+}
+
+SmallVector<int64_t> EntryPoint::getStateOffsets() const {
+  SmallVector<int64_t> offsets = {0};
+  for (const Port &port : state) {
+    offsets.back() = int64_t(llvm::alignTo(offsets.back(), Tensor::kAlignment));
+    offsets.push_back(offsets.back() + port.type.getNumElements() *
+                                           int64_t(getByteSize(*getScalarType(
+                                               port.type.getElementType()))));
+  }
+  return offsets;
 }
 
 static FailureOr<Operation *> findEntryOp(ModuleOp module) {
@@ -80,6 +99,8 @@ void EntryPoint::writeTo(func::FuncOp entry) const {
   NamedAttrList fields(builder.getDictionaryAttr(
       {{"inputs", encode(inputs)},
        {"outputs", encode(outputs)},
+       {"state", encode(state)},
+       {"initial_state", builder.getArrayAttr(initialState)},
        {"messages", builder.getStrArrayAttr(SmallVector<StringRef>(
                         messages.begin(), messages.end()))},
        {"triple", builder.getStringAttr(triple)},
@@ -105,6 +126,11 @@ EntryPoint EntryPoint::readFrom(Operation *entry) {
     return ports;
   };
   EntryPoint entryPoint{decode("inputs"), decode("outputs")};
+  if (attr.getAs<ArrayAttr>("state")) {
+    entryPoint.state = decode("state");
+    entryPoint.initialState.assign(
+        attr.getAs<ArrayAttr>("initial_state").getValue());
+  }
   for (auto message :
        attr.getAs<ArrayAttr>("messages").getAsRange<StringAttr>())
     entryPoint.messages.push_back(message.str());
@@ -150,6 +176,7 @@ std::string EntryPoint::describe() const {
                                   {"version", kDescriptionVersion},
                                   {"inputs", describePorts(inputs)},
                                   {"outputs", describePorts(outputs)},
+                                  {"state", describePorts(state)},
                                   {"target", triple},
                                   {"cpu", cpu},
                                   {"features", features},

@@ -64,7 +64,8 @@ Program::Program(func::FuncOp entry, func::FuncOp source,
                  SizeResolver &resolver, const Schedule &schedule,
                  const Arena &arena, const TargetInfo &target)
     : e(source.getLoc(), target), schedule(schedule), entry(entry),
-      source(source), arguments(entry, source.getNumArguments()), arena(arena) {
+      source(source), arguments(entry, source.getNumArguments()), arena(arena),
+      current(&entry.front()) {
   e.setInsertionPointToEnd(&entry.front());
   sizes.emplace(e, source, resolver, arguments.dims);
   for (auto [slot, offset] :
@@ -102,7 +103,12 @@ Buffer Program::addConstant(const Tensor &data) {
       e.getStringAttr("private"), type, padded.toAttr(e.getContext()),
       /*constant=*/true,
       e.getI64IntegerAttr(e.target.hasLittleMemory ? 8 : Tensor::kAlignment));
-  e.setInsertionPointToEnd(&entry.front());
+  // It serves all blocks.
+  if (current == &entry.front())
+    e.setInsertionPointToEnd(current);
+  else
+    e.setInsertionPoint(
+        entry.front().findAncestorOpInBlock(*current->getParentOp()));
   return getTyped(e.emit<memref::GetGlobalOp>(type, global.getName()), 0,
                   data.getType(), data.size(), /*padded=*/true);
 }
@@ -117,7 +123,7 @@ Buffer Program::getSharedConstant(const ConstantKey &key,
 
 View Program::getOutput(unsigned index) {
   OpBuilder::InsertionGuard guard(e);
-  e.setInsertionPointToEnd(&entry.front());
+  e.setInsertionPointToEnd(current);
   Value tensor = source.front().getTerminator()->getOperand(index);
   return View::getDense(getTyped(arguments.outputs[index], 0,
                                  getScalarTypeOf(tensor),
@@ -146,21 +152,22 @@ View Program::makeView(Value tensor) {
     return getTyped(bytes, offset, getScalarTypeOf(tensor),
                     sizes->getCount(tensor), padded);
   };
+  Value owner = schedule.getOwner(tensor);
   Buffer buffer;
-  if (!op)
-    buffer =
-        within(arguments.inputs[cast<BlockArgument>(tensor).getArgNumber()], 0,
-               /*padded=*/false);
-  else if (schedule.isView(tensor))
+  if (schedule.isView(tensor))
     buffer = views.at(op->getOperand(0)).buffer;
-  else if (auto constant = dyn_cast<ConstantOp>(op))
+  else if (auto argument = dyn_cast<BlockArgument>(owner))
+    buffer =
+        within(arguments.inputs[argument.getArgNumber()], 0, /*padded=*/false);
+  else if (auto constant = dyn_cast_or_null<ConstantOp>(op))
     buffer = addConstant(*Tensor::fromAttr(constant.getValue()));
-  else if (arena.outputs.contains(tensor))
-    buffer = getOutput(arena.outputs.at(tensor)).buffer;
+  else if (arena.outputs.contains(owner))
+    buffer =
+        within(arguments.outputs[arena.outputs.at(owner)], 0, /*padded=*/false);
   else
     buffer = within(arguments.arena,
-                    arena.offsets.contains(tensor) ? arena.offsets.at(tensor)
-                                                   : slotOffsets.at(tensor),
+                    arena.offsets.contains(owner) ? arena.offsets.at(owner)
+                                                  : slotOffsets.at(owner),
                     /*padded=*/true);
   if (auto stretch = dyn_cast_or_null<StretchOp>(op))
     buffer = passThrough(stretch, buffer);
@@ -169,7 +176,7 @@ View Program::makeView(Value tensor) {
 
 View Program::getView(Value tensor) {
   OpBuilder::InsertionGuard guard(e);
-  e.setInsertionPointToEnd(&entry.front());
+  e.setInsertionPointToEnd(current);
   SmallVector<Value> missing;
   for (Value next = tensor; !views.contains(next);
        next = next.getDefiningOp()->getOperand(0)) {
@@ -200,7 +207,7 @@ void Program::call(func::FuncOp kernel, ValueRange range) {
   SetVector<Value> captured;
   kernel.walk([&](Operation *op) {
     for (Value operand : op->getOperands())
-      if (operand.getParentBlock() == &entry.front())
+      if (!kernel->isAncestor(operand.getParentRegion()->getParentOp()))
         captured.insert(operand);
   });
   SmallVector<Value> operands(range);
@@ -292,10 +299,9 @@ void Program::launchByMatrices(Operation *op, ArrayRef<Value> passed,
 void Program::check(Operation *op, StringRef message,
                     function_ref<Value()> emitHolds) {
   // Kernels are safe on any data, so the run goes on. Only the first thread is
-  // in step with the data, and the first failure wins.
-  synchronize(/*parallel=*/false);
-  Index thread(e, arguments.thread);
-  Value first = e.isWithin(thread, 1);
+  // in step with the data, except in a loop, and the first failure wins.
+  synchronize(/*parallel=*/isInLoop);
+  Value first = e.isWithin(isInLoop ? 0 : Index(e, arguments.thread), 1);
   Value code = e.getInt(e.getI32Type(), kFirstCheckStatus + messages.size());
   auto node = op->getLoc()->findInstanceOf<NameLoc>();
   messages.push_back(

@@ -84,6 +84,11 @@ public:
   /// block. If they do not fit an op, the run fails and stops: no later kernel
   /// is called. Call it before the code of `op`.
   void reach(Operation *op);
+  /// Emits a loop that runs while the scalar `predicate` holds.
+  LogicalResult repeat(Value predicate, function_ref<LogicalResult()> emitStep);
+  LogicalResult branch(Value predicate,
+                       function_ref<LogicalResult(bool side)> emitSide);
+
   /// `count`, or 0 once the run has stopped.
   Index unlessStopped(const Index &count);
   /// False where the result of `op` is the memory of its input.
@@ -105,6 +110,9 @@ private:
                   const Index &count, bool padded);
   Buffer passThrough(StretchOp op, const Buffer &own);
   void storeSizes(ArrayRef<Value> tensors);
+  Value readPredicate(Value predicate);
+  FailureOr<SmallVector<Value, 2>>
+  emitWithin(Block *block, function_ref<LogicalResult()> body);
   void synchronize(bool parallel);
   void call(func::FuncOp kernel, ValueRange range);
 
@@ -119,6 +127,9 @@ private:
   /// Within `launchByMatrices`: how many there are, and the present one.
   int64_t matrices = 0;
   Index matrix;
+  /// The block of the entry function that is being emitted.
+  Block *current;
+  bool isInLoop = false;
   Value status;
   /// Whether the run has not stopped; the same on every thread.
   Value isRunning;

@@ -1,5 +1,6 @@
 #include "qat/Dialect/Axes.h"
 
+#include "qat/Dialect/ControlOps.h"
 #include "qat/Dialect/Dialect.h"
 
 using namespace mlir;
@@ -38,6 +39,11 @@ static bool isOpen(const TensorAxis &axis) {
 
 SizeRules qat::getSizeRules(Operation *op) {
   SizeRules rules;
+  if (isa<scf::YieldOp>(op))
+    for (auto [next, result] :
+         llvm::zip(op->getOperands(), op->getParentOp()->getResults()))
+      for (int64_t axis : llvm::seq(getRankedType(next).getRank()))
+        rules.equal.push_back({{next, axis}, {result, axis}});
   auto axes = dyn_cast<AxesInterface>(op);
   if (!axes)
     return rules;

@@ -4,6 +4,7 @@ qat_add_library(Dialect
   Axes.cpp
   BlockOps.cpp
   Constants.cpp
+  ControlOps.cpp
   Dialect.cpp
   Graph.cpp
   GraphOps.cpp

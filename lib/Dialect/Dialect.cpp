@@ -1,3 +1,4 @@
+#include "qat/Dialect/ControlOps.h"
 #include "qat/Dialect/TensorOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -12,6 +13,7 @@ using namespace mlir::qat;
 #include "qat/Dialect/Interfaces.cpp.inc"
 
 void QatDialect::initialize() {
+  getContext()->loadDialect<scf::SCFDialect>();
   registerTypes();
   registerAttributes();
   registerGraphOps();

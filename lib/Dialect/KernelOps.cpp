@@ -1,5 +1,6 @@
 #include "qat/Dialect/KernelOps.h"
 
+#include "qat/Dialect/ControlOps.h"
 #include "qat/Dialect/TensorOps.h"
 
 using namespace mlir;
@@ -15,6 +16,10 @@ void QatDialect::registerKernelOps() {
   addOperations<
 #define GET_OP_LIST
 #include "qat/Dialect/KernelOps.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "qat/Dialect/ControlOps.cpp.inc"
       >();
 }
 

@@ -1,5 +1,6 @@
 #include "qat/Dialect/Phases.h"
 
+#include "qat/Dialect/ControlOps.h"
 #include "qat/Dialect/Dialect.h"
 #include "qat/Dialect/SizeOps.h"
 
@@ -113,6 +114,12 @@ static bool isPortList(Attribute attr) {
   return isa<ArrayAttr>(attr) && llvm::all_of(cast<ArrayAttr>(attr), isPort);
 }
 
+static bool isFirstValue(Attribute port, Attribute value) {
+  auto elements = dyn_cast<ElementsAttr>(value);
+  return elements &&
+         cast<ArrayAttr>(port)[1] == TypeAttr::get(elements.getType());
+}
+
 static bool isString(Attribute attr) { return isa<StringAttr>(attr); }
 
 static bool isStringList(Attribute attr) {
@@ -149,9 +156,16 @@ static LogicalResult verifyEntryPoint(Operation *op, Attribute value) {
       return refuse(op, kEntryPointAttr)
              << "needs '" << field.key << "' as " << field.form;
 
+  // Each tensor of the state is an input and an output.
+  auto states = fields.getAs<ArrayAttr>("state");
+  auto firsts = fields.getAs<ArrayAttr>("initial_state");
+  if (states && (!isPortList(states) || !firsts ||
+                 !llvm::all_of_zip(states, firsts, isFirstValue)))
+    return refuse(op, kEntryPointAttr)
+           << "needs 'initial_state' as a constant for each port of 'state'";
   // The team, the thread, the threads, the dynamic sizes and two arenas.
   constexpr size_t kLeadingArguments = 6;
-  size_t arguments = kLeadingArguments +
+  size_t arguments = kLeadingArguments + (states ? 2 * states.size() : 0) +
                      fields.getAs<ArrayAttr>("inputs").size() +
                      fields.getAs<ArrayAttr>("outputs").size();
   // Behind the C API, where it is private, the scratch memory may follow.
@@ -173,6 +187,8 @@ LogicalResult QatDialect::verifyOperationAttribute(Operation *op,
     return verifyStrings(op, attr);
   if (name == kMaxSizeAttr && !isByteCount(attr.getValue()))
     return refuse(op, kMaxSizeAttr) << "must be a size";
+  if (name == kStateAttr)
+    return verifyStateAttr(op, attr.getValue());
   if (name == kBatchTypeAttr)
     return verifyBatchType(op, attr.getValue());
   if (name == kEntryPointAttr)

@@ -2,6 +2,7 @@
 
 #include "qat/Dialect/Samples.h"
 
+#include "qat/Dialect/ControlOps.h"
 #include "qat/Dialect/TensorOps.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -28,6 +29,9 @@ public:
 private:
   bool hasRows(Value value) const;
   void visit(Operation *op);
+  void visitControl(Operation *op);
+  /// Lets `targets` hold `sources` too, and tells whether that is news.
+  bool pass(ValueRange sources, ValueRange targets);
   std::optional<Place> follow(OpOperand &operand, OpResult result) const;
   std::optional<Place> followReshape(ReshapeOp op, Place place) const;
 
@@ -82,7 +86,40 @@ std::optional<Place> SampleTracker::follow(OpOperand &operand,
   return std::nullopt;
 }
 
+bool SampleTracker::pass(ValueRange sources, ValueRange targets) {
+  bool changed = false;
+  for (auto [source, target] : llvm::zip(sources, targets)) {
+    if (!places.contains(source))
+      continue;
+    std::optional<Place> place = places.lookup(source);
+    auto [entry, isNew] = places.try_emplace(target, place);
+    bool differs = entry->second && entry->second != place;
+    if (differs)
+      entry->second = std::nullopt;
+    changed |= isNew || differs;
+  }
+  return changed;
+}
+
+void SampleTracker::visitControl(Operation *op) {
+  for (Block *body : getBodies(op)) {
+    ValueRange yielded = body->getTerminator()->getOperands();
+    pass(op->getOperands(), body->getArguments());
+    do
+      for (Operation &inner : body->without_terminator())
+        visit(&inner);
+    while (pass(yielded, body->getArguments()));
+    pass(yielded, op->getResults());
+    pass(body->getArguments(), op->getResults());
+  }
+  if (places.contains(getPredicate(op)))
+    for (Value result : op->getResults())
+      places[result] = std::nullopt;
+}
+
 void SampleTracker::visit(Operation *op) {
+  if (isControl(op) && getPredicate(op))
+    return visitControl(op);
   // Only an op that mixes can make a size depend on the data.
   if (auto size = dyn_cast<tensor::DimOp>(op);
       size && places.lookup(size.getSource()) &&

@@ -1,5 +1,6 @@
 #include "qat/Dialect/SizeResolver.h"
 
+#include "qat/Dialect/ControlOps.h"
 #include "qat/Dialect/Shapes.h"
 #include "qat/Dialect/SizeOps.h"
 
@@ -272,6 +273,8 @@ void SizeResolver::derive(Value root) {
     if (op && (isa<AxesInterface, SizeInterface, tensor::DimOp>(op) ||
                isSizeArithmetic(op)))
       llvm::copy_if(op->getOperands(), std::back_inserter(stack), isPending);
+    if (Value source = getCarriedSource(value); source && isPending(source))
+      stack.push_back(source);
     if (stack.size() > depth)
       continue;
     if (value.getType().isIndex()) {
@@ -327,6 +330,8 @@ SmallVector<OpFoldResult> SizeResolver::deriveSizes(Value tensor) {
     OpFoldResult known;
     if (ShapedType::isStatic(size))
       known = getConstant(size);
+    else if (Value source = getCarriedSource(tensor))
+      known = getKnownSize(source, int64_t(axis));
     else if (result)
       known = deriveSize(result, axis);
     derived.push_back(known ? known : createDim(tensor, axis));

@@ -2,11 +2,27 @@
 
 #include "ModelFlags.h"
 
+#include "qat/Dialect/ControlOps.h"
 #include "qat/Onnx/Export.h"
 #include "qat/Quantization/LevelMatrices.h"
 
 using namespace mlir;
 using namespace mlir::qat;
+
+/// Reports state, a loop or a branch, none of which is exported.
+static LogicalResult verifyIsChain(func::FuncOp function) {
+  if (countStates(function) > 0)
+    return emitError(function.getLoc(),
+                     "an exported model keeps no variables from call to call; "
+                     "make them inputs and outputs of the model");
+  for (Operation &op : function.front())
+    if (isControl(&op))
+      return emitError(op.getLoc(),
+                       "to be exported, a branch or the length of a loop must "
+                       "follow from constants and static shapes; give the "
+                       "shapes of the inputs, or bind them with --const");
+  return success();
+}
 
 namespace {
 class ExportCommand : public Command {
@@ -31,11 +47,14 @@ public:
 
   LogicalResult run(const Console &console) override {
     FailureOr<OpenedModel> model = modelFlags.open(console);
-    if (failed(model) || failed(freezeModel(*model->module, model->options)))
+    if (failed(model))
+      return failure();
+    model->options.unrollsLoops = true;
+    if (failed(freezeModel(*model->module, model->options)))
       return failure();
     FailureOr<func::FuncOp> function =
         convertModel(*model->module, model->options);
-    if (failed(function))
+    if (failed(function) || failed(verifyIsChain(*function)))
       return failure();
     exposeLevelMatrices(*function);
     return console.writeFile(

@@ -1,6 +1,6 @@
 #include "Proto.h"
 
-#include "qat/Dialect/Graph.h"
+#include "qat/TensorFlow/ControlFlow.h"
 
 #include <deque>
 
@@ -47,7 +47,20 @@ static LogicalResult exportRest(GraphOp graph, proto::Graph &result) {
   return success();
 }
 
+/// A copy in which a frozen graph's loops and state are as TensorFlow needs
+/// them; null if `graph` is so already.
+static OwningOpRef<GraphOp> spellControlFlow(GraphOp graph) {
+  if (!isStructured(graph) && llvm::none_of(graph.getOps<NodeOp>(), isState))
+    return nullptr;
+  OwningOpRef<GraphOp> copy = graph.clone();
+  enterFrames(*copy);
+  spellState(*copy);
+  return copy;
+}
+
 LogicalResult qat::exportGraph(GraphOp graph, proto::Graph &result) {
+  OwningOpRef<GraphOp> spelled = spellControlFlow(graph);
+  graph = spelled ? *spelled : graph;
   if (failed(exportRest(graph, result)))
     return failure();
   for (Operation &op : *graph.getBody())
@@ -95,8 +108,10 @@ static LogicalResult exportBinary(GraphOp graph, raw_ostream &os) {
 
 LogicalResult qat::exportGraphDef(GraphOp graph, raw_ostream &os,
                                   ProtoFormat format) {
-  if (format == ProtoFormat::Binary)
-    return exportBinary(graph, os);
+  if (format == ProtoFormat::Binary) {
+    OwningOpRef<GraphOp> spelled = spellControlFlow(graph);
+    return exportBinary(spelled ? *spelled : graph, os);
+  }
   proto::Graph result;
   if (failed(exportGraph(graph, result)))
     return failure();

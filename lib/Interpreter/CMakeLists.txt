@@ -2,6 +2,7 @@ set(kernels LayerKernels.cpp MovementKernels.cpp PointwiseKernels.cpp)
 
 qat_add_library(Interpreter
   BlockKernels.cpp
+  EvaluateControlOps.cpp
   EvaluateOrderOps.cpp
   EvaluateQuantizers.cpp
   EvaluateSizeOps.cpp

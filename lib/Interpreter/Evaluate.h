@@ -40,6 +40,8 @@ void attachEvaluation(MLIRContext *context, Function) {
 void attachTensorOpEvaluations(MLIRContext *context);
 void attachSizeOpEvaluations(MLIRContext *context);
 void attachOrderOpEvaluations(MLIRContext *context);
+/// For the ops of ControlOps.td.
+void attachControlOpEvaluations(MLIRContext *context);
 /// For the ops of QuantizerOps.td.
 void attachQuantizerEvaluations(MLIRContext *context);
 

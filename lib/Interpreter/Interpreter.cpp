@@ -2,6 +2,7 @@
 
 #include "Evaluate.h"
 #include "Kernels.h"
+#include "qat/Dialect/ControlOps.h"
 #include "qat/Dialect/Dialect.h"
 #include "qat/Numerics/FlushToZero.h"
 
@@ -22,6 +23,7 @@ void qat::registerEvaluationModels(DialectRegistry &registry) {
     attachTensorOpEvaluations(context);
     attachSizeOpEvaluations(context);
     attachOrderOpEvaluations(context);
+    attachControlOpEvaluations(context);
     attachQuantizerEvaluations(context);
   });
 }
@@ -147,18 +149,23 @@ public:
         slots[value] = {tensor, value.getNumUses()};
   }
 
-  SmallVector<Tensor> use(ValueRange values) {
+  Results run(Block &block, ArrayRef<Tensor> arguments);
+
+private:
+  Results runControl(Operation *op);
+
+  SmallVector<Tensor> use(Operation *op) {
     SmallVector<Tensor> tensors;
-    for (Value value : values) {
+    for (Value value : op->getOperands()) {
       Slot &slot = slots[value];
       tensors.push_back(slot.tensor);
-      if (--slot.usesLeft == 0)
+      // A use within a loop may come again.
+      if (value.getParentBlock() == op->getBlock() && --slot.usesLeft == 0)
         slots.erase(value);
     }
     return tensors;
   }
 
-private:
   struct Slot {
     Tensor tensor;
     unsigned usesLeft = 0;
@@ -167,19 +174,43 @@ private:
 };
 } // namespace
 
+Results Frame::runControl(Operation *op) {
+  if (failed(verifyControlForm(op)))
+    return failure();
+  SmallVector<Block *, 2> bodies = getBodies(op);
+  if (isa<scf::IfOp>(op)) {
+    size_t side = slots[getPredicate(op)].tensor.getInt(0) == 0;
+    return side < bodies.size() ? run(*bodies[side], {})
+                                : SmallVector<Tensor>();
+  }
+  unsigned tested = cast<BlockArgument>(getPredicate(op)).getArgNumber();
+  Results carried = use(op);
+  while (succeeded(carried) && (*carried)[tested].getInt(0) != 0)
+    carried = run(*bodies.front(), *carried);
+  return carried;
+}
+
+Results Frame::run(Block &block, ArrayRef<Tensor> arguments) {
+  define(block.getArguments(), arguments);
+  for (Operation &op : block.without_terminator()) {
+    // A branch reads its predicate itself.
+    if (isa<tensor::ExtractOp>(op) &&
+        llvm::all_of(op.getUsers(), llvm::IsaPred<scf::IfOp>))
+      continue;
+    Results results =
+        isControl(&op) ? runControl(&op) : evaluate(&op, use(&op));
+    if (failed(results))
+      return failure();
+    define(op.getResults(), *results);
+  }
+  return use(block.getTerminator());
+}
+
 FailureOr<SmallVector<Tensor>> qat::interpret(func::FuncOp function,
                                               ArrayRef<Tensor> inputs) {
   if (!function.getBody().hasOneBlock())
     return function.emitError("can only interpret a function of one block");
   if (failed(verifyFit(function, "input", inputs, function.getArgumentTypes())))
     return failure();
-  Frame frame;
-  frame.define(function.getArguments(), inputs);
-  for (Operation &op : function.front().without_terminator()) {
-    auto results = evaluate(&op, frame.use(op.getOperands()));
-    if (failed(results))
-      return failure();
-    frame.define(op.getResults(), *results);
-  }
-  return frame.use(function.front().getTerminator()->getOperands());
+  return Frame().run(function.front(), inputs);
 }

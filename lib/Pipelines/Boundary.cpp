@@ -1,6 +1,7 @@
 #include "qat/Pipelines/Boundary.h"
 
 #include "qat/Dialect/Constants.h"
+#include "qat/Dialect/ControlOps.h"
 #include "qat/Support/Diagnostics.h"
 #include "qat/TensorFlow/GraphAnalysis.h"
 #include "qat/TensorFlow/GraphOrder.h"
@@ -27,6 +28,7 @@ SmallVector<std::string> qat::getTensorNames(func::FuncOp function, Side side) {
         withPort(name ? name.str()
                       : (isInput ? "arg" : "result") + std::to_string(index)));
   }
+  names.pop_back_n(countStates(function));
   return names;
 }
 

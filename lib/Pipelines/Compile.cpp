@@ -21,6 +21,8 @@ static LogicalResult freeze(GraphOp graph, const PipelineOptions &options) {
     return failure();
   FreezeConfig config = {inference.inputs, inference.outputs, inference.consts,
                          /*requireFrozen=*/true};
+  if (inference.unrollsLoops)
+    config.unrolling = Unrolling::Always;
   // Freezing inlines calls, which may bring further quantizers.
   if (failed(raiseQuantizers(graph, inference.fusedMultiplyAdd)) ||
       failed(freezeGraph(graph, config)) ||
@@ -29,6 +31,8 @@ static LogicalResult freeze(GraphOp graph, const PipelineOptions &options) {
   if (inference.arithmetic != Arithmetic::Float &&
       failed(foldBatchNorms(graph)))
     return failure();
+  if (inference.arithmetic != Arithmetic::Float)
+    splitRecurrentProducts(graph);
   return foldMinMax(*graph.getBody(), {});
 }
 
@@ -93,7 +97,7 @@ LogicalResult qat::runPipeline(ModuleOp module, const PipelineOptions &options,
   const InferenceOptions &inference = options.inference;
   if (from == Phase::Graph &&
       !(inference.inputs.empty() && inference.outputs.empty() &&
-        inference.consts.empty()))
+        inference.consts.empty() && !inference.unrollsLoops))
     from = Phase::Imported;
   if (to >= Phase::Loops && failed(verifyTarget(module, options.codegen)))
     return failure();

@@ -2,6 +2,7 @@
 
 #include "Batches.h"
 #include "qat/Codegen/Passes.h"
+#include "qat/Dialect/ControlOps.h"
 #include "qat/Interpreter/Interpreter.h"
 #include "qat/Pipelines/Boundary.h"
 #include "qat/Target/NativeModel.h"
@@ -98,6 +99,10 @@ FailureOr<SmallVector<NamedTensor>> qat::runModel(ModuleOp module,
   auto outputs = llvm::map_to_vector(
       getTensorNames(*function, Side::Output),
       [](const std::string &name) { return NamedTensor{name}; });
+  SmallVector<Tensor> state;
+  for (Attribute first :
+       how.interprets ? getInitialState(*function) : ArrayRef<Attribute>())
+    state.push_back(Tensor::fromAttr(first).value_or(Tensor()));
   FailureOr<NativeModel> native;
   if (!how.interprets &&
       failed(native = NativeModel::compile(module, {}, how.threads)))
@@ -108,11 +113,13 @@ FailureOr<SmallVector<NamedTensor>> qat::runModel(ModuleOp module,
     auto inputs = llvm::map_to_vector(*arguments, [&](const Feed *feed) {
       return batches->slice(*feed, batch);
     });
+    inputs.append(state);
     FailureOr<SmallVector<Tensor>> results =
         how.interprets ? interpret(*function, inputs) : native->run(inputs);
     if (failed(results))
       return failure();
-    for (auto [result, output] : llvm::zip_equal(*results, outputs))
+    state.assign(ArrayRef(*results).drop_front(outputs.size()));
+    for (auto [result, output] : llvm::zip(*results, outputs))
       if (failed(batches->collect(result, batch, output.tensor)))
         return emitError(nowhere, "output '")
                << output.name << "' has no batch axis, so the input must hold "

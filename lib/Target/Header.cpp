@@ -45,6 +45,16 @@ int $_run_sized($_context *context, const int64_t *dims,
     const void *const *inputs, void *const *outputs, int64_t *const *shapes,
     void *workspace);
 
+/* For a model with state, which $_run and $_run_sized refuse. Each stream owns
+   $_state_size() bytes, aligned as by malloc, which $_reset gives their first
+   values. `shapes` is that of $_run_sized, or NULL. Calls on one state must
+   not overlap in time. */
+size_t $_state_size(void);
+void $_reset(void *state);
+int $_run_state($_context *context, const int64_t *dims,
+    const void *const *inputs, void *const *outputs, int64_t *const *shapes,
+    void *workspace, void *state);
+
 /* The text of a status. */
 const char *$_error(int status);
 
@@ -111,6 +121,9 @@ std::string qat::emitHeader(const Artifact &artifact, StringRef prefix) {
        << prefix.upper() << "_WORKSPACE_BYTES " << *entryPoint.workspaceBytes;
   os << "\n/* The most stack that a call takes. */\n#define " << prefix.upper()
      << "_STACK_BYTES " << artifact.stackBytes << '\n';
+  os << "/* What " << prefix << "_state_size gives. */\n#define "
+     << prefix.upper() << "_STATE_BYTES " << entryPoint.getStateOffsets().back()
+     << '\n';
   llvm::interleave(llvm::split(kDeclarations, '$'), os, prefix);
   return header;
 }

@@ -40,11 +40,25 @@ class Model {
   #exports;
   /** Where the free memory starts. */
   #top;
+  /** The address of the state, and the first one after it. */
+  #state;
+  #bottom;
+  #hasFailed;
 
   constructor(instance) {
     this.#exports = instance.exports;
     /** The names, types, shapes and scales of `inputs` and `outputs`. */
     this.description = JSON.parse(this.#readText(this.#call("describe")));
+    this.#top = this.#exports.__heap_base.value >>> 0;
+    this.#state = this.#allocate(this.#call("state_size") >>> 0);
+    this.#bottom = this.#top;
+    this.reset();
+  }
+
+  /** Gives the variables that the model assigns to their first values again. */
+  reset() {
+    this.#call("reset", this.#state);
+    this.#hasFailed = false;
   }
 
   /**
@@ -52,7 +66,8 @@ class Model {
    * Returns one `{data, shape}` for each output.
    */
   run(...args) {
-    const { inputs, outputs } = this.description;
+    const { inputs, outputs, state } = this.description;
+    if (this.#hasFailed) throw new Error("a call failed and left the state half written; call reset()");
     if (args.length !== inputs.length)
       throw new TypeError(`the model takes ${inputs.length} inputs, not ${args.length}`);
     const tensors = inputs.map((port, index) => toTensor(port, args[index]));
@@ -60,7 +75,7 @@ class Model {
       shape.filter((_, axis) => inputs[index].shape[axis] < 0),
     );
 
-    this.#top = this.#exports.__heap_base.value >>> 0;
+    this.#top = this.#bottom;
     const dims = this.#put(BigInt64Array.from(sizes, BigInt));
     const results = outputs.map((port, index) => {
       const type = ARRAYS[port.type], rank = port.shape.length, sizes = this.#allocate(8 * rank);
@@ -73,7 +88,9 @@ class Model {
     const targets = this.#put(Uint32Array.from(results, ({ address }) => address));
     const shapes = this.#put(Uint32Array.from(results, ({ sizes }) => sizes));
     const workspace = this.#allocate(this.#call("workspace_size", dims) >>> 0);
-    this.#check(this.#call("run_sized", 0, dims, sources, targets, shapes, workspace));
+    const status = this.#call("run_state", 0, dims, sources, targets, shapes, workspace, this.#state);
+    this.#hasFailed = status !== 0 && state.length > 0;
+    this.#check(status);
     return results.map(({ type, getShape, address }) => ({
       data: this.#view(type, address, countOf(getShape())).slice(),
       shape: getShape(),

@@ -39,7 +39,7 @@ struct NativeModel::State {
   std::string prefix;
   void *library = nullptr;
   void *pool = nullptr;
-  Tensor workspace;
+  Tensor workspace, variables;
 };
 
 llvm::Error NativeModel::State::load(StringRef code) {
@@ -100,7 +100,14 @@ FailureOr<NativeModel> NativeModel::compile(ModuleOp module,
   if (llvm::Error error = state->load(artifact->code))
     return emitError(module.getLoc(), llvm::toString(std::move(error)));
   state->pool = state->call<void *>("create", threads);
-  return NativeModel(std::move(state));
+  state->variables = Tensor(ScalarType::I8, state->call<int64_t>("state_size"));
+  NativeModel model(std::move(state));
+  model.reset();
+  return model;
+}
+
+void NativeModel::reset() {
+  state->call<void>("reset", state->variables.getBytes().data());
 }
 
 FailureOr<SmallVector<Tensor>> NativeModel::run(ArrayRef<Tensor> inputs) {
@@ -126,8 +133,8 @@ FailureOr<SmallVector<Tensor>> NativeModel::run(ArrayRef<Tensor> inputs) {
   auto sizes =
       llvm::map_to_vector(shapes, [](auto &shape) { return shape.data(); });
   if (failed(state->check(state->call<int>(
-          "run_sized", state->pool, dims->data(), in.data(), out.data(),
-          sizes.data(), getData(state->workspace)))))
+          "run_state", state->pool, dims->data(), in.data(), out.data(),
+          sizes.data(), getData(state->workspace), getData(state->variables)))))
     return failure();
   for (auto [output, shape] : llvm::zip_equal(outputs, shapes))
     if (output.getShape() != ArrayRef(shape))

@@ -1,5 +1,15 @@
 qat_add_library(TensorFlow
   ConstantFolder.cpp
+  Control/Branches.cpp
+  Control/FlowTranslator.cpp
+  Control/Forms.cpp
+  Control/Lists.cpp
+  Control/Loops.cpp
+  Control/Recurrence.cpp
+  Control/Scopes.cpp
+  Control/Spelling.cpp
+  Control/Structures.cpp
+  Control/Trips.cpp
   DescribeQuantizers.cpp
   GraphAnalysis.cpp
   GraphOrder.cpp

@@ -1,5 +1,6 @@
 #include "qat/TensorFlow/GraphAnalysis.h"
 
+#include "Control/FlowTranslator.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/Dialect/QuantizerOps.h"
 #include "qat/Dialect/TrainingOps.h"
@@ -56,7 +57,13 @@ class GraphAnalysis::Impl {
 public:
   explicit Impl(GraphOp graph)
       : scratch(ModuleOp::create(graph.getLoc())),
-        translator(scratch->getBody()) {}
+        translator(scratch->getBody()), flow(ControlFlow::ofStructured(graph)) {
+    if (flow)
+      structures.emplace(*flow, translator, [this](Operation *node) {
+        analyze(node);
+        return llvm::Error::success();
+      });
+  }
 
   /// The typed value of `tensor`, or null.
   Value resolve(Value tensor);
@@ -65,6 +72,8 @@ public:
   OwningOpRef<ModuleOp> scratch;
   GraphTranslator translator;
   DenseSet<Operation *> visited;
+  std::optional<ControlFlow> flow;
+  std::optional<FlowTranslator> structures;
 
 private:
   void analyze(Operation *node);
@@ -107,6 +116,11 @@ void GraphAnalysis::Impl::assumeRequiredRank(NodeOp node) {
 
 void GraphAnalysis::Impl::analyze(Operation *op) {
   auto node = dyn_cast<NodeOp>(op);
+  if (isState(op))
+    return assume(op->getResult(0),
+                  node.lookup<ElementsAttr>("value").getType());
+  if (structures && structures->handles(op))
+    return llvm::consumeError(structures->translate(op));
   if (TensorType declared = node ? getDeclaredType(node) : nullptr) {
     if (!node.is("VarHandleOp") && !translator.lookup(node.getResult(0)))
       assume(node.getResult(0), declared);
@@ -149,8 +163,16 @@ Value GraphAnalysis::Impl::resolve(Value tensor) {
     if (entered) {
       analyze(node);
     } else if (visited.insert(node).second) {
+      // A loop or a branch is built as a whole.
+      if (const Structure *whole =
+              structures ? flow->getOutermost(node) : nullptr) {
+        enqueue(whole->results.front()->getResult(0));
+        continue;
+      }
       stack.push_back({node, true});
-      if (dependsOnOperands(node))
+      if (structures && structures->handles(node))
+        llvm::for_each(structures->getSources(node), enqueue);
+      else if (dependsOnOperands(node))
         llvm::for_each(node->getOperands(), enqueue);
     }
   }
@@ -191,6 +213,8 @@ ElementsAttr GraphAnalysis::getConstantAttr(Value tensor) {
 
 void GraphAnalysis::forget(Operation *node) {
   impl->visited.erase(node);
+  // They list the node.
+  impl->structures.reset();
   for (Value result : node->getResults())
     impl->translator.forget(result);
 }

@@ -42,7 +42,7 @@ llvm::Error GraphTranslator::addArgument(Value tensor, RankedTensorType type) {
   b.require(getScalarType(type.getElementType()).has_value(),
             "cannot compute with {0}", getDTypeName(type.getElementType()));
   if (b.checkType(type))
-    b.values[tensor] = b.builder.getBlock()->addArgument(type, tensor.getLoc());
+    b.values[tensor] = b.entry->addArgument(type, tensor.getLoc());
   return takeError(b);
 }
 

@@ -3,6 +3,7 @@
 #include "NodeBuilder.h"
 
 #include "qat/Dialect/Constants.h"
+#include "qat/TensorFlow/ControlFlow.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
@@ -155,6 +156,7 @@ static ArrayRef<OpFamily> getOpFamilies() {
        "StatelessShuffle,StatefulUniform*,StatefulStandardNormal*}",
        Random},
       {"_Arg", Argument},
+      {kNextStateOp, NextIteration},
       {"Assign*", WritesVariable},
       {"{,Resource}{CountUpTo,StridedSliceAssign}", WritesVariable},
       {"{,Resource}Scatter{,Nd}{Update,Add,Sub,Mul,Div,Min,Max}",

@@ -5,6 +5,7 @@
 #include "qat/Dialect/Constants.h"
 #include "qat/Quantization/Placement/GraphInterface.h"
 #include "qat/Quantization/Placement/Roles.h"
+#include "qat/TensorFlow/ControlFlow.h"
 #include "qat/TensorFlow/GraphAnalysis.h"
 #include "qat/TensorFlow/GraphOrder.h"
 #include "qat/TensorFlow/OpTable.h"
@@ -265,6 +266,8 @@ static FailureOr<GraphOutline> outlineGraph(GraphOp graph) {
     if (auto edge = llvm::find(node.getInputs(), getInferenceValue(node));
         edge != node.getInputs().end())
       outline.inferenceOperands[node] = unsigned(edge.getIndex());
+  if (std::optional<ControlFlow> flow = ControlFlow::ofStructured(graph))
+    outlineRecurrence(*flow, outline);
   return outline;
 }
 

@@ -6,12 +6,23 @@
 
 #include <numeric>
 
+#include "llvm/Support/SaveAndRestore.h"
+
 using namespace mlir;
 using namespace mlir::qat;
 
 TensorBuilder::TensorBuilder(Block *block)
-    : builder(OpBuilder::atBlockEnd(block)), loc(builder.getUnknownLoc()),
-      sizes(block) {}
+    : entry(block), builder(OpBuilder::atBlockEnd(block)),
+      loc(builder.getUnknownLoc()), sizes(block) {}
+
+void TensorBuilder::within(Block *block, function_ref<void()> build) {
+  OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPointToEnd(block);
+  llvm::SaveAndRestore ownPairs(checkedPairs);
+  llvm::SaveAndRestore ownScalars(scalars);
+  llvm::SaveAndRestore ownSizes(equalSizes);
+  build();
+}
 
 static LogicalResult inferResultType(Operation *op) {
   auto inferred = dyn_cast<InferTypeOpInterface>(op);

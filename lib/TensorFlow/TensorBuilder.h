@@ -163,6 +163,12 @@ public:
   /// `extent`, which fails the run beyond `maxSize` unless it has a bound.
   OpFoldResult bound(OpFoldResult extent);
 
+  /// Has `build` append to a block of a loop or branch. What it checks or makes
+  /// there does not count elsewhere.
+  void within(Block *block, function_ref<void()> build);
+
+  /// That of the function.
+  Block *entry;
   OpBuilder builder;
   Location loc;
   SizeResolver sizes;

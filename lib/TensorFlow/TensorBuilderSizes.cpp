@@ -15,7 +15,7 @@ static constexpr int64_t kMaxPackedSizes = 2 * kMaxRank;
 bool TensorBuilder::requireStatic(bool condition, const Twine &message) {
   if (condition)
     return !failed();
-  bool open = llvm::any_of(builder.getBlock()->getArguments(), [](Value input) {
+  bool open = llvm::any_of(entry->getArguments(), [](Value input) {
     return !getRankedType(input).hasStaticShape();
   });
   return require(false, "{0}{1}", message.str(),

@@ -16,9 +16,13 @@ qat_add_library(Transforms
   Freeze/Inliner.cpp
   Freeze/Lists.cpp
   Freeze/Loops.cpp
+  Freeze/Lowering.cpp
   Freeze/Rewrite.cpp
   Freeze/Specializer.cpp
+  Freeze/SplitProducts.cpp
+  Freeze/State.cpp
   Freeze/StripTraining.cpp
+  Freeze/Structure.cpp
   Freeze/Unfuse.cpp
   Freeze/UntrainedRanges.cpp
   Freeze/Updates.cpp

@@ -1,6 +1,7 @@
 """`compile`: from a model file to a callable on NumPy arrays."""
 
 import contextlib
+import copy
 import json
 import os
 import re
@@ -16,6 +17,7 @@ from qat_mlir._cache import load_library
 from qat_mlir._keys import Keys, read_keys
 from qat_mlir._native import Array, NativeFunction, Shape, TensorInfo, check_threads
 from qat_mlir._quantize import QuantizedModel, spell_flags
+from qat_mlir._state import State
 from qat_mlir._tools import ToolError, model_file, run_tool, tensor_name
 
 OpenShape = Sequence[int | None]
@@ -52,6 +54,8 @@ class CompiledModel:
         self._keys = keys
         self._find = find
         self._function = function
+        self._state = State()
+        self._origin: CompiledModel | None = None
 
     @property
     def inputs(self) -> list[TensorInfo]:
@@ -78,7 +82,7 @@ class CompiledModel:
         if isinstance(out, np.ndarray):
             out = [out]
         self._function = function = self._find(ordered)
-        return function(ordered, out)
+        return function(ordered, out, self._state)
 
     def bind(self, *arrays: Array, out: Sequence[Array] | None = None) -> Callable[[], list[Array]]:
         """Checks the arrays once, and gives a function that runs on what they hold when called.
@@ -87,7 +91,19 @@ class CompiledModel:
         """
         ordered = self._order(list(arrays), {})
         self._function = function = self._find(ordered)
-        return function.bind(ordered, out)
+        return function.bind(ordered, out, self._state)
+
+    def reset(self) -> None:
+        """Gives the variables that the model assigns to their first values again."""
+        self._state.reset()
+
+    def stream(self) -> "CompiledModel":
+        """The same code with a state of its own, which starts at the first values."""
+        other = copy.copy(self)
+        other._state = State()
+        # A model that is compiled per shape owns the files that both read.
+        other._origin = self._origin or self
+        return other
 
     def _resolve(self, name: str) -> str:
         """As for the tools, an input's own name wins over a key."""

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from qat_mlir._cache import PREFIX
+from qat_mlir._state import State, StateLayout
 from qat_mlir._tools import QatError
 
 Array = NDArray[Any]
@@ -122,7 +123,9 @@ class _Api:
         self.destroy = bind("destroy", None, pointer)
         self.workspace_size = bind("workspace_size", ctypes.c_size_t, pointer)
         self.output_bound = bind("output_bound", integer, pointer, integer, pointer)
-        self.run = bind("run_sized", integer, *[pointer] * 6)
+        self.run = bind("run_state", integer, *[pointer] * 7)
+        self.state_size = bind("state_size", ctypes.c_size_t)
+        self.reset = bind("reset", None, pointer)
 
     def check(self, status: int) -> None:
         if status:
@@ -206,13 +209,14 @@ class _BoundCall:
     """Keeps alive everything that `arguments` points to."""
 
     api: _Api
+    run: Callable[..., int]
     session: _Session
     inputs: list[Array]
     outputs: list[Array]
     arguments: tuple[Any, ...] = ()
 
     def __call__(self) -> list[Array]:
-        if status := self.api.run(*self.arguments):
+        if status := self.run(*self.arguments):
             self.api.check(status)
         return self.session.shapes.cut(self.outputs)
 
@@ -230,6 +234,7 @@ class NativeFunction:
             )
         self.inputs = [_read_tensor_info(entry) for entry in description["inputs"]]
         self.outputs = [_read_tensor_info(entry) for entry in description["outputs"]]
+        self._layout = StateLayout(description["state"], self._api.state_size(), self._api.reset)
         self._threads = threads
         self._idle: list[_Session] = []
         self._input_pointers = ctypes.c_void_p * len(self.inputs)
@@ -239,14 +244,17 @@ class NativeFunction:
         )
 
     def __call__(
-        self, values: Sequence[ArrayLike], out: Sequence[Array | None] | None = None
+        self,
+        values: Sequence[ArrayLike],
+        out: Sequence[Array | None] | None = None,
+        state: State | None = None,
     ) -> list[Array]:
         arrays = list(map(_fit_input, values, self.inputs))
         plan = self._plan(tuple([array.shape for array in arrays]))
         targets = self._choose_targets(plan, arrays, out)
         session = self._take_session()
         try:
-            self._api.check(self._api.run(*self._make_arguments(session, plan, arrays, targets)))
+            self._api.check(self._run(state, *self._make_arguments(session, plan, arrays, targets)))
             for index, array in enumerate(out or ()):
                 if array is not None and array is not targets[index]:
                     array[...] = targets[index]
@@ -256,7 +264,7 @@ class NativeFunction:
             self._idle.append(session)
 
     def bind(
-        self, arrays: Sequence[Array], out: Sequence[Array] | None
+        self, arrays: Sequence[Array], out: Sequence[Array] | None, state: State
     ) -> Callable[[], list[Array]]:
         for array, info in zip(arrays, self.inputs, strict=True):
             if _fit_input(array, info) is not array:
@@ -269,9 +277,17 @@ class NativeFunction:
         if any(given is not target for given, target in zip(out, targets, strict=True)):
             raise ValueError("bound outputs must be contiguous and overlap no other array")
         session = _Session(self._api, self._threads, self.outputs)
-        call = _BoundCall(self._api, session, [*arrays], targets)
+        call = _BoundCall(
+            self._api, functools.partial(self._run, state), session, [*arrays], targets
+        )
         call.arguments = self._make_arguments(call.session, plan, call.inputs, targets)
         return call
+
+    def _run(self, state: State | None, *arguments: Any) -> int:
+        if state and self._layout.variables:
+            return state.run(self._layout, self._api.run, *arguments)
+        status: int = self._api.run(*arguments, None)
+        return status
 
     def _choose_targets(
         self, plan: _Plan, inputs: list[Array], out: Sequence[Array | None] | None

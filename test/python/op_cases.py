@@ -1,5 +1,6 @@
 """Graphs that hold every op of the op table. Each function yields the tensors to compare."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -292,6 +293,13 @@ def scatters(m):
     rows = m.floats(BATCH, 4, 3)
     for starts in [[0, 1, 0], m.feed(np.int32([0, 7, -1]), ())]:
         yield xla.dynamic_update_slice(rows, -rows[:, :2, 1:], starts)
+    replace = functools.partial(raw.TensorStridedSliceUpdate, input=x)
+    yield replace(begin=[3, 1], end=[0, 3], strides=[-2, 1], value=-x[:2, :2])
+    masks = dict(begin_mask=1, end_mask=1, new_axis_mask=2, ellipsis_mask=4, shrink_axis_mask=8)
+    yield replace(
+        begin=[1] * 4, end=[2] * 4, strides=[2, 1, 1, 1], value=x[:2, None, :, 0], **masks
+    )
+    yield raw.ToBool(input=x[0, 0, 0]), raw.ToBool(input=rows), raw.ToBool(input=rows[:0])
 
 
 def diagonals(m):

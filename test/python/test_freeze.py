@@ -251,7 +251,7 @@ def test_endless_loop_is_refused(control_flow, tmp_path):
         yield tf.while_loop(lambda i, _: i > -1, lambda i, y: (i, -y), (0, m.floats(2)))[1]
 
     model = Model().build(build)
-    with pytest.raises(AssertionError, match="cannot compile .* unrolls a loop only if"):
+    with pytest.raises(AssertionError, match="a loop that never ends"):
         model.run_qat(model.save(tmp_path), "--interpret")
 
 
@@ -263,5 +263,5 @@ def test_missing_value_and_state(tmp_path):
     model = Model().build(build)
     with pytest.raises(AssertionError, match="'v': the variable has no value"):
         freeze(model, model.save(tmp_path))
-    with pytest.raises(AssertionError, match="since 'AssignAdd' updates it"):
-        freeze(model, save_with_checkpoint(model, tmp_path)[0])
+    path, expected = save_with_checkpoint(model, tmp_path)
+    check_everywhere(model, freeze(model, path), expected)

@@ -164,7 +164,7 @@ def write(folder, function, shape):
     return folder / "float.pb"
 
 
-def test_samples_fix_the_length_of_a_loop_and_no_other_size(tmp_path):
+def test_samples_fix_no_size(tmp_path):
     def recurrent(x, w):
         kernel = w(4, 4)
         return tf.while_loop(
@@ -174,11 +174,11 @@ def test_samples_fix_the_length_of_a_loop_and_no_other_size(tmp_path):
         )[1]
 
     x = save(tmp_path, draw(40, 3, 4))
-    for function, fresh in (recurrent, draw(5, 3, 4)), (lambda x, w: x @ w(4, 4), draw(5, 7, 4)):
+    for function, fresh in (recurrent, draw(5, 6, 4)), (lambda x, w: x @ w(4, 4), draw(5, 7, 4)):
         source, target = write(tmp_path, function, [None, None, 4]), tmp_path / "q.pb"
         done = qat("quantize", source, "-o", target, "--input", x)
         assert done.returncode == 0, done.stderr
-        assert ("'x:0' is now ?x3x4" in done.stderr) == (function is recurrent)
+        assert "is now" not in done.stderr
         exact, copy = (v1.GraphDef.FromString(path.read_bytes()) for path in (source, target))
         assert decibels(run_tensorflow(exact, fresh), run_tensorflow(copy, fresh)) > 28
         assert qat("report", source, target, "--input", x, "--json").returncode == 0

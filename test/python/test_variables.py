@@ -7,6 +7,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import qat_mlir
 import tensorflow as tf2
 import tensorflow.compat.v1 as tf
 from command_line import qat, refusal, run, save
@@ -212,10 +213,16 @@ def through_a_branch(x, v):
     return y
 
 
+def assert_streams_like_tensorflow(saved):
+    model, reference = qat_mlir.compile(saved), tf2.saved_model.load(str(saved))
+    for _ in range(3):
+        expected = reference.signatures["serving_default"](x=tf2.constant(X))["y"]
+        np.testing.assert_allclose(model(X)[0], expected, rtol=1e-5)
+
+
 @pytest.mark.parametrize("function", [after_the_read, in_an_open_loop, through_a_branch])
-def test_state_between_calls_is_refused(function, tmp_path):
-    model = write_module(tmp_path, function, v=tf2.Variable(X[0], name="state"))
-    assert "a frozen model keeps no state" in refuse_to_freeze(tmp_path, model)
+def test_state_lasts_between_calls(function, tmp_path):
+    assert_streams_like_tensorflow(write_module(tmp_path, function, v=tf2.Variable(X[0])))
 
 
 def test_a_table_that_each_call_fills_is_refused(tmp_path):
@@ -229,14 +236,14 @@ def test_a_table_that_each_call_fills_is_refused(tmp_path):
     assert "the outputs depend on this resource" in error
 
 
-def test_a_stateful_layer_is_refused(tmp_path):
+def test_a_stateful_layer(tmp_path):
     model = keras.Sequential([keras.Input((1, 3), 1), keras.layers.SimpleRNN(2, stateful=True)])
     saved = write_module(
         tmp_path,
         lambda x, v: model(x[None]),
         v=[v.value for v in model.variables] + [s.value for s in model.layers[0].states],
     )
-    assert "a frozen model keeps no state" in refuse_to_freeze(tmp_path, saved)
+    assert_streams_like_tensorflow(saved)
 
 
 def test_updates_that_no_output_reads_are_dropped(tmp_path):

@@ -1,6 +1,7 @@
 // Prints the op table: the lists of docs/supported-ops.md, or with --rows every
 // row as tab-separated text.
 
+#include "qat/TensorFlow/ControlFlow.h"
 #include "qat/TensorFlow/OpTable.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -42,6 +43,12 @@ static void printMarkdown(raw_ostream &os) {
         os << separator << '`' << row->name << '`';
     os << " |\n";
   }
+  os << "| Loops, branches and lists | ";
+  llvm::ListSeparator separator;
+  for (const OpRow *row : getOpRows())
+    if (isFlowOp(row->name))
+      os << separator << '`' << row->name << '`';
+  os << " |\n";
 }
 
 int main(int argc, char **argv) {

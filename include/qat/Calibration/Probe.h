@@ -19,8 +19,10 @@ public:
       : slice(outputs.empty() ? Slice() : model.slice(inputs, outputs, edits)) {
   }
 
-  /// Compiles once for each set of shapes.
-  FailureOr<SmallVector<Tensor>> run(ArrayRef<Tensor> inputs);
+  /// Compiles once for each set of shapes. Each `stream` has a state of its
+  /// own, which lasts from run to run.
+  FailureOr<SmallVector<Tensor>> run(ArrayRef<Tensor> inputs,
+                                     size_t stream = 0);
 
 private:
   struct Compiled {
@@ -32,7 +34,14 @@ private:
 
   LogicalResult compile(Compiled &entry, ArrayRef<Tensor> inputs);
 
+  FailureOr<SmallVector<Tensor>> call(Compiled &entry, ArrayRef<Tensor> inputs,
+                                      SmallVector<Tensor> &state);
+
   Slice slice;
+  SmallVector<int32_t> recorded;
+  int64_t room = 1;
+  SmallVector<Tensor> initialState;
+  std::map<size_t, SmallVector<Tensor>> states;
   std::map<std::vector<int64_t>, Compiled> compiled;
 };
 

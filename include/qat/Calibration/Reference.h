@@ -40,6 +40,8 @@ private:
   Samples samples;
   Score::Basis basis;
   std::vector<std::shared_ptr<const Yardstick>> yardsticks;
+  /// What the float model has decided in each batch, by the tensor's name.
+  std::map<std::string, std::vector<Tensor>> decisions;
 };
 
 } // namespace mlir::qat

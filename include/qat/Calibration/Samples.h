@@ -35,7 +35,7 @@ public:
   }
 
   /// Batches of one shape, spread evenly over these: as few as hold `wanted`
-  /// samples, if there are that many.
+  /// samples, if there are that many. Of a stream, these are the first.
   Samples pick(int64_t wanted) const;
   Samples takeFront(int64_t batches) const;
   /// Takes some batches of one shape out, unless there are too few to spare.
@@ -70,6 +70,8 @@ private:
   int64_t total = 1;
   int64_t batchSize = 1;
   bool isBatchFixed = false;
+  /// Whether the batches pass through a state, so that none can be left out.
+  bool isStream = false;
 };
 
 /// Told how far a step of long work has come.

@@ -25,7 +25,8 @@ public:
   /// The choice is among `edits.switched`.
   static FailureOr<SwitchedProbe> create(const CalibrationModel &model,
                                          const Samples &samples,
-                                         const SliceEdits &edits);
+                                         const SliceEdits &edits,
+                                         ArrayRef<Value> given = {});
 
   /// `acting` has positions in `edits.switched`.
   FailureOr<SmallVector<Tensor>> run(ArrayRef<Tensor> batch,

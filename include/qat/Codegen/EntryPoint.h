@@ -47,12 +47,19 @@ struct EntryPoint {
   /// The JSON that the generated `describe` function returns.
   std::string describe() const;
 
+  /// Where each tensor starts in the memory of the state and, last, its size.
+  SmallVector<int64_t> getStateOffsets() const;
+
   bool hasBoundedOutputs() const {
     return llvm::any_of(outputs, std::mem_fn(&Port::isBounded));
   }
 
   SmallVector<Port> inputs;
   SmallVector<Port> outputs;
+  /// The tensors that last from call to call. The entry function takes their
+  /// memory after the inputs, and again after the outputs.
+  SmallVector<Port> state;
+  SmallVector<Attribute> initialState;
   /// The message of each status from `kFirstCheckStatus` on.
   SmallVector<std::string> messages;
   std::string triple;

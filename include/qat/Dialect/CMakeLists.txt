@@ -9,7 +9,7 @@ qat_tablegen(Enums.td Enums.cpp.inc -gen-enum-defs)
 qat_tablegen(Interfaces.td Interfaces.h.inc -gen-op-interface-decls)
 qat_tablegen(Interfaces.td Interfaces.cpp.inc -gen-op-interface-defs)
 
-foreach(family Graph Tensor Quantizer Training Integer Block Size Order Kernel)
+foreach(family Graph Tensor Quantizer Training Integer Block Size Order Control Kernel)
   qat_tablegen(${family}Ops.td ${family}Ops.h.inc -gen-op-decls)
   qat_tablegen(${family}Ops.td ${family}Ops.cpp.inc -gen-op-defs)
 endforeach()

@@ -16,7 +16,7 @@ namespace mlir::qat {
 FailureOr<SmallVector<Tensor>> evaluate(Operation *op,
                                         ArrayRef<Tensor> operands);
 
-/// Runs a function of typed ops.
+/// Runs a function of typed ops. Its state is among its inputs and results.
 FailureOr<SmallVector<Tensor>> interpret(func::FuncOp function,
                                          ArrayRef<Tensor> inputs);
 

@@ -29,6 +29,8 @@ struct InferenceOptions {
   bool fusedMultiplyAdd = false;
   /// Quantized inputs and outputs travel as integers.
   bool integerIO = false;
+  /// Every loop of known length is unrolled, for a format that has no loops.
+  bool unrollsLoops = false;
 };
 
 /// Turns the module's graph into an inference graph with typed quantizers of

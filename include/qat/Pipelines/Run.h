@@ -33,7 +33,7 @@ struct RunOptions {
 
 /// Returns all the outputs of the function that `module` becomes. Where the
 /// model fixes its batch size, a short last batch is filled up only if the
-/// samples provably do not mix.
+/// samples provably do not mix. The batches pass through the state in order.
 FailureOr<SmallVector<NamedTensor>> runModel(ModuleOp module,
                                              InferenceOptions options,
                                              ArrayRef<Feed> feeds,

@@ -31,6 +31,11 @@ struct SliceEdits {
   DenseMap<Value, Tensor> constants;
 };
 
+/// On the function of a slice: the positions of the outputs from within loops
+/// and branches. It takes one more input, a vector with an element for each row
+/// that these have room for, and gives after the outputs how many each needs.
+constexpr StringLiteral kRecordedAttr = "qat.recorded";
+
 /// Makes a module whose one function takes `inputs`, or reports why it cannot.
 using Slice = std::function<OwningOpRef<ModuleOp>(ArrayRef<Tensor> inputs)>;
 
@@ -73,7 +78,8 @@ public:
   virtual std::unique_ptr<TensorFacts>
   analyze(ArrayRef<Tensor> batch = {}) const = 0;
   virtual Obstacles findObstacles(ArrayRef<Tensor> batch) const = 0;
-  /// Copies the ops between `inputs` and `outputs`.
+  /// Copies the ops between `inputs` and `outputs`. A tensor within a loop or a
+  /// branch is given, or returned, as the rows of all its values in turn.
   virtual Slice slice(ArrayRef<Value> inputs, ArrayRef<Value> outputs,
                       const SliceEdits &edits) const = 0;
 

@@ -24,6 +24,9 @@ public:
   /// through the context of the compiled module.
   FailureOr<SmallVector<Tensor>> run(ArrayRef<Tensor> inputs);
 
+  /// Gives the state, which lasts from run to run, its first values again.
+  void reset();
+
 private:
   struct State;
   explicit NativeModel(std::unique_ptr<State> state);

@@ -39,6 +39,8 @@ public:
   void alias(Value tensor, Value source);
   void forget(Value tensor);
 
+  NodeBuilder &getBuilder() { return *builder; }
+
   // These take typed values; see `GraphAnalysis` for what counts as constant.
   bool isConstant(Value value) const;
   Tensor getConstant(Value value);

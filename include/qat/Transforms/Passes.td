@@ -8,10 +8,14 @@ def FreezePass : Pass<"qat-freeze", "::mlir::ModuleOp"> {
   let description = [{
     Cuts the graph at its inputs, inlines calls, binds `consts` and the
     variables that have values, takes the branch of each conditional whose
-    predicate is known, unrolls loops of known length, removes dropout and what
-    only training needs, folds constants and static shapes, and drops what the
-    outputs do not need. A SavedModel's init op runs first. State on which the
-    outputs depend is an error, and so is a range that never saw data.
+    predicate is known, removes dropout and what only training needs, folds
+    constants and static shapes, and drops what the outputs do not need. A
+    SavedModel's init op runs first. A range that never saw data is an error.
+
+    Loops and the other conditionals stay, in the primitives of TensorFlow 1. A
+    loop of known length is unrolled if it reads no input, or if the graph could
+    not become a function otherwise. A variable that the outputs read and update
+    becomes state, which starts from the variable's value.
 
     Folding stops at quantizers. Inputs and outputs keep their names. Control
     edges go, except those that hold a remaining conditional or loop together,
@@ -24,7 +28,9 @@ def FreezePass : Pass<"qat-freeze", "::mlir::ModuleOp"> {
     ListOption<"consts", "consts", "std::string",
                "Scalars to bind, such as keep_prob=1 or is_training=false">,
     Option<"checkpoint", "checkpoint", "std::string", "",
-           "The prefix of the checkpoint that holds the variables">
+           "The prefix of the checkpoint that holds the variables">,
+    Option<"unroll", "unroll", "bool", "false",
+           "Unroll every loop of known length">
   ];
 }
 

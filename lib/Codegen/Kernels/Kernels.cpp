@@ -156,6 +156,8 @@ static void emitCheck(Program &program, CheckOp op) {
 }
 
 static LogicalResult emitStep(Program &program, const Step &step) {
+  if (isControl(step.root))
+    return emitControl(program, step.root);
   if (llvm::any_of(step.root->getResults(), [](Value result) {
         return llvm::is_contained(getShape(result), 0);
       }))
@@ -259,6 +261,8 @@ void qat::attachKernelModels(MLIRContext *context) {
   attach<DynamicPadOp, emitDynamicPad>(context);
   attach<StretchOp, emitStretch>(context);
   attach<GatherOp, emitGather>(context);
+  attach<ScatterOp, emitScatter>(context);
+  attach<CopyOp, emitOwnCopy>(context);
   attach<IotaOp, emitIota>(context);
   attach<ScanOp, emitScan>(context);
   attach<FindTrueOp, emitFindTrue>(context);

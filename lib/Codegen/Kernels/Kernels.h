@@ -5,6 +5,7 @@
 
 #include "Kernels/FixedPoint.h"
 #include "Program.h"
+#include "qat/Dialect/ControlOps.h"
 #include "qat/Dialect/OrderOps.h"
 #include "qat/Dialect/QuantizerOps.h"
 #include "qat/Dialect/SizeOps.h"
@@ -20,6 +21,13 @@ constexpr int64_t kStreams = 2;
 
 /// Emits the kernels of each step, by the kind of its anchor.
 LogicalResult emitSteps(Program &program, ArrayRef<Step> steps);
+
+/// Emits the steps of the function's block, or of one within it.
+LogicalResult emitBlock(Program &program, Block &block);
+/// A loop or a branch.
+LogicalResult emitControl(Program &program, Operation *op);
+void emitOwnCopy(Program &program, CopyOp op);
+void emitScatter(Program &program, ScatterOp op);
 
 /// Writes `tensor`, which is in memory or fused, to `destination`. `op` names
 /// the kernel.

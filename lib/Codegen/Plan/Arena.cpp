@@ -3,6 +3,7 @@
 #include "qat/Dialect/SizeOps.h"
 
 #include "Emit/Emitter.h"
+#include "Plan/Ties.h"
 
 #include <map>
 #include <queue>
@@ -19,45 +20,105 @@ static int64_t getAlignedBytes(Value tensor) {
                        Tensor::kAlignment);
 }
 
-SmallVector<Lifetime, 0> qat::findLifetimes(func::FuncOp function) {
+namespace {
+
+class LifetimeFinder {
+public:
+  explicit LifetimeFinder(func::FuncOp function)
+      : sharers(findSharers(function)) {}
+
+  void visit(Block &block);
+  /// Null for a tensor that no kernel has stored.
+  Lifetime *find(Value tensor) {
+    auto owner = owners.find(sharers.getOrInsertLeaderValue(tensor));
+    return owner == owners.end() ? nullptr : &lifetimes[owner->second];
+  }
+  void read(Value tensor) {
+    if (Lifetime *lifetime = find(tensor))
+      lifetime->last = time;
+  }
+
   SmallVector<Lifetime, 0> lifetimes;
-  // The position of the lifetime behind each stored tensor and each view of it.
+
+private:
+  void write(OpResult tensor);
+  void visitControl(Operation *op);
+
+  llvm::EquivalenceClasses<Value> sharers;
+  /// The position of the lifetime of each class of `sharers`.
   DenseMap<Value, size_t> owners;
   size_t time = 0;
-  auto read = [&](Value tensor) -> Lifetime * {
-    auto owner = owners.find(tensor);
-    if (owner == owners.end())
-      return nullptr;
-    lifetimes[owner->second].last = time;
-    return &lifetimes[owner->second];
-  };
-  for (Operation &op : function.front()) {
-    if (isView(&op) && owners.contains(op.getOperand(0)))
-      owners.try_emplace(op.getResult(0), owners.lookup(op.getOperand(0)));
+};
+
+} // namespace
+
+void LifetimeFinder::write(OpResult tensor) {
+  int64_t bytes = getAlignedBytes(tensor);
+  if (Lifetime *lifetime = find(tensor)) {
+    lifetime->last = time;
+    lifetime->heirs.push_back(tensor);
+    if (lifetime->bytes != bytes)
+      lifetime->bytes = ShapedType::kDynamic;
+    return;
+  }
+  owners[sharers.getLeaderValue(tensor)] = lifetimes.size();
+  lifetimes.push_back({tensor, time, time, bytes});
+}
+
+void LifetimeFinder::visitControl(Operation *op) {
+  size_t start = time, earlier = lifetimes.size();
+  read(getPredicate(op));
+  ++time;
+  for (Block *body : getBodies(op))
+    visit(*body);
+  for (Value result : op->getResults())
+    read(result);
+  // What a step reads, the next one does too.
+  if (isa<scf::WhileOp>(op))
+    for (Lifetime &lifetime : MutableArrayRef(lifetimes).take_front(earlier))
+      if (lifetime.last > start)
+        lifetime.last = time;
+  ++time;
+}
+
+void LifetimeFinder::visit(Block &block) {
+  for (Operation &op : block) {
     if (auto size = dyn_cast<ToSizeOp>(op))
       read(size.getInput());
+    if (isControl(&op))
+      visitControl(&op);
     if (!isa<KernelOp>(op))
       continue;
-    op.walk(
-        [&](Operation *user) { llvm::for_each(user->getOperands(), read); });
-    for (OpResult result : op.getResults()) {
-      owners[result] = lifetimes.size();
-      lifetimes.push_back({result, time, time, getAlignedBytes(result)});
-    }
+    op.walk([&](Operation *user) {
+      for (Value operand : user->getOperands())
+        read(operand);
+    });
+    for (OpResult result : op.getResults())
+      write(result);
     // Joined kernels run at the same time.
     time += !cast<KernelOp>(op).getJoinsNext();
   }
-  for (OpOperand &result : function.front().getTerminator()->getOpOperands())
-    if (Lifetime *lifetime = read(result.get()))
-      lifetime->outputs.push_back(result.getOperandNumber());
+}
+
+SmallVector<Lifetime, 0> qat::findLifetimes(func::FuncOp function) {
+  LifetimeFinder finder(function);
+  finder.visit(function.front());
+  for (OpOperand &result : function.front().getTerminator()->getOpOperands()) {
+    finder.read(result.get());
+    Lifetime *lifetime = finder.find(result.get());
+    if (!lifetime)
+      continue;
+    unsigned position = result.getOperandNumber();
+    if (position + countStates(function) >= function.getNumResults())
+      lifetime->outputs.clear();
+    lifetime->outputs.push_back(position);
+  }
   // A tensor that needs no stretching is read in place of the result.
-  for (const Lifetime &lifetime : llvm::reverse(lifetimes))
-    if (auto stretch = dyn_cast<StretchOp>(lifetime.getKernel().getAnchor());
-        stretch && owners.contains(stretch.getInput())) {
-      size_t &last = lifetimes[owners.lookup(stretch.getInput())].last;
-      last = std::max(last, lifetime.last);
-    }
-  return lifetimes;
+  for (const Lifetime &lifetime : llvm::reverse(finder.lifetimes))
+    if (auto stretch = dyn_cast<StretchOp>(lifetime.getKernel().getAnchor()))
+      if (Lifetime *input = finder.find(stretch.getInput()))
+        input->last = std::max(input->last, lifetime.last);
+  return std::move(finder.lifetimes);
 }
 
 static size_t countSteps(ArrayRef<Lifetime> lifetimes) {
@@ -118,9 +179,13 @@ int64_t qat::getMostLiveBytes(ArrayRef<Lifetime> lifetimes) {
 }
 
 bool qat::isPlanned(func::FuncOp function) {
-  return llvm::all_of(function.getOps<KernelOp>(), [](KernelOp kernel) {
-    return kernel.getNumResults() == 0 || kernel.getBuffersAttr();
-  });
+  return !function
+              .walk([](KernelOp kernel) {
+                return kernel.getNumResults() == 0 || kernel.getBuffersAttr()
+                           ? WalkResult::advance()
+                           : WalkResult::interrupt();
+              })
+              .wasInterrupted();
 }
 
 namespace {
@@ -163,6 +228,19 @@ LogicalResult qat::verifyBuffers(func::FuncOp function) {
     BufferAttr buffer = lifetime.getBuffer();
     if (!buffer)
       return kernel.emitOpError("has no buffers; run --qat-plan-memory first");
+    for (OpResult heir : lifetime.heirs)
+      if (auto later = cast<KernelOp>(heir.getOwner());
+          later.getBuffer(heir.getResultNumber()) != buffer)
+        return later.emitOpError("must write to ")
+               << buffer << ", which it takes over";
+    if (!lifetime.outputs.empty() && buffer.getKind() != BufferKind::Output &&
+        lifetime.outputs.back() + countStates(function) >=
+            function.getNumResults())
+      return kernel.emitOpError("must write the state to output ")
+             << lifetime.outputs.back();
+    if (buffer.getKind() == BufferKind::Arena &&
+        ShapedType::isDynamic(lifetime.bytes))
+      return kernel.emitOpError("needs a slot for what takes over its memory");
     uint64_t position = buffer.getPosition();
     const Lifetime *other = nullptr;
     switch (buffer.getKind()) {
@@ -196,19 +274,24 @@ LogicalResult qat::verifyBuffers(func::FuncOp function) {
 Arena::Arena(func::FuncOp function) {
   SmallVector<Lifetime, 0> fixed;
   for (const Lifetime &lifetime : findLifetimes(function)) {
-    Value tensor =
-        lifetime.getKernel().getStored()[lifetime.tensor.getResultNumber()];
+    SmallVector<Value> tensors;
+    for (OpResult result : llvm::concat<const OpResult>(
+             ArrayRef(lifetime.tensor), lifetime.heirs))
+      tensors.push_back(cast<KernelOp>(result.getOwner())
+                            .getStored()[result.getResultNumber()]);
     uint64_t position = lifetime.getBuffer().getPosition();
     switch (lifetime.getBuffer().getKind()) {
     case BufferKind::Output:
-      outputs[tensor] = position;
+      for (Value tensor : tensors)
+        outputs[tensor] = position;
       break;
     case BufferKind::Slot:
       slots.resize(std::max<size_t>(slots.size(), position + 1));
-      slots[position].push_back(tensor);
+      slots[position].append(tensors);
       break;
     case BufferKind::Arena:
-      offsets[tensor] = int64_t(position);
+      for (Value tensor : tensors)
+        offsets[tensor] = int64_t(position);
       staticBytes = std::max(staticBytes, int64_t(position) + lifetime.bytes);
       fixed.push_back(lifetime);
       break;

@@ -16,8 +16,11 @@ struct Lifetime {
   size_t last;
   /// Rounded up to the alignment; `ShapedType::kDynamic` if it is not static.
   int64_t bytes;
-  /// The results of the function that hold the same elements.
+  /// The results of the function that hold the same elements. If one of them is
+  /// state, it is the only one listed.
   SmallVector<unsigned, 1> outputs;
+  /// The results of later kernels that take over its memory.
+  SmallVector<OpResult, 0> heirs;
 
   KernelOp getKernel() const { return cast<KernelOp>(tensor.getOwner()); }
   BufferAttr getBuffer() const {

@@ -29,7 +29,8 @@ static ArrayRef<int64_t> getStackShape(KernelOp kernel) {
 
 bool qat::isAttention(KernelOp first, KernelOp rows, KernelOp last) {
   ArrayRef<int64_t> scores = getStackShape(first), result = getStackShape(last);
-  if (scores.empty() || result.empty() || !rows.getByRows() ||
+  if (first->getBlock() != last->getBlock() || scores.empty() ||
+      result.empty() || !rows.getByRows() ||
       scores.drop_back() != result.drop_back() ||
       getShape(rows.getAnchor()->getOperand(0)) != scores ||
       !llvm::all_of(first->getUsers(),

@@ -6,6 +6,7 @@
 #include "Interfaces.h"
 #include "Plan/Fusion.h"
 #include "qat/Dialect/BlockOps.h"
+#include "qat/Dialect/ControlOps.h"
 #include "qat/Dialect/KernelOps.h"
 #include "qat/Dialect/SizeOps.h"
 #include "qat/Dialect/TensorOps.h"
@@ -65,6 +66,11 @@ static LogicalResult verifyLayer(Operation *op) {
 }
 
 static LogicalResult verifyOp(Operation *op) {
+  if (isa<tensor::ExtractOp>(op) &&
+      llvm::all_of(op->getUsers(), llvm::IsaPred<scf::IfOp>))
+    return success();
+  if (isControl(op))
+    return verifyControlForm(op);
   if (auto dim = dyn_cast<tensor::DimOp>(op);
       (dim && dim.getConstantIndex()) || isa<ToSizeOp, ScaleSizeOp>(op))
     return success();
@@ -115,8 +121,9 @@ LogicalResult qat::verifyHasKernels(func::FuncOp function) {
   for (BlockArgument argument : function.getArguments())
     if (failed(verifyTensor(argument, argument.getLoc())))
       return failure();
-  if (failed(verifyOps(function.front())))
-    return failure();
+  for (Block *block : getBlocks(function.front()))
+    if (failed(verifyOps(*block)))
+      return failure();
   for (Value result : function.front().getTerminator()->getOperands())
     if (failed(verifyTensor(result, function.getLoc())))
       return failure();

@@ -5,6 +5,7 @@
 #include "Plan/Fusion.h"
 #include "Plan/Legalize.h"
 #include "Plan/Rows.h"
+#include "Plan/Ties.h"
 #include "qat/Codegen/Passes.h"
 #include "qat/Dialect/IntegerOps.h"
 #include "qat/Dialect/SizeOps.h"
@@ -19,6 +20,8 @@ namespace mlir::qat {
 #define GEN_PASS_DEF_FUSEPASS
 #include "qat/Codegen/Passes.h.inc"
 } // namespace mlir::qat
+
+#include "mlir/IR/Iterators.h"
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -183,7 +186,7 @@ SmallVector<Group> Grouping::findGroups() const {
   SmallVector<Group> groups;
   DenseSet<Operation *> grouped;
   for (Operation &op : llvm::reverse(body.without_terminator())) {
-    if (isa<ConstantOp, KernelOp>(op) || isSizeArithmetic(&op) ||
+    if (isa<ConstantOp, KernelOp>(op) || isSizeArithmetic(&op) || steers(&op) ||
         grouped.contains(&op) ||
         (op.getNumResults() == 1 && views.contains(op.getResult(0))))
       continue;
@@ -196,22 +199,28 @@ SmallVector<Group> Grouping::findGroups() const {
 /// Takes every size from the arguments, since a tensor within a kernel cannot
 /// be asked for its own.
 static LogicalResult hoistSizes(Block &body) {
-  auto isOfResult = [](tensor::DimOp dim) {
-    return !isa<BlockArgument>(dim.getSource());
+  auto findDims = [&] {
+    SmallVector<tensor::DimOp> dims;
+    body.walk([&](tensor::DimOp dim) {
+      if (!llvm::is_contained(body.getArguments(), dim.getSource()))
+        dims.push_back(dim);
+    });
+    return dims;
   };
-  auto dims = llvm::filter_to_vector(body.getOps<tensor::DimOp>(), isOfResult);
+  SmallVector<tensor::DimOp> dims = findDims();
   SizeResolver resolver(&body);
   auto sizes = llvm::map_to_vector(dims, [&](tensor::DimOp dim) {
     return resolver.materialize(resolver.resolve(dim));
   });
   for (auto [dim, size] : llvm::zip_equal(dims, sizes))
     dim.replaceAllUsesWith(size);
-  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
-    if (isSizeArithmetic(&op) && op.use_empty())
-      op.erase();
-  for (auto dim : body.getOps<tensor::DimOp>())
-    if (isOfResult(dim))
-      return dim.getSource().getDefiningOp()->emitOpError(
+  body.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
+    if (isSizeArithmetic(op) && op->use_empty())
+      op->erase();
+  });
+  for (tensor::DimOp dim : findDims())
+    if (Operation *source = dim.getSource().getDefiningOp())
+      return source->emitOpError(
           "has a size that does not follow from those of the inputs");
   return success();
 }
@@ -231,12 +240,7 @@ static void createKernel(const Group &group) {
   root->replaceAllUsesWith(kernel);
 }
 
-static LogicalResult fuse(func::FuncOp function) {
-  if (isFused(function))
-    return success();
-  Block &body = function.front();
-  if (failed(verifyHasKernels(function)) || failed(hoistSizes(body)))
-    return failure();
+static void fuseBlock(Block &body) {
   fuseRows(body);
   DenseSet<Operation *> copied;
   for (const Group &group : Grouping(body).findGroups()) {
@@ -247,6 +251,17 @@ static LogicalResult fuse(func::FuncOp function) {
     if (copied.contains(&op))
       op.erase();
   joinAttention(body);
+}
+
+static LogicalResult fuse(func::FuncOp function) {
+  if (isFused(function))
+    return success();
+  if (failed(verifyHasKernels(function)) ||
+      failed(hoistSizes(function.front())))
+    return failure();
+  for (Block *block : getBlocks(function.front()))
+    fuseBlock(*block);
+  insertCopies(function);
   return success();
 }
 

@@ -5,9 +5,12 @@
 #include "Plan/Attention.h"
 #include "Plan/Legalize.h"
 #include "Plan/Rows.h"
+#include "Plan/Ties.h"
 #include "qat/Dialect/IntegerOps.h"
 #include "qat/Dialect/SizeOps.h"
 #include "qat/Dialect/TensorOps.h"
+
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -66,8 +69,19 @@ bool qat::spansRowsOrColumns(ArrayRef<int64_t> leaf, ArrayRef<int64_t> result) {
   return leaf.drop_back() == result.drop_back();
 }
 
+bool qat::steers(Operation *op) {
+  return isControl(op) || isa<tensor::ExtractOp>(op);
+}
+
+bool qat::isFused(func::FuncOp function) {
+  return !function.isExternal() &&
+         llvm::any_of(getBlocks(function.front()), [](Block *block) {
+           return !block->getOps<KernelOp>().empty();
+         });
+}
+
 static bool needsNoKernel(Operation *op) {
-  return isa<ConstantOp, ReshapeOp>(op) || isSizeArithmetic(op);
+  return isa<ConstantOp, ReshapeOp>(op) || isSizeArithmetic(op) || steers(op);
 }
 
 static LogicalResult verifyStridedUses(Operation *view) {
@@ -133,13 +147,11 @@ static LogicalResult verifyPlace(Operation *op) {
   return op->emitOpError("computes outside a kernel; run --qat-fuse first");
 }
 
-LogicalResult qat::verifyFusion(func::FuncOp function) {
-  if (failed(verifyHasKernels(function)))
-    return failure();
-  for (Operation &op : function.front().without_terminator())
+static LogicalResult verifyBlock(Block &block) {
+  for (Operation &op : block.without_terminator())
     if (failed(verifyPlace(&op)))
       return failure();
-  for (Operation *op = &function.front().front(); op; op = op->getNextNode()) {
+  for (Operation *op = &block.front(); op; op = op->getNextNode()) {
     auto first = dyn_cast<KernelOp>(op);
     if (!first || !first.getJoinsNext())
       continue;
@@ -151,4 +163,13 @@ LogicalResult qat::verifyFusion(func::FuncOp function) {
       return first.emitOpError("cannot run together with the kernels after it");
   }
   return success();
+}
+
+LogicalResult qat::verifyFusion(func::FuncOp function) {
+  if (failed(verifyHasKernels(function)))
+    return failure();
+  for (Block *block : getBlocks(function.front()))
+    if (failed(verifyBlock(*block)))
+      return failure();
+  return verifyTies(function);
 }

@@ -40,9 +40,10 @@ bool readsElements(Operation *op);
 /// with one stride for rows and one for columns.
 bool spansRowsOrColumns(ArrayRef<int64_t> leaf, ArrayRef<int64_t> result);
 
-inline bool isFused(func::FuncOp function) {
-  return !function.getOps<KernelOp>().empty();
-}
+/// Whether the op is a loop, a branch or the test of one.
+bool steers(Operation *op);
+
+bool isFused(func::FuncOp function);
 
 /// Reports an op outside the kernels that computes, or a kernel that cannot be
 /// emitted.

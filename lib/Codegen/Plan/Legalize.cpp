@@ -218,7 +218,8 @@ static LogicalResult pairMinWithMax(ReduceOp min, PatternRewriter &rewriter) {
   auto max = llvm::find_if(users, [&](Operation *user) {
     auto other = dyn_cast<ReduceOp>(user);
     return other && other.getKind() == ReduceKind::Max &&
-           other.getAxes() == min.getAxes();
+           other.getAxes() == min.getAxes() &&
+           other->getBlock() == min->getBlock();
   });
   if (max == users.end())
     return rewriter.notifyMatchFailure(min, "no maximum over the same axes");
@@ -239,6 +240,7 @@ static LogicalResult legalize(func::FuncOp function) {
     return success();
   if (failed(expandQuantizers(function)))
     return failure();
+  hoistFromLoops(function);
 
   MLIRContext *context = function.getContext();
   RewritePatternSet patterns(context);

@@ -21,6 +21,10 @@ bool computesInHalves(Operation *op);
 /// The kernel reduces leading axes and one more run of them.
 bool hasScatteredAxes(ReduceOp op);
 
+/// Moves out of each loop what no step changes, and the products of weights
+/// with the slices that the steps take of a sequence.
+void hoistFromLoops(func::FuncOp function);
+
 /// Computes an image only at the pixels that its strided users read.
 void hoistStrides(func::FuncOp function);
 

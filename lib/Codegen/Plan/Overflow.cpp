@@ -1,4 +1,5 @@
 #include "Plan/Overflow.h"
+#include "qat/Dialect/ControlOps.h"
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -25,8 +26,9 @@ static SmallVector<Index> findCounts(func::FuncOp function, Sizes &sizes,
     }
   };
   add(function.getArguments(), batch);
-  for (Operation &op : function.front())
-    add(op.getResults(), 1);
+  for (Block *block : getBlocks(function.front()))
+    for (Operation &op : *block)
+      add(op.getResults(), 1);
   add(function.front().getTerminator()->getOperands(), batch);
   return counts;
 }

@@ -21,7 +21,8 @@ static LogicalResult planMemory(func::FuncOp function) {
   MLIRContext *context = function.getContext();
   DenseMap<Value, Attribute> buffers;
   SmallVector<Lifetime, 0> fixed, dynamic;
-  for (const Lifetime &lifetime : findLifetimes(function)) {
+  SmallVector<Lifetime, 0> all = findLifetimes(function);
+  for (const Lifetime &lifetime : all) {
     if (lifetime.outputs.empty())
       (ShapedType::isStatic(lifetime.bytes) ? fixed : dynamic)
           .push_back(lifetime);
@@ -37,12 +38,16 @@ static LogicalResult planMemory(func::FuncOp function) {
   place(fixed, BufferKind::Arena, assignOffsets(fixed));
   place(dynamic, BufferKind::Slot, assignSlots(dynamic));
 
-  for (KernelOp kernel : function.getOps<KernelOp>())
+  for (const Lifetime &lifetime : all)
+    for (Value heir : lifetime.heirs)
+      buffers.try_emplace(heir, buffers.lookup(lifetime.tensor));
+  function.walk([&](KernelOp kernel) {
     if (kernel.getNumResults() != 0)
       kernel.setBuffersAttr(ArrayAttr::get(
           context, llvm::map_to_vector(kernel.getResults(), [&](Value tensor) {
             return buffers.lookup(tensor);
           })));
+  });
   return success();
 }
 

@@ -177,7 +177,8 @@ void RowGrouping::addProducers() {
   auto addPending = [&](Operation *op) {
     for (Value operand : op->getOperands())
       if (Operation *producer = operand.getDefiningOp();
-          producer && !isa<ConstantOp>(producer) && !rows.contains(producer) &&
+          producer && producer->getBlock() == &body &&
+          !isa<ConstantOp>(producer) && !rows.contains(producer) &&
           !isSizeArithmetic(producer))
         pending.insert(producer);
   };

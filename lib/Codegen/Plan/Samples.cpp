@@ -5,6 +5,7 @@
 
 #include "qat/Codegen/Passes.h"
 #include "qat/Dialect/BlockOps.h"
+#include "qat/Dialect/ControlOps.h"
 #include "qat/Dialect/SizeOps.h"
 #include "qat/Dialect/TensorOps.h"
 
@@ -71,7 +72,7 @@ LogicalResult SampleAnalysis::addTensor(Value tensor) {
 
 LogicalResult SampleAnalysis::addOp(Operation *op) {
   // Only a stated size can be turned into that of one sample.
-  if (isa<SizesOp, ToSizeOp>(op) ||
+  if (isa<SizesOp, ToSizeOp, tensor::ExtractOp>(op) || isControl(op) ||
       (!op->hasTrait<StatedSizes>() && !isSizeArithmetic(op) &&
        llvm::any_of(op->getOperandTypes(), llvm::IsaPred<IndexType>)))
     return failure();

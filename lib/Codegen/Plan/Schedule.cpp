@@ -2,17 +2,23 @@
 
 #include "Emit/Pointwise.h"
 
+#include "qat/Dialect/ControlOps.h"
 #include "llvm/ADT/SetVector.h"
 
 using namespace mlir;
 using namespace mlir::qat;
 
 Schedule::Schedule(func::FuncOp function) {
-  for (Operation &op : llvm::make_early_inc_range(function.front())) {
-    if (auto kernel = dyn_cast<KernelOp>(op))
-      open(kernel);
-    else if (qat::isView(&op))
-      views.insert(op.getResult(0));
+  for (Block *block : getBlocks(function.front())) {
+    steps.try_emplace(block);
+    for (Operation &op : llvm::make_early_inc_range(*block)) {
+      if (auto kernel = dyn_cast<KernelOp>(op))
+        open(kernel);
+      else if (isControl(&op))
+        steps[block].push_back({&op, &op});
+      else if (qat::isView(&op))
+        views.insert(op.getResult(0));
+    }
   }
 }
 
@@ -25,7 +31,7 @@ void Schedule::open(KernelOp kernel) {
     step.stored = stored;
   }
   step.joinsNext = kernel.getJoinsNext();
-  steps.push_back(step);
+  steps[kernel->getBlock()].push_back(step);
   for (Operation &op :
        llvm::make_early_inc_range(kernel.getBody()->without_terminator())) {
     if (&op != step.root && &op != step.anchor && !kernel.getByRows())
@@ -51,7 +57,8 @@ SmallVector<Value> Schedule::getLeaves(Value tensor, bool asRoot) const {
 }
 
 Value Schedule::getOwner(Value tensor) const {
-  while (isView(tensor))
-    tensor = tensor.getDefiningOp()->getOperand(0);
+  while (Value source = isView(tensor) ? tensor.getDefiningOp()->getOperand(0)
+                                       : getCarriedSource(tensor))
+    tensor = source;
   return tensor;
 }

@@ -26,7 +26,8 @@ public:
   /// emitters can follow any tensor to the op that computes it.
   explicit Schedule(func::FuncOp function);
 
-  ArrayRef<Step> getSteps() const { return steps; }
+  /// A loop or a branch is one step of its block.
+  ArrayRef<Step> getSteps(Block &block) const { return steps.at(&block); }
 
   /// Whether `tensor` is another arrangement of its op's first operand, and has
   /// no memory of its own.
@@ -41,7 +42,7 @@ public:
 private:
   void open(KernelOp kernel);
 
-  SmallVector<Step> steps;
+  DenseMap<Block *, SmallVector<Step, 0>> steps;
   DenseSet<Value> views;
   /// Tensors that live in registers.
   DenseSet<Value> inlined;

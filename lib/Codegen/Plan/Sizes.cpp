@@ -1,5 +1,6 @@
 #include "Plan/Sizes.h"
 
+#include "qat/Dialect/ControlOps.h"
 #include "qat/Dialect/Shapes.h"
 #include "qat/Dialect/SizeOps.h"
 
@@ -27,13 +28,16 @@ Sizes::Sizes(Emitter &e, func::FuncOp function, SizeResolver &resolver,
     : e(e), function(function), resolver(resolver) {
   // Have the resolver build every expression, then copy them all.
   Block &body = function.front();
-  SmallVector<Value> values(body.getArguments());
-  for (Operation &op : body)
-    llvm::append_range(values, op.getResults());
+  SmallVector<Value> values;
+  for (Block *block : getBlocks(body)) {
+    llvm::append_range(values, block->getArguments());
+    for (Operation &op : *block)
+      llvm::append_range(values, op.getResults());
+  }
   for (Value value : values)
     if (value.getType().isIndex())
       resolver.resolve(value);
-    else
+    else if (isa<TensorType>(value.getType()))
       for (OpFoldResult size : resolver.getSizes(value))
         resolver.getBound(size);
 
@@ -129,7 +133,9 @@ SmallVector<Index> Sizes::get(Value tensor) {
 SmallVector<Index> Sizes::getBounds(Value tensor) {
   return llvm::map_to_vector(resolver.getSizes(tensor), [&](OpFoldResult size) {
     Index bound = convert(resolver.getBound(size));
-    return resolver.dependsOnData(size) ? bound.max(0) : bound;
+    bool isChecked = !resolver.dependsOnData(size) &&
+                     tensor.getParentBlock() == &function.front();
+    return isChecked ? bound : bound.max(0);
   });
 }
 
@@ -162,12 +168,15 @@ void Sizes::requireFit(Operation *op, bool ofData) {
   auto getSize = [&](const TensorAxis &axis) {
     return resolver.getSize(axis.tensor, axis.axis);
   };
+  // What does not run need not fit.
+  bool mayNotRun =
+      op->getBlock() != &function.front() && !isa<scf::YieldOp>(op);
   // Passes the sizes on, if this is the time at which they become known.
   auto check = [&](ArrayRef<OpFoldResult> sizes,
                    function_ref<Value(ArrayRef<Index>)> emitHolds) {
-    if (ofData == llvm::any_of(sizes, [&](OpFoldResult size) {
-          return resolver.dependsOnData(size);
-        }))
+    if (ofData == (mayNotRun || llvm::any_of(sizes, [&](OpFoldResult size) {
+                     return resolver.dependsOnData(size);
+                   })))
       require(emitHolds(llvm::map_to_vector(
           sizes, [&](OpFoldResult size) { return convert(size); })));
   };
@@ -176,7 +185,8 @@ void Sizes::requireFit(Operation *op, bool ofData) {
                       : e.compare(CmpIPredicate::eq, lhs, rhs);
   };
   auto checkAtLeast = [&](OpFoldResult size, int64_t least) {
-    if (!ofData || !resolver.isAtLeast(size, resolver.getConstant(least)))
+    if (!resolver.dependsOnData(size) ||
+        !resolver.isAtLeast(size, resolver.getConstant(least)))
       check(size, [&](auto in) { return e.isAtLeast(in[0], least); });
   };
 
@@ -223,8 +233,9 @@ Value Sizes::emitAreConsistent() {
   for (Value argument : function.getArguments())
     for (const Index &size : get(argument))
       require(e.isAtLeast(size, 0));
-  for (Operation &op : function.front())
-    requireFit(&op, /*ofData=*/false);
+  for (Block *block : getBlocks(function.front()))
+    for (Operation &op : *block)
+      requireFit(&op, /*ofData=*/false);
   return consistent;
 }
 

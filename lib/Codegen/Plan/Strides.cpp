@@ -5,6 +5,7 @@
 
 #include "Plan/Legalize.h"
 
+#include "qat/Dialect/ControlOps.h"
 #include "qat/Dialect/IntegerOps.h"
 #include "qat/Dialect/TensorOps.h"
 
@@ -122,7 +123,7 @@ static void takeOverStrides(Operation *op) {
 }
 
 void qat::hoistStrides(func::FuncOp function) {
-  for (Operation *op = function.front().getTerminator(); op;
-       op = op->getPrevNode())
-    takeOverStrides(op);
+  for (Block *block : getBlocks(function.front()))
+    for (Operation *op = block->getTerminator(); op; op = op->getPrevNode())
+      takeOverStrides(op);
 }

@@ -95,30 +95,52 @@ func.func private @qat.run(%team: !llvm.ptr, %dims: !llvm.ptr, %inputs: !llvm.pt
   return %status : i32
 }
 
-func.func @api.run(%team: !llvm.ptr, %dims: !llvm.ptr, %inputs: !llvm.ptr,
-    %outputs: !llvm.ptr, %workspace: !llvm.ptr) -> i32 {
+// With no `shapes`, no output may have a size that depends on data.
+func.func private @qat.run_checked(%team: !llvm.ptr, %dims: !llvm.ptr,
+    %inputs: !llvm.ptr, %outputs: !llvm.ptr, %shapes: !llvm.ptr,
+    %workspace: !llvm.ptr, %state: !llvm.ptr) -> i32 {
   %ok = arith.constant 0 : i32
-  %refusal = call @qat.unsized_status() : () -> i32
+  %unsized = call @qat.is_null(%shapes) : (!llvm.ptr) -> i1
+  %if_unsized = call @qat.unsized_status() : () -> i32
+  %refusal = arith.select %unsized, %if_unsized, %ok : i32
   %can_run = arith.cmpi eq, %refusal, %ok : i32
   %status = scf.if %can_run -> i32 {
-    %result = func.call @qat.run(%team, %dims, %inputs, %outputs, %workspace)
-        : (!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32
+    %result = func.call @qat.run_on(%team, %dims, %inputs, %outputs, %workspace, %state)
+        : (!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32
     scf.yield %result : i32
   } else {
     scf.yield %refusal : i32
   }
+  %has_failed = arith.cmpi ne, %status, %ok : i32
+  %is_silent = arith.ori %has_failed, %unsized : i1
+  scf.if %is_silent {
+  } else {
+    %arena = func.call @qat.find_arena(%workspace) : (!llvm.ptr) -> !llvm.ptr
+    func.call @qat.write_shapes(%dims, %arena, %shapes) : (!llvm.ptr, !llvm.ptr, !llvm.ptr) -> ()
+  }
+  return %status : i32
+}
+
+func.func @api.run(%team: !llvm.ptr, %dims: !llvm.ptr, %inputs: !llvm.ptr,
+    %outputs: !llvm.ptr, %workspace: !llvm.ptr) -> i32 {
+  %null = llvm.mlir.zero : !llvm.ptr
+  %status = call @qat.run_checked(%team, %dims, %inputs, %outputs, %null, %workspace, %null)
+      : (!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32
   return %status : i32
 }
 
 func.func @api.run_sized(%team: !llvm.ptr, %dims: !llvm.ptr, %inputs: !llvm.ptr,
     %outputs: !llvm.ptr, %shapes: !llvm.ptr, %workspace: !llvm.ptr) -> i32 {
-  %ok = arith.constant 0 : i32
-  %status = call @qat.run(%team, %dims, %inputs, %outputs, %workspace)
-      : (!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32
-  %is_done = arith.cmpi eq, %status, %ok : i32
-  scf.if %is_done {
-    %arena = func.call @qat.find_arena(%workspace) : (!llvm.ptr) -> !llvm.ptr
-    func.call @qat.write_shapes(%dims, %arena, %shapes) : (!llvm.ptr, !llvm.ptr, !llvm.ptr) -> ()
-  }
+  %null = llvm.mlir.zero : !llvm.ptr
+  %status = call @qat.run_checked(%team, %dims, %inputs, %outputs, %shapes, %workspace, %null)
+      : (!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32
+  return %status : i32
+}
+
+func.func @api.run_state(%team: !llvm.ptr, %dims: !llvm.ptr, %inputs: !llvm.ptr,
+    %outputs: !llvm.ptr, %shapes: !llvm.ptr, %workspace: !llvm.ptr,
+    %state: !llvm.ptr) -> i32 {
+  %status = call @qat.run_checked(%team, %dims, %inputs, %outputs, %shapes, %workspace, %state)
+      : (!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32
   return %status : i32
 }

@@ -49,6 +49,7 @@ LogicalResult Dataflow::findBoundary(Block &body) {
   ops = std::move(outline->order);
   backward = std::move(outline->backward);
   inLoops = std::move(outline->inLoops);
+  recurrence = std::move(outline->recurrence);
   superseded = std::move(outline->superseded);
   inferenceOperands = std::move(outline->inferenceOperands);
   llvm::erase_if(ops, [&](Operation *op) { return isBackward(op); });
@@ -118,7 +119,7 @@ void Dataflow::markRuntimeScale(Operation *op) {
 
 void Dataflow::markAfterLayers() {
   for (Operation *op : ops)
-    if (getKind(op) == Kind::Layer ||
+    if (getKind(op) == Kind::Layer || recurrence.merging.contains(op) ||
         llvm::any_of(op->getOperands(),
                      [&](Value v) { return followsLayer(v); }))
       for (Value result : op->getResults())
@@ -219,7 +220,8 @@ void Dataflow::visit(Operation *op, bool training) {
                 llvm::any_of(op->getOperands(),
                              [&](Value v) { return noise.contains(v); }));
   bool source = kind == Kind::Input || kind == Kind::Random ||
-                op->getNumOperands() == 0 || readsFromAbove(op);
+                op->getNumOperands() == 0 || readsFromAbove(op) ||
+                recurrence.merging.contains(op);
   bool active = source || llvm::any_of(op->getOperands(), isActive);
   for (OpResult result : op->getResults()) {
     bool isMask = noisy && (roles[op].hints.floors ||

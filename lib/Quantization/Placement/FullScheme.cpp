@@ -82,6 +82,7 @@ private:
   std::optional<Channels> getChannels(Operation *layer, unsigned side);
   std::string getScope(Value tensor) const;
   void planActivation(Value tensor);
+  void planRecurrentOperands(Operation *layer);
   void planWeights(Operation *layer);
   bool planTable(Operation *lookup);
   void addWeights(OpOperand &edge, std::optional<Channels> channels,
@@ -104,6 +105,7 @@ private:
   DenseMap<Value, TensorState> tensors;
   DenseMap<Operation *, OpState> ops;
   DenseMap<Value, SmallVector<size_t, 1>> weightQuantizers;
+  DenseMap<Value, size_t> edgeQuantizers;
   llvm::BitVector usedRules;
   PlacementPlan result;
 };
@@ -161,6 +163,8 @@ std::string FullPlanner::findObstacle(Operation *op,
     return (opName + " would magnify rounding errors").str();
   if (kind == Kind::Movement)
     return "";
+  if (flow.isRecurrent(op) && kind != Kind::Layer)
+    return "its rounding errors would add up from step to step";
   if (widths.keepFloat)
     return "the pattern '" + widths.pattern + "' says so";
   Type dtype = getValueElementType(op->getResult(0));
@@ -182,7 +186,8 @@ void FullPlanner::classify(Operation *op) {
   state.reason = findObstacle(op, state.widths);
   if (!state.reason.empty())
     state.kind = state.kind == Kind::Steep ? Kind::Steep : Kind::Opaque;
-  if (state.kind != Kind::Layer) {
+  // A recurrent layer gives floats.
+  if (state.kind != Kind::Layer || flow.isRecurrent(op)) {
     ops[op] = state;
     return;
   }
@@ -199,7 +204,7 @@ void FullPlanner::sweepForward(Operation *op) {
   Kind kind = ops[op].kind;
   SmallVector<Value, 2> operands = flow.getActivationOperands(op);
   bool isFloat =
-      kind == Kind::Opaque || kind == Kind::Steep ||
+      kind == Kind::Opaque || kind == Kind::Steep || flow.isRecurrent(op) ||
       (kind != Kind::Layer && kind != Kind::Quantizer && !operands.empty() &&
        llvm::all_of(operands, [&](Value v) { return tensors[v].isFloat; }));
   for (Value tensor : op->getResults()) {
@@ -259,10 +264,10 @@ void FullPlanner::sweepBackward(Operation *op) {
     demand(operand, Need::None, precedesLayer);
 
   const OpState &state = ops[op];
-  if (flow.isInLoop(op) || (state.layer && state.layer != op))
-    return;
   if (state.kind == Kind::Layer)
     return demandOperands(op, Need::Required);
+  if (flow.isInLoop(op) || flow.isRecurrent(op) || state.layer)
+    return;
   if (isPointwise(state.kind))
     return sweepPointwise(op, need);
   if (state.kind == Kind::Quantizer)
@@ -356,6 +361,31 @@ void FullPlanner::planActivation(Value tensor) {
                   flow.isOutput(tensor));
   quantizer.range = getRange(UpdateRule::Debiased);
   result.quantizers.push_back(std::move(quantizer));
+}
+
+/// Only the layer reads these rounded, so that the next step gets them whole.
+void FullPlanner::planRecurrentOperands(Operation *layer) {
+  for (unsigned position : flow.getRole(layer).data) {
+    OpOperand &edge = layer->getOpOperand(position);
+    Value tensor = edge.get();
+    if (!flow.isActivation(tensor) || !flow.recurs(tensor) ||
+        tensors[tensor].getsQuantizer ||
+        flow.getKind(flow.skipMovement(tensor).getDefiningOp()) ==
+            Kind::Quantizer)
+      continue;
+    auto [entry, isNew] =
+        edgeQuantizers.try_emplace(tensor, result.quantizers.size());
+    if (isNew) {
+      PlannedQuantizer &quantizer =
+          result.quantizers.emplace_back(PlannedQuantizer{tensor});
+      quantizer.name = getScope(tensor) + "/act_quant";
+      quantizer.numBits =
+          getBits(ops[layer].widths.activationBits,
+                  options.widths.activationBits, !flow.followsLayer(tensor));
+      quantizer.range = getRange(UpdateRule::Debiased);
+    }
+    result.quantizers[entry->second].edges.push_back(&edge);
+  }
 }
 
 std::optional<Channels> FullPlanner::getChannels(Operation *layer,
@@ -458,15 +488,17 @@ void FullPlanner::planFloat(Operation *op) {
     return tensors[tensor].need != Need::None || tensors[tensor].precedesLayer;
   });
   // A loop is known by its layers, and a training graph has its loss.
-  bool matters =
-      kind == Kind::Layer || hints.hasBody ||
-      (!flow.isInLoop(op) && (isUsed || options.mode == RangeMode::Calibrate) &&
-       llvm::any_of(op->getResults(), holdsFloats));
+  bool matters = kind == Kind::Layer || hints.hasBody ||
+                 (!flow.isInLoop(op) && !flow.isRecurrent(op) &&
+                  (isUsed || options.mode == RangeMode::Calibrate) &&
+                  llvm::any_of(op->getResults(), holdsFloats));
   if (!matters || kind == Kind::Input || kind == Kind::Movement ||
       kind == Kind::Quantizer)
     return;
 
   std::string reason = state.reason;
+  if (reason.empty() && flow.isRecurrent(op))
+    return;
   TensorState first = tensors[op->getResult(0)];
   if (reason.empty() && hints.measuresBatch &&
       options.mode == RangeMode::Calibrate)
@@ -518,6 +550,8 @@ FailureOr<PlacementPlan> FullPlanner::plan() {
 
   for (Value output : flow.getOutputs())
     demand(output, Need::Wanted, false);
+  for (Value tensor : flow.getRecurrence().fedBack)
+    demand(tensor, Need::None, /*precedesLayer=*/true);
   for (Operation *op : llvm::reverse(active))
     sweepBackward(op);
 
@@ -529,8 +563,10 @@ FailureOr<PlacementPlan> FullPlanner::plan() {
     planActivation(input);
   }
   for (Operation *op : active) {
-    if (ops[op].kind == Kind::Layer)
+    if (ops[op].kind == Kind::Layer) {
+      planRecurrentOperands(op);
       planWeights(op);
+    }
     if (!planTable(op))
       planFloat(op);
     for (Value tensor : op->getResults())

@@ -188,7 +188,7 @@ static Value emitFloatLayer(ImplicitLocOpBuilder &builder,
 }
 
 void qat::keepWeightsAsLevels(Block &body, LevelMatrices &matrices) {
-  for (Operation *op : llvm::to_vector(llvm::make_pointer_range(body))) {
+  for (Operation *op : listOps(body)) {
     if (op->use_empty())
       continue;
     ImplicitLocOpBuilder builder(op->getLoc(), op);

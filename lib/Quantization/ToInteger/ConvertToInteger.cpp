@@ -1,6 +1,7 @@
 // Rewrites the regions between quantizers to integer ops.
 
 #include "IntegerConverter.h"
+#include "qat/Dialect/ControlOps.h"
 #include "qat/Quantization/Passes.h"
 
 namespace mlir::qat {
@@ -31,18 +32,21 @@ static LogicalResult verifyRounded(func::FuncOp function, ArrayAttr ports,
 /// Makes the function take and give levels where it would convert them.
 static void exposeLevels(func::FuncOp function) {
   Block &body = function.front();
-  for (BlockArgument argument : body.getArguments()) {
+  unsigned states = countStates(function);
+  for (BlockArgument argument : body.getArguments().drop_back(states)) {
     auto users =
         llvm::filter_to_vector(argument.getUsers(), [](Operation *user) {
           return user->getNumResults() != 1 ||
                  !user->getResult(0).getType().isIndex();
         });
-    if (users.size() != 1 || !isa<QuantizeOp>(users.front()))
+    if (users.size() != 1 || !isa<QuantizeOp>(users.front()) ||
+        users.front()->getBlock() != &body)
       continue;
     argument.setType(users.front()->getResult(0).getType());
     users.front()->getResult(0).replaceAllUsesWith(argument);
   }
-  for (OpOperand &result : body.getTerminator()->getOpOperands())
+  for (OpOperand &result :
+       body.getTerminator()->getOpOperands().drop_back(states))
     if (auto dequantize = result.get().getDefiningOp<DequantizeOp>())
       result.set(dequantize.getInput());
   eraseDeadOps(body);

@@ -2,6 +2,7 @@
 
 #include "BlockLayers.h"
 #include "Weights.h"
+#include "qat/Dialect/ControlOps.h"
 #include "qat/Dialect/Phases.h"
 #include "qat/Numerics/Quantizers.h"
 
@@ -174,16 +175,30 @@ void IntegerConverter::replaceConnected() {
     tensor.replaceAllUsesWith(replacement);
 }
 
+SmallVector<Operation *> qat::listOps(Block &body) {
+  SmallVector<Operation *> ops;
+  for (Operation &op : body) {
+    ops.push_back(&op);
+    for (Block *inner : getBodies(&op))
+      ops.append(listOps(*inner));
+  }
+  return ops;
+}
+
 void qat::eraseDeadOps(Block &body) {
-  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body))) {
+    for (Block *inner : getBodies(&op))
+      eraseDeadOps(*inner);
     if (isOpTriviallyDead(&op))
       op.erase();
+  }
 }
 
 void IntegerConverter::run() {
-  if (body.getOps<FakeQuantOp>().empty())
+  SmallVector<Operation *> ops = listOps(body);
+  if (llvm::none_of(ops, llvm::IsaPred<FakeQuantOp>))
     return;
-  for (Operation *op : llvm::to_vector(llvm::make_pointer_range(body)))
+  for (Operation *op : ops)
     if (isa<QatDialect>(op->getDialect()) && op->getNumResults() == 1 &&
         isFloatTensor(op->getResult(0)) &&
         llvm::none_of(op->getOperandTypes(), llvm::IsaPred<UnrankedTensorType>))

@@ -86,6 +86,9 @@ private:
   SmallVector<std::pair<Operation *, StringRef>> floatLayers;
 };
 
+/// In order, with those in loops and branches.
+SmallVector<Operation *> listOps(Block &body);
+
 void eraseDeadOps(Block &body);
 
 } // namespace mlir::qat

@@ -1,5 +1,6 @@
 #include "LevelMatrix.h"
 
+#include "qat/Dialect/ControlOps.h"
 #include "qat/Numerics/FlushToZero.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -286,8 +287,11 @@ std::optional<LevelMatrix> LevelMatrices::get(ImplicitLocOpBuilder &builder,
       continue;
     Operation *reader = &*builder.getInsertionPoint();
     for (Value constant : {entry.matrix.levels, entry.matrix.scales})
-      if (reader->isBeforeInBlock(constant.getDefiningOp()))
-        constant.getDefiningOp()->moveBefore(reader);
+      if (Operation *op = constant.getDefiningOp();
+          op->getBlock() != reader->getBlock())
+        op->moveBefore(&op->getParentOfType<func::FuncOp>().front().front());
+      else if (reader->isBeforeInBlock(op))
+        op->moveBefore(reader);
     return entry.matrix;
   }
 

@@ -1,5 +1,6 @@
-// Ops without a build function: freezing removes them, or they cannot be
-// compiled. Their rows give the importer and the inliner their outputs.
+// Ops without a build function: freezing removes them, they become loops,
+// branches and lists in `Control`, or they cannot be compiled. Their rows give
+// the importer and the inliner their outputs.
 
 #include "../NodeBuilder.h"
 
@@ -63,7 +64,21 @@ ArrayRef<OpRow> qat::getControlRows() {
       {"TensorArrayScatterV3", "pppp", "flow_out:float32", Other, WritesList},
       {"TensorArrayGatherV3", "ppp", "value:$dtype", Other, ReadsList},
       {"TensorArraySizeV3", "pp", "size:int32", Other, ReadsList},
-      {"TensorArrayConcatV3", "pp", "value:$dtype lengths:int64"},
+      {"TensorArrayConcatV3", "pp", "value:$dtype lengths:int64", Other,
+       ReadsList},
+      {"EmptyTensorList", "pp", "handle:variant", Other, WritesList},
+      {"TensorListPushBack", "pp", "output_handle:variant", Other, WritesList},
+      {"TensorListResize", "pp", "output_handle:variant", Other, WritesList},
+      {"TensorListScatter", "ppp", "output_handle:variant", Other, WritesList},
+      {"TensorListScatterV2", "pppp", "output_handle:variant", Other,
+       WritesList},
+      {"TensorListScatterIntoExistingList", "ppp", "output_handle:variant",
+       Other, WritesList},
+      {"TensorListGather", "ppp", "values:$element_dtype", Other, ReadsList},
+      {"TensorListConcatV2", "ppp", "tensor:$element_dtype lengths:int64",
+       Other, ReadsList},
+      {"TensorListElementShape", "p", "element_shape:$shape_type", Other,
+       ReadsList},
       {"TensorListFromTensor", "pp", "output_handle:variant", Other,
        WritesList},
       {"TensorListReserve", "pp", "handle:variant", Other, WritesList},
@@ -71,8 +86,8 @@ ArrayRef<OpRow> qat::getControlRows() {
       {"TensorListSetItem", "ppp", "output_handle:variant", Other, WritesList},
       {"TensorListStack", "pp", "tensor:$element_dtype", Other, ReadsList},
       {"TensorListLength", "p", "length:int32", Other, ReadsList},
-      {"TensorListPopBack", "pp",
-       "output_handle:variant tensor:$element_dtype"},
+      {"TensorListPopBack", "pp", "output_handle:variant tensor:$element_dtype",
+       Other, WritesList | ReadsList},
 
       // Fusions by TensorFlow's graph optimizers, which freezing takes apart.
       {"FusedPadConv2D", "ppp", "output:$T"},

@@ -242,7 +242,9 @@ static AxisSlice readIndex(NodeBuilder &b, Value x, int64_t axis,
                     axis, x.getType()));
 }
 
-static void buildStridedSlice(NodeBuilder &b) {
+/// Gives a slice for each axis, and the shape that they make.
+static std::pair<SmallVector<AxisSlice>, Sizes>
+readStridedSlice(NodeBuilder &b) {
   Value x = b.input(0);
   Sizes begins = b.getSymbolicInts(1, "begin");
   Sizes ends = b.getSymbolicInts(2, "end");
@@ -250,7 +252,7 @@ static void buildStridedSlice(NodeBuilder &b) {
   size_t count = strides.size();
   if (!b.require(begins.size() == count && ends.size() == count && count < 64,
                  "begin, end and strides must be short and equally long"))
-    return;
+    return {};
   auto getMask = [&](StringRef key) {
     return uint64_t(b.getInt(key, 0)) & llvm::maskTrailingOnes<uint64_t>(count);
   };
@@ -261,7 +263,7 @@ static void buildStridedSlice(NodeBuilder &b) {
   int64_t skipped = b.getRank(x) - count + llvm::popcount(ellipsis | newAxes);
   if (!b.require(skipped >= 0 && llvm::popcount(ellipsis) <= 1,
                  "the slice has too many entries for {0}", x.getType()))
-    return;
+    return {};
 
   Sizes source = b.getSizes(x), shape;
   SmallVector<AxisSlice> slices;
@@ -286,7 +288,30 @@ static void buildStridedSlice(NodeBuilder &b) {
   }
   for (; skipped > 0; --skipped)
     keep({});
-  b.yield(b.reshape(applySlices(b, x, slices), shape));
+  return {slices, shape};
+}
+
+static void buildStridedSlice(NodeBuilder &b) {
+  auto [slices, shape] = readStridedSlice(b);
+  b.yield(b.reshape(applySlices(b, b.input(0), slices), shape));
+}
+
+static void buildStridedSliceUpdate(NodeBuilder &b) {
+  auto [slices, shape] = readStridedSlice(b);
+  Value x = b.input(0);
+  if (b.failed())
+    return;
+  Sizes counts = b.getSizes(x);
+  SmallVector<Value> positions(slices.size());
+  for (auto [slice, count, list] : llvm::zip_equal(slices, counts, positions))
+    if (slice.count) {
+      count = slice.count;
+      list = b.iota(count, ScalarType::I64);
+      list = b.add(b.mul(list, b.scalar(double(slice.stride), list)),
+                   b.toScalar(slice.begin, b.builder.getI64Type()));
+    }
+  Value part = b.broadcast(b.stretch(b.input(4), shape), shape);
+  b.yield(replaceSlices(b, x, positions, b.reshape(part, counts)));
 }
 
 static void buildReverse(NodeBuilder &b) {
@@ -398,6 +423,10 @@ ArrayRef<OpRow> qat::getIndexingRows() {
        "T:any Index:integer begin_mask end_mask ellipsis_mask new_axis_mask "
        "shrink_axis_mask",
        buildStridedSlice},
+      {"TensorStridedSliceUpdate", "dpppd", "output:$T", Other, None,
+       "T:any Index:integer begin_mask end_mask ellipsis_mask new_axis_mask "
+       "shrink_axis_mask",
+       buildStridedSliceUpdate},
       {"Unpack", "d", "output:$T*num", Movement, None, "num T:any axis",
        buildUnpack},
   };

@@ -27,6 +27,11 @@ Value findLargest(NodeBuilder &b, Value x, OpFoldResult count);
 Value gatherWindows(NodeBuilder &b, Value x, int64_t axis, OpFoldResult count,
                     const WindowAxis &window);
 
+/// Puts `part` where `positions`, a list for each axis, cross. A null list
+/// stands for the whole axis.
+Value replaceSlices(NodeBuilder &b, Value x, ArrayRef<Value> positions,
+                    Value part);
+
 /// Positions among the first `depth` axes of a tensor, taken as one.
 struct FlatIndices {
   Value positions;

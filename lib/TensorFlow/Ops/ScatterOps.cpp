@@ -1,7 +1,8 @@
-// Ops that write parts of a tensor. Each element of the result looks for the
-// updates that concern it.
+// Ops that write parts of a tensor. Unless they replace them in place, each
+// element of the result looks for the updates that concern it.
 
 #include "Indices.h"
+#include "qat/Dialect/ControlOps.h"
 
 #include "llvm/ADT/APSInt.h"
 
@@ -17,6 +18,29 @@ static constexpr double kMostComparisons = 1 << 26;
 namespace {
 enum class Update : uint8_t { Replace, Add, Subtract, Multiply, Min, Max };
 } // namespace
+
+/// Whether a tensor may last from step to step, or from call to call. Other
+/// functions keep to the ops that can be exported.
+static bool mayBeCarried(NodeBuilder &b) {
+  Operation *function = b.entry->getParentOp();
+  return b.builder.getInsertionBlock() != b.entry ||
+         (function && function->hasAttr(kStateAttr));
+}
+
+Value qat::replaceSlices(NodeBuilder &b, Value x, ArrayRef<Value> positions,
+                         Value part) {
+  positions = positions.drop_while([](Value list) { return !list; });
+  if (b.failed() || positions.empty())
+    return part;
+  int64_t axis = b.getRank(x) - std::ssize(positions);
+  if (llvm::any_of(positions.drop_front(), [](Value list) { return list; }))
+    part = replaceSlices(b, b.gather(x, positions.front(), axis),
+                         positions.drop_front(), part);
+  if (b.failed())
+    return {};
+  return b.create<ScatterOp>(x.getType(), x, positions.front(), part,
+                             uint64_t(axis));
+}
 
 static Term combine(Update kind, Term old, Term update) {
   // In the order of `Update`, after the first.
@@ -97,6 +121,9 @@ static Value scatter(NodeBuilder &b, Update kind, Value base, int64_t depth,
   Term rows{&b, b.reshape(base, {count, width})};
   Term parts{&b, b.reshape(updates, {sources, width})};
   targets = b.convert(b.reshape(targets, sources), b.builder.getI64Type());
+  if (kind == Update::Replace &&
+      (mayBeCarried(b) || !getConstantIntValues({count, sources})))
+    return b.reshape(replaceSlices(b, rows, {targets, Value()}, parts), shape);
   int64_t extent = b.getStaticSize(rows, 0);
   if (!b.reserve(extent) || isZeroInteger(sources))
     return base;
@@ -167,11 +194,31 @@ static void buildSegments(NodeBuilder &b) {
   b.yield(scatter(b, Kind, base, 1, segments, data));
 }
 
+static Value updateSliceInPlace(NodeBuilder &b, Term x, Value part,
+                                Value starts) {
+  SmallVector<Value> positions(b.getRank(x));
+  for (auto [axis, extent, count] :
+       llvm::enumerate(b.getSizes(x), b.getSizes(part))) {
+    if (count == extent)
+      continue;
+    b.checkAtLeast(extent, count, "the update is larger than the tensor");
+    Value room = b.toScalar(b.sizes.sub(extent, count), b.builder.getI64Type());
+    Value start = b.binary(BinaryKind::Min,
+                           b.sliceAxis(starts, 0, int64_t(axis), 1), room);
+    positions[axis] =
+        b.add(b.iota(count, ScalarType::I64),
+              b.binary(BinaryKind::Max, start, b.scalar(0, starts)));
+  }
+  return replaceSlices(b, x, positions, part);
+}
+
 /// The start moves as far as it must for the update to fit.
 static void buildUpdateSlice(NodeBuilder &b) {
   int64_t rank = b.getRank(b.input(0));
   Term x = b.term(0), part = x.with(b.input(1, rank));
   Value starts = b.convert(b.input(2, 1), b.builder.getI64Type());
+  if (!b.failed() && mayBeCarried(b))
+    return b.yield(updateSliceInPlace(b, x, part, starts));
   Term inside = x.with(b.ints({}, 1, ScalarType::Bool));
   for (int64_t axis = 0; axis < rank && !b.failed(); ++axis) {
     if (ShapedType::isDynamic(getShape(part)[axis])) {

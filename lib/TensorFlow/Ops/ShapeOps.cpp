@@ -24,6 +24,13 @@ static void buildConst(NodeBuilder &b) {
 
 static void buildIdentity(NodeBuilder &b) { b.yield(b.input(0)); }
 
+static void buildToBool(NodeBuilder &b) {
+  Value x = b.input(0);
+  if (b.getRank(x) > 0)
+    x = b.toScalar(b.sizes.product(b.getSizes(x)), b.builder.getI64Type());
+  b.yield(b.convert(x, b.builder.getI1Type()));
+}
+
 static void buildIdentityN(NodeBuilder &b) { b.results = b.inputs; }
 
 static void buildEnsureShape(NodeBuilder &b) {
@@ -404,6 +411,7 @@ ArrayRef<OpRow> qat::getShapeRows() {
        "N T:any out_type:integer", buildShape},
       {"Size", "p", "output:$out_type=int32", Shape, None,
        "T:any out_type:integer", buildSize},
+      {"ToBool", "p", "output:bool", Other, None, "T:any", buildToBool},
       {"Snapshot", "d", "output:$T", Identity, Forwards, "T:any",
        buildIdentity},
       {"Squeeze", "d", "output:$T", Movement, Reshapes, "T:any squeeze_dims",

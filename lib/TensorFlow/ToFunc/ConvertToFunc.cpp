@@ -3,6 +3,7 @@
 
 #include "Obstacles.h"
 
+#include "../Control/FlowTranslator.h"
 #include "qat/Dialect/TensorOps.h"
 #include "qat/Quantization/Passes.h"
 #include "qat/TensorFlow/GraphAnalysis.h"
@@ -19,7 +20,8 @@ using namespace mlir;
 using namespace mlir::qat;
 
 bool qat::isConvertible(Operation *node) {
-  return isPlaceholder(node) || GraphTranslator::canTranslate(node);
+  return isPlaceholder(node) || GraphTranslator::canTranslate(node) ||
+         (isStructured(node->getParentOfType<GraphOp>()) && isFlowOp(node));
 }
 
 namespace {
@@ -38,6 +40,8 @@ public:
 
 private:
   LogicalResult addArguments();
+  LogicalResult translateNodes();
+  FailureOr<SmallVector<Value>> getNextState();
   LogicalResult addReturn();
   void markUnroundedPorts();
   LogicalResult foldConstants();
@@ -48,8 +52,9 @@ private:
   Block *body;
   GraphTranslator translator;
   llvm::MapVector<Value, InputSpec> inputs;
-  SmallVector<Value> outputs;
-  SmallVector<Operation *> order;
+  SmallVector<Value> outputs, nextState;
+  SmallVector<Operation *> order, states;
+  std::optional<ControlFlow> flow;
 };
 } // namespace
 
@@ -77,8 +82,8 @@ LogicalResult FunctionBuilder::plan(ArrayRef<InputSpec> inputSpecs,
     return failure();
   SmallVector<Value> cuts = *own;
   llvm::append_range(cuts, inputs.keys());
-  FailureOr<SmallVector<Operation *>> sorted =
-      sortNeededNodes(graph, outputs, cuts, /*followControlEdges=*/false);
+  FailureOr<SmallVector<Operation *>> sorted = sortNeededNodes(
+      graph, outputs, cuts, /*followControlEdges=*/isStructured(graph));
   if (failed(sorted))
     return failure();
   order = std::move(*sorted);
@@ -96,7 +101,18 @@ LogicalResult FunctionBuilder::plan(ArrayRef<InputSpec> inputSpecs,
     if (keepAll || needed.contains(tensor))
       inputs.try_emplace(tensor, InputSpec{getTensorName(tensor), {}, {}});
   llvm::erase_if(order, isPlaceholder);
-  return reportObstacles(graph, order, outputs);
+  if (failed(reportObstacles(graph, order, outputs)))
+    return failure();
+  if (!isStructured(graph))
+    return success();
+  states = llvm::filter_to_vector(order, isState);
+  if (llvm::Error error = ControlFlow::analyze(order, index).moveInto(flow))
+    return emitError(graph.getLoc(), toString(std::move(error)));
+  for (Value output : outputs)
+    if (flow->isNested(output))
+      return emitError(output.getLoc(), "output '")
+             << getTensorName(output) << "' lies within a loop or a branch";
+  return success();
 }
 
 LogicalResult FunctionBuilder::addArguments() {
@@ -118,7 +134,63 @@ LogicalResult FunctionBuilder::addArguments() {
       return emitError(tensor.getLoc(), "input '")
              << spec.name << "': " << toString(std::move(error));
   }
+  SmallVector<Attribute> firsts;
+  for (Operation *state : states) {
+    auto first = cast<NodeOp>(state).lookup<ElementsAttr>("value");
+    if (llvm::Error error = translator.addArgument(
+            state->getResult(0), cast<RankedTensorType>(first.getType())))
+      return emitError(state->getLoc(), toString(std::move(error)));
+    firsts.push_back(first);
+  }
+  if (!firsts.empty())
+    (*function)->setAttr(kStateAttr,
+                         ArrayAttr::get(graph.getContext(), firsts));
   return success();
+}
+
+LogicalResult FunctionBuilder::translateNodes() {
+  auto report = [](Operation *node, llvm::Error error) -> LogicalResult {
+    return emitError(node->getLoc())
+           << getOpDisplayName(node) << ": " << toString(std::move(error));
+  };
+  auto translate = [&](Operation *node) { return translator.translate(node); };
+  if (!flow) {
+    for (Operation *node : order)
+      if (llvm::Error error = translate(node))
+        return report(node, std::move(error));
+    return success();
+  }
+  FlowTranslator structures(*flow, translator, translate);
+  for (Operation *node : flow->getOrder())
+    if (flow->getScope(node) == flow->getRoot())
+      if (llvm::Error error = structures.translate(node))
+        return report(structures.getCulprit(), std::move(error));
+  FailureOr<SmallVector<Value>> next = getNextState();
+  if (failed(next))
+    return failure();
+  nextState = std::move(*next);
+  structures.eraseDrafts();
+  return success();
+}
+
+FailureOr<SmallVector<Value>> FunctionBuilder::getNextState() {
+  NodeBuilder &b = translator.getBuilder();
+  SmallVector<Value> next;
+  for (Operation *state : states) {
+    Value old = b.lookup(state->getResult(0));
+    Value value = b.lookup(state->getOperand(0));
+    b.loc = getNodeLoc(graph.getContext(), getNodeName(state));
+    if (b.require(value &&
+                      getElementTypeOrSelf(value) == getElementTypeOrSelf(old),
+                  "the variable is given a value of another dtype"))
+      next.push_back(fitSizes(
+          b, value, b.getSizes(old),
+          llvm::formatv("a variable keeps its shape, but {0} is given {1}",
+                        old.getType(), value.getType())));
+    if (std::optional<std::string> message = b.takeError())
+      return emitError(state->getLoc(), *message);
+  }
+  return next;
 }
 
 LogicalResult FunctionBuilder::addReturn() {
@@ -130,6 +202,7 @@ LogicalResult FunctionBuilder::addReturn() {
              << (translator.getType(output)
                      ? "' is complex; take its real and imaginary parts"
                      : "' cannot be computed");
+  results.append(nextState);
   auto builder = OpBuilder::atBlockEnd(body);
   func::ReturnOp::create(builder, graph.getLoc(), results);
   function->setFunctionType(builder.getFunctionType(
@@ -140,6 +213,10 @@ LogicalResult FunctionBuilder::addReturn() {
   for (auto [position, tensor] : llvm::enumerate(outputs))
     function->setResultAttr(position, QatDialect::kTensorNameAttr,
                             builder.getStringAttr(getTensorName(tensor)));
+  for (auto [position, state] : llvm::enumerate(states))
+    if (auto name = cast<NodeOp>(state).lookup<StringAttr>("shared_name"))
+      function->setArgAttr(inputs.size() + position,
+                           QatDialect::kTensorNameAttr, name);
   return success();
 }
 
@@ -165,12 +242,12 @@ void FunctionBuilder::markUnroundedPorts() {
 
 /// Goes backwards, so that only the constants that live ops read are computed.
 LogicalResult FunctionBuilder::foldConstants() {
-  SmallVector<Operation *> ops =
-      llvm::to_vector(llvm::make_pointer_range(*body));
+  SmallVector<Operation *> ops;
+  body->walk<WalkOrder::PreOrder>([&](Operation *op) { ops.push_back(op); });
   DenseSet<Operation *> live;
   SmallVector<std::pair<Operation *, ElementsAttr>> folded;
   for (Operation *op : llvm::reverse(ops)) {
-    if (op->getNumResults() != 0 && !live.contains(op))
+    if (op->getNumResults() != 0 && !live.contains(op) && !isControl(op))
       continue;
     live.insert(op);
     if (op->getNumResults() == 1 && !isa<ConstantOp>(op) &&
@@ -198,11 +275,7 @@ LogicalResult FunctionBuilder::foldConstants() {
 FailureOr<func::FuncOp> FunctionBuilder::build() {
   if (failed(addArguments()))
     return failure();
-  for (Operation *node : order)
-    if (llvm::Error error = translator.translate(node))
-      return emitError(node->getLoc())
-             << getOpDisplayName(node) << ": " << toString(std::move(error));
-  if (failed(addReturn()))
+  if (failed(translateNodes()) || failed(addReturn()))
     return failure();
   markUnroundedPorts();
   if (failed(foldConstants()))

@@ -2,6 +2,7 @@
 
 #include "qat/Dialect/Constants.h"
 #include "qat/Dialect/TrainingOps.h"
+#include "qat/TensorFlow/ControlFlow.h"
 #include "qat/TensorFlow/ConvertToFunc.h"
 #include "qat/TensorFlow/GraphOrder.h"
 #include "qat/TensorFlow/OpTable.h"
@@ -28,13 +29,6 @@ static StringRef getRemedy(Operation *op) {
     return "variables need their values, from --checkpoint";
   if (getRole(node) == OpRole::Quantizer)
     return "quantizers need qat-raise-quantizers first";
-  if (hasTrait(node, Conditional) ||
-      (hasTrait(node, Switch) && node.getNumOperands() == 2 &&
-       !matchTrait(node.getOperand(1), LoopCondition)))
-    return "a conditional needs its predicate bound with --const";
-  if (hasTrait(node, Loop | LoopCondition))
-    return "qat-freeze unrolls a loop only if its length follows from "
-           "constants and from shapes given as in --input NAME=1x49x10";
   return "";
 }
 
@@ -105,6 +99,33 @@ static void suggestCuts(InFlightDiagnostic &error, GraphOp graph,
   error << "; " << purpose << ", use" << flags;
 }
 
+/// Returns whether an obstacle lies in a loop or a branch, where no cut helps.
+static bool explainControlFlow(InFlightDiagnostic &error, GraphOp graph,
+                               ArrayRef<Operation *> nodes,
+                               ArrayRef<Value> outputs) {
+  if (llvm::none_of(nodes, [](Operation *node) {
+        return isFlowOp(getOpDisplayName(node));
+      }))
+    return false;
+  llvm::Expected<ControlFlow> flow = ControlFlow::analyze(
+      sortNeededNodes(graph, outputs).value_or(SmallVector<Operation *>()),
+      NodeIndex(graph));
+  if (!flow) {
+    error << "; " << toString(flow.takeError());
+    return false;
+  }
+  if (!isStructured(graph))
+    error << "; loops and branches need qat-freeze first";
+  for (Operation *node : nodes)
+    if (const Scope *scope = flow->getScope(node);
+        scope->parent && !isConvertible(node) && isStructured(graph)) {
+      if (scope->gate && !scope->isBody())
+        error << "; a branch goes away if its predicate is bound with --const";
+      return true;
+    }
+  return false;
+}
+
 LogicalResult qat::reportObstacles(GraphOp graph, ArrayRef<Operation *> nodes,
                                    ArrayRef<Value> outputs) {
   llvm::MapVector<StringRef, SmallVector<Operation *>> obstacles;
@@ -128,6 +149,8 @@ LogicalResult qat::reportObstacles(GraphOp graph, ArrayRef<Operation *> nodes,
   });
   for (StringRef remedy : remedies)
     error << "; " << remedy;
+  if (explainControlFlow(error, graph, nodes, outputs))
+    return error;
   suggestCuts(error, graph, "to start after them", "--input",
               findInputCuts(nodes, outputs));
   suggestCuts(error, graph, "to stop before them", "--output",

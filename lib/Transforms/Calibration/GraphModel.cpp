@@ -5,6 +5,7 @@
 #include "qat/Dialect/Constants.h"
 #include "qat/Quantization/Placement/Plan.h"
 #include "qat/Quantization/Placement/Roles.h"
+#include "qat/TensorFlow/ControlFlow.h"
 #include "qat/TensorFlow/ConvertToFunc.h"
 #include "qat/TensorFlow/GraphAnalysis.h"
 #include "qat/TensorFlow/GraphOrder.h"
@@ -107,17 +108,27 @@ std::unique_ptr<TensorFacts> GraphModel::analyze(ArrayRef<Tensor> batch) const {
 
 Obstacles GraphModel::findObstacles(ArrayRef<Tensor> batch) const {
   std::unique_ptr<TensorFacts> fed = analyze(batch), declared = analyze({});
+  std::optional<ControlFlow> flow = ControlFlow::ofStructured(graph);
   // A node that fails only on the shapes of the samples is no obstacle: the
   // samples are wrong, and running them will say how.
+  auto getSources = [&](Operation *node) -> ValueRange {
+    const Structure *whole = flow ? flow->getStructure(node) : nullptr;
+    return whole ? ValueRange(whole->captured.getArrayRef())
+                 : node->getOperands();
+  };
   auto isRefused = [&](Operation *node) {
     auto isUnknown = [&](Value tensor) {
       return !fed->getType(tensor).hasRank() &&
              !declared->getType(tensor).hasRank();
     };
     return !batch.empty() && node->getNumResults() > 0 &&
+           !(flow &&
+             (flow->isList(node->getResult(0)) || flow->getOutermost(node) ||
+              closesLoop(node) || flow->isNested(node->getResult(0)))) &&
            isUnknown(node->getResult(0)) &&
-           llvm::all_of(node->getOperands(), [&](Value operand) {
-             return fed->getType(operand).hasRank();
+           llvm::all_of(getSources(node), [&](Value operand) {
+             return (flow && flow->isList(operand)) ||
+                    fed->getType(operand).hasRank();
            });
   };
   Obstacles obstacles;
@@ -133,6 +144,21 @@ Obstacles GraphModel::findObstacles(ArrayRef<Tensor> batch) const {
     if (cause || !isConvertible(node) || isRefused(node) ||
         hasTrait(node, NodeTrait::PicksByData))
       obstacles[node] = cause ? cause : node;
+  }
+  // A structure runs whole or not at all, and its cause may come back to it.
+  for (size_t visited = 0; flow && visited < obstacles.size(); ++visited) {
+    auto [node, cause] = obstacles.begin()[visited];
+    SmallVector<Operation *> stopped(node->getUsers());
+    for (const Structure *whole :
+         {flow->getOutermost(node), flow->getStructure(node)})
+      if (whole && (whole->results.front() == node ||
+                    !obstacles.contains(whole->results.front()))) {
+        llvm::append_range(stopped, whole->nodes);
+        llvm::append_range(stopped, whole->results);
+      }
+    for (Operation *other : stopped)
+      if (!isa<ObserveOp>(other))
+        obstacles.try_emplace(other, cause);
   }
   return obstacles;
 }
@@ -199,7 +225,7 @@ LogicalResult
 GraphModel::foldConstants(MutableArrayRef<FakeQuantOp> quantizers) {
   auto names = llvm::map_to_vector(
       quantizers, [](FakeQuantOp op) { return getNodeName(op).str(); });
-  if (failed(freezeGraph(graph, {})))
+  if (failed(freezeGraph(graph, {.unrolling = Unrolling::Never})))
     return failure();
   NodeIndex index(graph);
   for (auto [quantizer, name] : llvm::zip_equal(quantizers, names))

@@ -2,6 +2,7 @@
 
 #include "qat/Dialect/Graph.h"
 #include "qat/Dialect/SizeOps.h"
+#include "qat/TensorFlow/ControlFlow.h"
 #include "qat/TensorFlow/ConvertToFunc.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -14,9 +15,17 @@ namespace {
 /// Copies the nodes that some tensors need into a graph of their own.
 class Slicer {
 public:
-  Slicer(GraphOp target, const SliceEdits &edits)
+  Slicer(GraphOp source, GraphOp target, const SliceEdits &edits)
       : edits(edits), builder(OpBuilder::atBlockEnd(target.getBody())),
-        index(target) {}
+        index(target), flow(ControlFlow::ofStructured(source)) {
+    if (flow)
+      sourceIndex.emplace(source);
+  }
+
+  bool isNested(Value tensor) const { return flow && flow->isNested(tensor); }
+  /// Has the values of a nested tensor kept. Call it before `addOutput`.
+  void record(Value tensor);
+  std::string getRoom() const { return getTensorName(room); }
 
   std::string addInput(Value tensor);
   std::string addSwitch(FakeQuantOp quantizer);
@@ -25,7 +34,10 @@ public:
 private:
   Value createPlaceholder(const Twine &name, Type dtype);
   Value getCopy(Value tensor);
+  Value getUntappedCopy(Value tensor);
   void copyNode(Operation *node);
+  void tap(Value tensor, StringRef opName, Value operand);
+  void connect();
 
   const SliceEdits &edits;
   OpBuilder builder;
@@ -34,6 +46,14 @@ private:
   DenseMap<Operation *, Value> switches;
   /// Copied nodes whose operands still lie in the original graph.
   SmallVector<OpOperand *> pending;
+
+  std::optional<ControlFlow> flow;
+  std::optional<NodeIndex> sourceIndex;
+  /// The nodes that record or replay nested tensors, and stand in their place.
+  DenseMap<Value, NodeOp> taps;
+  Value room;
+  /// Copied nodes, each with a node of the original graph that it must await.
+  SmallVector<std::pair<Operation *, Operation *>> pendingControl;
 };
 
 } // namespace
@@ -50,8 +70,25 @@ Value Slicer::createPlaceholder(const Twine &name, Type dtype) {
 std::string Slicer::addInput(Value tensor) {
   Value input = createPlaceholder(getNodeName(tensor.getDefiningOp()),
                                   getDTypeOf(tensor));
-  copies[tensor] = input;
+  if (isNested(tensor))
+    tap(tensor, kReplayOp, input);
+  else
+    copies[tensor] = input;
   return getTensorName(input);
+}
+
+void Slicer::tap(Value tensor, StringRef opName, Value operand) {
+  NodeOp node = index.createNode(builder, "tap", opName, {tensor, operand},
+                                 getDTypeOf(tensor));
+  pending.push_back(&node->getOpOperand(0));
+  taps[tensor] = node;
+}
+
+void Slicer::record(Value tensor) {
+  if (!room)
+    room = createPlaceholder("room", builder.getI8Type());
+  if (!taps.contains(tensor))
+    tap(tensor, kRecordOp, room);
 }
 
 std::string Slicer::addSwitch(FakeQuantOp quantizer) {
@@ -63,6 +100,9 @@ std::string Slicer::addSwitch(FakeQuantOp quantizer) {
 
 void Slicer::copyNode(Operation *node) {
   Operation *copy = builder.clone(*node);
+  if (ArrayAttr after = cast<NodeInterface>(node).getAfterAttr(); after && flow)
+    for (StringRef name : after.getAsValueRange<StringAttr>())
+      pendingControl.emplace_back(copy, sourceIndex->lookupNode(name));
   cast<NodeInterface>(copy).setAfterAttr(nullptr);
   index.setName(copy, getNodeName(node));
   // It holds the names by which an error advises where to cut.
@@ -84,9 +124,14 @@ void Slicer::copyNode(Operation *node) {
 }
 
 Value Slicer::getCopy(Value tensor) {
-  while (!copies.contains(tensor) &&
-         edits.bypassed.contains(tensor.getDefiningOp()))
-    tensor = tensor.getDefiningOp()->getOperand(0);
+  NodeOp tapped = taps.lookup(tensor);
+  return tapped ? tapped.getResult(0) : getUntappedCopy(tensor);
+}
+
+Value Slicer::getUntappedCopy(Value tensor) {
+  if (!copies.contains(tensor) &&
+      edits.bypassed.contains(tensor.getDefiningOp()))
+    return getCopy(tensor.getDefiningOp()->getOperand(0));
   if (copies.contains(tensor))
     return copies[tensor];
   Operation *node = tensor.getDefiningOp();
@@ -98,12 +143,41 @@ Value Slicer::getCopy(Value tensor) {
   return copies[tensor];
 }
 
-std::string Slicer::addOutput(Value tensor) {
-  Value copy = getCopy(tensor);
-  while (!pending.empty()) {
+void Slicer::connect() {
+  while (!pending.empty() || !pendingControl.empty()) {
+    if (pending.empty()) {
+      auto [node, source] = pendingControl.pop_back_val();
+      if (source->getNumResults() > 0)
+        await(node, getUntappedCopy(source->getResult(0)).getDefiningOp());
+      continue;
+    }
     OpOperand *edge = pending.pop_back_val();
-    edge->set(getCopy(edge->get()));
+    Value tensor = edge->get();
+    // A loop's `Switch` must read its `Merge`.
+    std::optional<LoopVariable> variable =
+        LoopVariable::match(tensor.getDefiningOp());
+    bool isDirect = taps.lookup(tensor) == edge->getOwner() ||
+                    (variable && isControlNode(edge->getOwner()));
+    edge->set(isDirect ? getUntappedCopy(tensor) : getCopy(tensor));
   }
+}
+
+std::string Slicer::addOutput(Value tensor) {
+  if (isNested(tensor)) {
+    // The whole structure runs, whichever of its results are wanted.
+    const Structure *whole = flow->getOutermost(tensor.getDefiningOp());
+    NodeOp recording = index.createNode(
+        builder, "recording", kRecordingOp,
+        whole ? getCopy(whole->results.front()->getResult(0)) : room,
+        {getDTypeOf(tensor), builder.getI64Type()},
+        {{"record", taps.lookup(tensor).getNodeNameAttr()}});
+    for (NodeOp result : whole ? whole->results : ArrayRef<NodeOp>())
+      pendingControl.emplace_back(recording, result);
+    connect();
+    return getTensorName(recording.getResult(0));
+  }
+  Value copy = getCopy(tensor);
+  connect();
   // Two outputs may be one tensor, or an input.
   return getTensorName(
       index.createNode(builder, "probed", "Identity", copy, getDTypeOf(copy))
@@ -120,23 +194,42 @@ Slice qat::sliceGraph(GraphOp source, ArrayRef<Value> inputs,
   if (Attribute most = source->getAttr(kMaxSizeAttr))
     graph->setAttr(kMaxSizeAttr, most);
 
-  Slicer slicer(graph, edits);
+  if (isStructured(source))
+    graph->setAttr(kStructuredAttr, builder.getUnitAttr());
+  Slicer slicer(source, graph, edits);
   SmallVector<std::string> inputNames, outputNames;
   for (Value input : inputs)
     inputNames.push_back(slicer.addInput(input));
   for (FakeQuantOp quantizer : edits.switched)
     inputNames.push_back(slicer.addSwitch(quantizer));
+  SmallVector<int32_t> recorded;
+  for (auto [position, output] : llvm::enumerate(outputs))
+    if (slicer.isNested(output)) {
+      slicer.record(output);
+      recorded.push_back(int32_t(position));
+    }
   for (Value output : outputs)
     outputNames.push_back(slicer.addOutput(output));
+  for (int32_t position : recorded)
+    outputNames.push_back(
+        (parseTensorName(outputNames[position]).first + ":1").str());
+  std::string room = recorded.empty() ? "" : slicer.getRoom();
 
   return [=](ArrayRef<Tensor> arrays) -> OwningOpRef<ModuleOp> {
     SmallVector<InputSpec> specs;
     for (auto [name, array] : llvm::zip_equal(inputNames, arrays))
       specs.push_back(
           {name, llvm::to_vector(array.getShape()), array.getType()});
+    if (!recorded.empty())
+      specs.push_back({room, {{ShapedType::kDynamic}}, ScalarType::I8});
     OwningOpRef<ModuleOp> copy = (*module)->clone();
-    if (failed(convertToFunc(*getOnlyGraph(*copy), specs, outputNames)))
+    FailureOr<func::FuncOp> function =
+        convertToFunc(*getOnlyGraph(*copy), specs, outputNames);
+    if (failed(function))
       return nullptr;
+    if (!recorded.empty())
+      (*function)->setAttr(
+          kRecordedAttr, DenseI32ArrayAttr::get(copy->getContext(), recorded));
     return copy;
   };
 }

@@ -2,6 +2,7 @@
 
 #include "qat/Dialect/Constants.h"
 #include "qat/Formats/Checkpoint.h"
+#include "qat/TensorFlow/ControlFlow.h"
 #include "qat/TensorFlow/NormSites.h"
 #include "qat/TensorFlow/OpTable.h"
 #include "qat/TensorFlow/TrainingNodes.h"
@@ -126,15 +127,17 @@ Effects::findSources(ArrayRef<Value> outputs,
 }
 
 LogicalResult Effects::check(GraphOp graph, ArrayRef<Value> outputs,
-                             ArrayRef<Operation *> needed,
-                             bool requireFrozen) const {
+                             ArrayRef<Operation *> needed, bool requireFrozen,
+                             llvm::StringSet<> &lasting) const {
   if (updates.empty())
     return success();
   llvm::StringSet<> trained = findTrainingState(graph), bound;
   DenseSet<Operation *> sources = findSources(outputs, trained);
   DenseSet<Operation *> stays(needed.begin(), needed.end());
+  // A predicate may reach the outputs by control edges alone.
+  bool hasBranches = llvm::any_of(needed, isControlNode);
   for (auto [constant, variable] : constants)
-    if (sources.contains(constant))
+    if (sources.contains(constant) || (hasBranches && stays.contains(constant)))
       bound.insert(getStorageName(variable));
 
   for (auto [state, writer] : updates) {
@@ -145,11 +148,15 @@ LogicalResult Effects::check(GraphOp graph, ArrayRef<Value> outputs,
       continue;
     bool isKnown = hasTrait(writer, NodeTrait::WritesVariable |
                                         NodeTrait::WritesContainer);
+    if (isKnown && bound.contains(name)) {
+      lasting.insert(name);
+      continue;
+    }
     return emitError(state.getLoc(), "the outputs depend on this ")
            << (isVariable(state) ? "variable" : "resource") << ", and '"
            << writer.getNodeName() << (isKnown ? "' updates" : "' may update")
-           << " it in each call; a frozen model keeps no state, so make the "
-              "state an input and an output of the model";
+           << " it in each call; only a variable with a stored value can last "
+              "from call to call, through TensorFlow's own updates";
   }
   return success();
 }

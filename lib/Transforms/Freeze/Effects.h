@@ -1,6 +1,6 @@
-// A frozen graph holds no state, so it leaves out every update of a variable.
-// That is right only if the outputs do not read the variable, or if the update
-// is a part of training.
+// A variable that has become a constant loses its updates. That is right only
+// if the outputs do not read the variable, or if the update is a part of
+// training. Any other variable must become state.
 
 #ifndef QAT_LIB_TRANSFORMS_FREEZE_EFFECTS_H
 #define QAT_LIB_TRANSFORMS_FREEZE_EFFECTS_H
@@ -27,11 +27,13 @@ public:
   /// dtype or under a limit; otherwise null.
   NodeOp findVariable(Value tensor) const;
 
-  /// Reports an update on which `outputs` depend, in this call or in the next.
-  /// `needed` are the nodes that stay. Under `requireFrozen`, a variable that
-  /// has no value is left for the caller to report.
+  /// Adds to `lasting` the storage name of each variable with an update on
+  /// which `outputs` depend, in this call or in the next, and reports any other
+  /// such update. `needed` are the nodes that stay. Under `requireFrozen`, a
+  /// variable that has no value is left for the caller to report.
   LogicalResult check(GraphOp graph, ArrayRef<Value> outputs,
-                      ArrayRef<Operation *> needed, bool requireFrozen) const;
+                      ArrayRef<Operation *> needed, bool requireFrozen,
+                      llvm::StringSet<> &lasting) const;
 
   /// The constants made, with their variables.
   const auto &getConstants() const { return constants; }

@@ -1,12 +1,15 @@
-#include "Steps.h"
+#include "Frames.h"
 
 #include "qat/Dialect/Constants.h"
 #include "qat/Formats/Checkpoint.h"
+#include "qat/TensorFlow/ConvertToFunc.h"
 #include "qat/TensorFlow/GraphAnalysis.h"
 #include "qat/TensorFlow/GraphOrder.h"
 #include "qat/TensorFlow/OpTable.h"
 #include "qat/TensorFlow/StatedNames.h"
+#include "qat/Transforms/Folding.h"
 #include "qat/Transforms/Passes.h"
+#include "qat/Transforms/Quantizers.h"
 #include "qat/Transforms/Training.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -26,7 +29,9 @@ public:
       : graph(graph), config(config), index(graph),
         inliner(graph, index, std::move(library)) {}
 
-  LogicalResult run();
+  /// `state` has the storage names of the variables that last. If this finds
+  /// more, it adds them, and the graph is of no further use.
+  LogicalResult run(llvm::StringSet<> &state, bool unrolls);
 
 private:
   using NamePair = std::pair<StringRef, StringRef>;
@@ -35,6 +40,12 @@ private:
   LogicalResult drawBoundary();
   LogicalResult findBoundary();
   LogicalResult sort();
+  bool needs(NodeTrait traits) const {
+    return llvm::any_of(
+        order, [&](Operation *node) { return hasTrait(node, traits); });
+  }
+  LogicalResult prepareControl(const llvm::StringSet<> &state);
+  LogicalResult structure();
   void bypassIdentities();
   void foldConstants();
   LogicalResult prune();
@@ -166,7 +177,7 @@ void Freezer::foldConstants() {
   DenseSet<Operation *> guarded;
   DenseSet<Value> constant;
   for (Operation *node : order) {
-    if (cast<NodeInterface>(node).getAfterAttr() ||
+    if (cast<NodeInterface>(node).getAfterAttr() || isControlNode(node) ||
         llvm::any_of(node->getOperands(), [&](Value operand) {
           return guarded.contains(operand.getDefiningOp());
         })) {
@@ -265,11 +276,6 @@ static LogicalResult reportUnbound(NodeOp variable) {
     return error;
   error << ", since '" << user.getNodeName()
         << "' updates it or takes its handle";
-  if (hasTrait(user, NodeTrait::Loop))
-    error << "; a loop is unrolled only if its length follows from constants "
-             "and from shapes given as in --input NAME=1x49x10";
-  else if (hasTrait(user, NodeTrait::Conditional))
-    error << "; a conditional needs its predicate bound with --const";
   return error;
 }
 
@@ -294,7 +300,43 @@ void Freezer::nameConstants(ArrayRef<NamePair> names) {
       index.setName(node, variable);
 }
 
-LogicalResult Freezer::run() {
+/// Brings the loops into the form that specializing needs, and makes data of
+/// the variables in `state`.
+LogicalResult Freezer::prepareControl(const llvm::StringSet<> &state) {
+  using enum NodeTrait;
+  if (state.empty() && !needs(LoopCondition))
+    return success();
+  if (failed(sort()))
+    return failure();
+  while (!state.empty() && needs(Loop | Conditional)) {
+    for (Operation *node : order)
+      if (hasTrait(node, Loop | Conditional) &&
+          failed(lowerControl(cast<NodeOp>(node), index, inliner)))
+        return failure();
+    if (failed(sort()))
+      return failure();
+  }
+  for (Operation *node : order)
+    if (hasTrait(node, LoopCondition))
+      hoistInvariants(cast<NodeOp>(node), index);
+  if (state.empty())
+    return success();
+  return success(succeeded(sort()) &&
+                 succeeded(threadState(index, order, outputs, state)));
+}
+
+LogicalResult Freezer::structure() {
+  if (llvm::none_of(order, [](Operation *node) { return isFlowOp(node); }))
+    return success();
+  structureGraph(graph, index, order);
+  if (failed(sort()))
+    return failure();
+  bypassIdentities();
+  return sort();
+}
+
+LogicalResult Freezer::run(llvm::StringSet<> &state, bool unrolls) {
+  raiseState(graph, index);
   if (failed(runInitOp(graph, index)))
     return failure();
   graph->removeDiscardableAttr(kInitOpAttr);
@@ -304,34 +346,95 @@ LogicalResult Freezer::run() {
     return failure();
   recordStatedNames(graph);
   stripTraining(graph, index);
-  if (failed(findBoundary()) ||
-      failed(specializeGraph(graph, index, inliner, effects, outputs)) ||
+  if (failed(findBoundary()) || failed(sort()) ||
+      failed(prepareControl(state)) ||
+      failed(
+          specializeGraph(graph, index, inliner, effects, outputs, unrolls)) ||
       failed(sort()))
     return failure();
   bypassIdentities();
+  if (failed(structure()))
+    return failure();
+  // Until the end, no analysis may take a node in a loop for a constant.
+  Attribute isStructured = graph->getAttr(kStructuredAttr);
+  graph->removeAttr(kStructuredAttr);
   removeDropout(graph, order);
   bypassIdentities();
+  size_t known = state.size();
   if (failed(sort()) ||
-      failed(effects.check(graph, outputs, order, config.requireFrozen)) ||
-      failed(checkRanges(order, index, effects)))
+      failed(effects.check(graph, outputs, order, config.requireFrozen, state)))
     return failure();
-
+  if (state.size() > known)
+    return success();
+  if (failed(checkRanges(order, index, effects)))
+    return failure();
   SmallVector<NamePair> names;
   for (auto [constant, variable] : effects.getConstants())
     names.emplace_back(getNodeName(constant), variable.getNodeName());
   foldConstants();
   if (failed(prune()))
     return failure();
-  warnOfBatchStatistics(graph);
+  if (isStructured)
+    graph->setAttr(kStructuredAttr, isStructured);
   nameConstants(names);
   return config.requireFrozen ? reportVariables() : success();
 }
 
+static bool hasLoops(GraphOp graph) {
+  return llvm::any_of(graph.getOps<NodeOp>(), [](NodeOp node) {
+    return hasTrait(node, NodeTrait::LoopCondition);
+  });
+}
+
+static bool canBecomeFunction(GraphOp graph) {
+  ScopedDiagnosticHandler quiet(graph.getContext(), [](Diagnostic &) {});
+  PrivateResources resources;
+  OwningOpRef<ModuleOp> trial = ModuleOp::create(graph.getLoc());
+  GraphOp copy = graph.clone();
+  trial->push_back(copy);
+  bool converts = succeeded(raiseQuantizers(copy)) &&
+                  succeeded(foldMinMax(*copy.getBody(), {})) &&
+                  succeeded(convertToFunc(copy));
+  resources.releaseAllBut({});
+  return converts;
+}
+
+/// Which variables last, and whether loops must be unrolled, shows only in the
+/// frozen graph. Freezing then starts over.
 LogicalResult qat::freezeGraph(GraphOp graph, const FreezeConfig &config) {
-  FailureOr<FunctionLibrary> library = FunctionLibrary::read(graph);
-  if (failed(library))
-    return failure();
-  return Freezer(graph, config, std::move(*library)).run();
+  OwningOpRef<GraphOp> original;
+  if (llvm::any_of(graph.getOps<NodeOp>(), [](NodeOp node) {
+        using enum NodeTrait;
+        // An op without a row may be a function of the library.
+        return !lookupOp(node.getOpName()) ||
+               hasTrait(node,
+                        Variable | Call | Conditional | Loop | LoopCondition);
+      }))
+    original = graph.clone();
+  llvm::StringSet<> state;
+  for (bool unrolls = false;;) {
+    if (unrolls)
+      enterFrames(graph);
+    graph->removeAttr(kStructuredAttr);
+    FailureOr<FunctionLibrary> library = FunctionLibrary::read(graph);
+    size_t known = state.size();
+    if (failed(library) ||
+        failed(Freezer(graph, config, std::move(*library)).run(state, unrolls)))
+      return failure();
+    if (state.size() == known) {
+      if (unrolls || config.unrolling == Unrolling::Never || !hasLoops(graph) ||
+          (config.unrolling == Unrolling::WhereNeeded &&
+           canBecomeFunction(graph)))
+        break;
+      unrolls = true;
+    }
+    OwningOpRef<GraphOp> copy = original->clone();
+    graph->setAttrs((*copy)->getAttrDictionary());
+    graph.getProperties() = copy->getProperties();
+    graph.getBodyRegion().takeBody(copy->getBodyRegion());
+  }
+  warnOfBatchStatistics(graph);
+  return success();
 }
 
 namespace {
@@ -348,6 +451,8 @@ struct Freeze : qat::impl::FreezePassBase<Freeze> {
     config.inputs = std::move(*specs);
     config.outputs.assign(outputs.begin(), outputs.end());
     config.requireFrozen = !checkpoint.empty();
+    if (unroll)
+      config.unrolling = Unrolling::Always;
     for (StringRef binding : consts) {
       if (!binding.contains('='))
         return emitError(graph.getLoc(), "'")

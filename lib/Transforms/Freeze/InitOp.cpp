@@ -74,7 +74,7 @@ LogicalResult qat::runInitOp(GraphOp graph, const NodeIndex &index) {
   NodeIndex copyIndex(*copy);
   Inliner inliner(*copy, copyIndex, std::move(*library));
   Effects effects;
-  Specializer specializer(*copy, copyIndex, inliner, effects);
+  Specializer specializer(*copy, copyIndex, inliner, effects, /*unrolls=*/true);
   if (failed(inliner.inlineCalls(
           llvm::to_vector(llvm::make_pointer_range(*copy->getBody())))) ||
       failed(specializer.perform(copyIndex.lookupNode(getNodeName(root)))))

@@ -191,17 +191,43 @@ LogicalResult Inliner::inlineFunction(NodeOp site, FuncAttr function,
   return failed(body) ? failure() : inlineCalls(*body);
 }
 
-FailureOr<NodeOp> Inliner::inlineCopy(NodeOp site, const Twine &name,
-                                      FuncAttr function, ValueRange arguments,
-                                      ArrayRef<Type> resultDTypes) {
+NodeOp Inliner::createCall(NodeOp site, const Twine &name, ValueRange arguments,
+                           ArrayRef<Type> resultDTypes) {
   OpBuilder builder(site);
   NodeOp call = index.createNode(builder, name, "PartitionedCall", arguments,
                                  resultDTypes);
   const Frame *frame = frames.lookup(site);
   frames[call] = frame;
+  return call;
+}
+
+FailureOr<NodeOp> Inliner::inlineCopy(NodeOp site, const Twine &name,
+                                      FuncAttr function, ValueRange arguments,
+                                      ArrayRef<Type> resultDTypes) {
+  NodeOp call = createCall(site, name, arguments, resultDTypes);
   if (failed(checkGrowth(site, call)) ||
       failed(inlineFunction(call, function, arguments)))
     return failure();
+  return call;
+}
+
+FailureOr<NodeOp> Inliner::inlineWithin(NodeOp site, const Twine &name,
+                                        FuncAttr function, ValueRange arguments,
+                                        ArrayRef<Type> resultDTypes,
+                                        NodeOp pivot,
+                                        SmallVectorImpl<NodeOp> &loops) {
+  hasFrames = true;
+  NodeOp call = createCall(site, name, arguments, resultDTypes);
+  addControlInputs(call, pivot.getNodeNameAttr());
+  // The body comes to stand between the pivot and the call.
+  Operation *before = call->getPrevNode();
+  if (failed(checkGrowth(site, call)) ||
+      failed(inlineFunction(call, function, arguments)))
+    return failure();
+  for (Operation *op = before->getNextNode(); op != call;
+       op = op->getNextNode())
+    if (hasTrait(op, NodeTrait::Loop))
+      loops.push_back(cast<NodeOp>(op));
   return call;
 }
 

@@ -49,7 +49,8 @@ void Specializer::writeList(NodeOp node) {
   } else if (isAnyOf(node, {"TensorListReserve", "TensorArrayV3"})) {
     if (std::optional<int64_t> size = getPosition(node.getOperands().back()))
       list.emplace(*size);
-  } else {
+  } else if (isAnyOf(node, {"TensorListSetItem", "TensorArrayWriteV3",
+                            "TensorArrayScatterV3"})) {
     bool isArray = !node.is("TensorListSetItem");
     std::shared_ptr<List> old = lists.lookup(node.getOperand(isArray ? 3 : 0));
     auto positions = old ? getPositions(node.getOperand(1)) : std::nullopt;
@@ -76,7 +77,7 @@ void Specializer::readList(NodeOp node) {
   bool isArray = node.getOpName().starts_with("TensorArray");
   std::shared_ptr<List> list =
       lists.lookup(isArray ? node.getOperands().back() : node.getOperand(0));
-  if (!list)
+  if (!list || node.is("TensorListElementShape"))
     return;
   effects.addCauses(node, node.getOperands());
   Builder builder(node.getContext());

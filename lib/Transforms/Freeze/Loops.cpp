@@ -2,6 +2,7 @@
 // given up leaves the loop as it was, beside nodes that nothing uses.
 
 #include "Specializer.h"
+#include "qat/TensorFlow/ControlFlow.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -44,6 +45,21 @@ FailureOr<bool> Specializer::unroll(SmallVector<Value> &state,
   return false;
 }
 
+/// What a loop makes of constants alone may be needed as a constant.
+bool Specializer::shouldUnroll(Operation *loop) const {
+  SmallVector<Operation *> pending{loop};
+  DenseSet<Operation *> seen;
+  while (!unrolls && !pending.empty()) {
+    Operation *node = pending.pop_back_val();
+    if (isPlaceholder(node) || isState(node))
+      return false;
+    for (Value operand : node->getOperands())
+      if (seen.insert(operand.getDefiningOp()).second)
+        pending.push_back(operand.getDefiningOp());
+  }
+  return true;
+}
+
 FailureOr<bool> Specializer::unrollWhile(NodeOp node) {
   auto condition = node.lookup<FuncAttr>("cond");
   auto body = node.lookup<FuncAttr>("body");
@@ -52,6 +68,8 @@ FailureOr<bool> Specializer::unrollWhile(NodeOp node) {
            << node.getOpName()
            << ": needs the functions 'cond' and 'body', and a result for each "
               "input";
+  if (!shouldUnroll(node))
+    return false;
   SmallVector<Value> state(node.getOperands()), predicates;
   auto call = [&](StringRef name, FuncAttr function, ArrayRef<Value> current,
                   int64_t step,
@@ -187,7 +205,9 @@ LogicalResult Specializer::unrollFrame(NodeOp exit) {
       !triedLoops.insert(loopCond).second)
     return success();
   std::optional<Frame> frame = Frame::match(loopCond);
-  if (!frame)
+  if (!frame || !llvm::all_of(frame->merges, [&](NodeOp merge) {
+        return shouldUnroll(merge);
+      }))
     return success();
 
   // The copies have no `Enter`, which is where the loop awaits updates.

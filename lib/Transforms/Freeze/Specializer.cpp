@@ -2,6 +2,7 @@
 
 #include "Specializer.h"
 
+#include "Frames.h"
 #include "qat/Dialect/Constants.h"
 #include "qat/TensorFlow/GraphTranslator.h"
 
@@ -36,8 +37,23 @@ Value Specializer::findDeath(Operation *node) const {
   return predicate;
 }
 
+Tensor Specializer::getPredicate(Value tensor) {
+  DenseSet<Value> seen;
+  while (!analysis.isConstant(tensor) && seen.insert(tensor).second) {
+    auto port = cast<OpResult>(tensor);
+    auto node = dyn_cast<NodeOp>(port.getOwner());
+    if (hasTrait(node, NodeTrait::Forwards) &&
+        node.getNumOperands() == node.getNumResults())
+      tensor = node.getOperand(port.getResultNumber());
+    else if (node && node.getNumOperands() > 0 &&
+             (entersConstant(node) || isSwitch(node)))
+      tensor = node.getOperand(0);
+  }
+  return analysis.getConstant(tensor);
+}
+
 void Specializer::resolveSwitch(NodeOp node) {
-  Tensor predicate = analysis.getConstant(node.getOperand(1));
+  Tensor predicate = getPredicate(node.getOperand(1));
   if (predicate.size() != 1 || node.getNumResults() != 2)
     return;
   bool taken = predicate.getInt(0);
@@ -77,9 +93,9 @@ void Specializer::resolveMerge(NodeOp node) {
   rewriteAsIdentity(node, {live.front(), which.getResult(0)});
 }
 
-/// Inlines the branch of an `If` or `Case` whose predicate is known.
+/// Inlines the branch of an `If` or `Case`, if its predicate is known.
 FailureOr<bool> Specializer::resolveBranch(NodeOp node) {
-  Tensor predicate = analysis.getConstant(node.getOperand(0));
+  Tensor predicate = getPredicate(node.getOperand(0));
   if (!predicate)
     return false;
   Attribute branch;
@@ -114,7 +130,8 @@ static bool isPivot(Operation *op) {
 void Specializer::keepGuards(Operation *op) {
   SmallVector<Attribute> kept;
   for (Operation *source : getControlInputs(op))
-    if (guarded.contains(source) && isPivot(source))
+    if (guarded.contains(source) &&
+        (isPivot(source) || op->getNumOperands() == 0))
       kept.push_back(cast<NodeInterface>(source).getNodeNameAttr());
   cast<NodeInterface>(op).setAfterAttr(
       kept.empty() ? nullptr : ArrayAttr::get(op->getContext(), kept));
@@ -170,11 +187,16 @@ FailureOr<bool> Specializer::visit(Operation *op) {
     if (failed(unrolled) || *unrolled)
       return unrolled;
   }
+  if (hasTrait(node, NodeTrait::Conditional | NodeTrait::Loop)) {
+    if (failed(lowerControl(node, index, inliner)))
+      return failure();
+    return true;
+  }
   if (node)
     followList(node);
   keepGuards(op);
-  if (node && failed(findUpdates(node)))
-    return failure();
+  if (node)
+    findUpdates(node);
   return false;
 }
 
@@ -234,6 +256,6 @@ LogicalResult Specializer::perform(Operation *root) {
 
 LogicalResult qat::specializeGraph(GraphOp graph, NodeIndex &index,
                                    Inliner &inliner, Effects &effects,
-                                   ArrayRef<Value> outputs) {
-  return Specializer(graph, index, inliner, effects).run(outputs);
+                                   ArrayRef<Value> outputs, bool unrolls) {
+  return Specializer(graph, index, inliner, effects, unrolls).run(outputs);
 }

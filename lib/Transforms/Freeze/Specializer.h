@@ -31,8 +31,9 @@ constexpr int64_t kMaxUnrolledSteps = 2048;
 class Specializer {
 public:
   Specializer(GraphOp graph, NodeIndex &index, Inliner &inliner,
-              Effects &effects)
-      : index(index), inliner(inliner), effects(effects), analysis(graph) {}
+              Effects &effects, bool unrolls)
+      : index(index), inliner(inliner), effects(effects), analysis(graph),
+        unrolls(unrolls) {}
 
   LogicalResult run(ArrayRef<Value> outputs);
 
@@ -64,6 +65,8 @@ private:
   // Conditionals.
   /// The predicate by which the node never runs, or null.
   Value findDeath(Operation *node) const;
+  /// The value of a predicate, if it is a constant from any scope.
+  Tensor getPredicate(Value tensor);
   void resolveSwitch(NodeOp node);
   void resolveMerge(NodeOp node);
   FailureOr<bool> resolveBranch(NodeOp node);
@@ -74,20 +77,19 @@ private:
   void bindVariable(NodeOp variable);
   void forwardVariable(NodeOp node, Value value);
   bool findsUnset(NodeOp node) const;
-  void readResource(NodeOp node, Value value);
   void bindOperands(Operation *node);
 
   // Updates.
   void followHandles(NodeOp node);
   void addCauses(NodeOp node, ValueRange causes);
-  LogicalResult findUpdates(NodeOp node);
-  LogicalResult inspectBodies(NodeOp site);
+  void findUpdates(NodeOp node);
   Value computeUpdate(NodeOp writer);
 
   // Loops.
   FailureOr<bool> unroll(SmallVector<Value> &state,
                          SmallVector<Value> &predicates, Step test,
                          Step advance);
+  bool shouldUnroll(Operation *loop) const;
   FailureOr<bool> unrollWhile(NodeOp node);
   LogicalResult unrollFrame(NodeOp exit);
   SmallVector<Value> copyStep(const Frame &frame, ArrayRef<Value> state,
@@ -105,6 +107,8 @@ private:
   Inliner &inliner;
   Effects &effects;
   GraphAnalysis analysis;
+  /// Whether loops that read inputs are unrolled too.
+  bool unrolls;
   DenseMap<Operation *, bool> finished;
   /// The untaken ports of switches, and the nodes that never run, each with a
   /// predicate that made it so.
@@ -116,8 +120,6 @@ private:
   DenseMap<Value, Value> values;
   /// For each of those, and also where there is no value, the variable.
   DenseMap<Value, NodeOp> handles;
-  /// The conditional or loop whose bodies `inspectBodies` is sweeping.
-  NodeOp inspected;
   bool performsUpdates = false;
   /// For a list, or the flow of an array, its elements; null where unwritten.
   DenseMap<Value, std::shared_ptr<List>> lists;

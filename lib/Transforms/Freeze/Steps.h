@@ -38,6 +38,12 @@ public:
                                FuncAttr function, ValueRange arguments,
                                ArrayRef<Type> resultDTypes);
 
+  /// The same within the scope of `pivot`. `loops` gets those of the body.
+  FailureOr<NodeOp> inlineWithin(NodeOp site, const Twine &name,
+                                 FuncAttr function, ValueRange arguments,
+                                 ArrayRef<Type> resultDTypes, NodeOp pivot,
+                                 SmallVectorImpl<NodeOp> &loops);
+
   /// Counts nodes that were made by other means.
   void addGrowth(int64_t nodes, int64_t bytes);
   /// Whether growth that is a matter of choice may go on.
@@ -52,6 +58,8 @@ private:
   };
 
   FuncAttr getCallee(Operation *op) const;
+  NodeOp createCall(NodeOp site, const Twine &name, ValueRange arguments,
+                    ArrayRef<Type> resultDTypes);
   FailureOr<SmallVector<Operation *>> expand(NodeOp site, FuncAttr function,
                                              ValueRange arguments);
   LogicalResult checkNesting(NodeOp site, StringAttr function) const;
@@ -87,11 +95,13 @@ LogicalResult runInitOp(GraphOp graph, const NodeIndex &index);
 /// and be pruned afterwards.
 void stripTraining(GraphOp graph, NodeIndex &index);
 
-/// Binds the variables that `outputs` read, takes decided branches, unrolls
-/// loops of known length, and drops the control edges that only order side
-/// effects, which `effects` records. Erases nothing.
+/// Binds the variables that `outputs` read, takes decided branches, lowers
+/// the other branches and the loops, and drops the control edges that only
+/// order side effects, which `effects` records. A loop of known length is
+/// unrolled if it reads no input, or with `unrolls`. Erases nothing.
 LogicalResult specializeGraph(GraphOp graph, NodeIndex &index, Inliner &inliner,
-                              Effects &effects, ArrayRef<Value> outputs);
+                              Effects &effects, ArrayRef<Value> outputs,
+                              bool unrolls);
 
 /// Spells a fused op of TensorFlow's graph optimizers as the ops that it was
 /// made of, and tells whether `node` was one.

@@ -5,8 +5,6 @@
 #include "qat/Dialect/Constants.h"
 #include "qat/Formats/Checkpoint.h"
 
-#include "llvm/Support/SaveAndRestore.h"
-
 using namespace mlir;
 using namespace mlir::qat;
 
@@ -28,7 +26,7 @@ void Specializer::followHandles(NodeOp node) {
       for (Value port : node.getResults())
         if (!isResource(variable) || !hasTrait(node, WritesVariable))
           handles[port] = variable;
-    } else if (isResource(variable) && hasTrait(node, Forwards | Loop) &&
+    } else if (isResource(variable) && hasTrait(node, Forwards) &&
                position < node.getNumResults()) {
       handles[node.getResult(position)] = variable;
     }
@@ -44,7 +42,7 @@ void Specializer::addCauses(NodeOp node, ValueRange causes) {
 
 /// What the variable holds after `writer`; null if that is not constant.
 Value Specializer::computeUpdate(NodeOp writer) {
-  if (inspected || guarded.contains(writer) || writer.getNumOperands() != 2)
+  if (guarded.contains(writer) || writer.getNumOperands() != 2)
     return nullptr;
   Value next = writer.getOperand(1);
   if (!hasTrait(writer, NodeTrait::Assigns)) {
@@ -67,42 +65,7 @@ Value Specializer::computeUpdate(NodeOp writer) {
                : Value();
 }
 
-/// Sweeps a copy of each body of a conditional or loop that stays, only to see
-/// which variables it changes.
-LogicalResult Specializer::inspectBodies(NodeOp site) {
-  llvm::SaveAndRestore outermost(inspected, inspected ? inspected : site);
-  OpBuilder builder(site);
-  SmallVector<Value> arguments(
-      site.getOperands().drop_front(hasTrait(site, NodeTrait::Conditional)));
-  for (Value &argument : arguments)
-    if (!handles.contains(argument))
-      argument =
-          index
-              .createNode(builder, site.getNodeName() + "/argument",
-                          "Placeholder", {}, getElementTypeOrSelf(argument))
-              .getResult(0);
-
-  for (NamedAttribute attr :
-       site.getAttrs().value_or(DictionaryAttr::get(site.getContext()))) {
-    SmallVector<Type> dtypes{builder.getI1Type()};
-    if (attr.getName() != "cond")
-      dtypes = getResultDTypes(site);
-    Attribute value = attr.getValue();
-    auto list = dyn_cast<ArrayAttr>(value);
-    for (Attribute body : list ? list.getValue() : ArrayRef(value)) {
-      if (!isa<FuncAttr>(body))
-        continue;
-      FailureOr<NodeOp> call =
-          inliner.inlineCopy(site, site.getNodeName() + "/body",
-                             cast<FuncAttr>(body), arguments, dtypes);
-      if (failed(call) || failed(sweepNodes({*call})))
-        return failure();
-    }
-  }
-  return success();
-}
-
-LogicalResult Specializer::findUpdates(NodeOp node) {
+void Specializer::findUpdates(NodeOp node) {
   using enum NodeTrait;
   if (hasTrait(node, WritesContainer) && node.getNumOperands() != 0)
     if (auto container = node.getOperand(0).getDefiningOp<NodeOp>())
@@ -111,8 +74,6 @@ LogicalResult Specializer::findUpdates(NodeOp node) {
     NodeOp variable = handles.lookup(operand);
     if (!variable)
       continue;
-    if (hasTrait(node, Conditional | Loop))
-      return inspectBodies(node);
     // An unknown op may do anything with a resource.
     bool writes =
         isResource(variable)
@@ -121,11 +82,10 @@ LogicalResult Specializer::findUpdates(NodeOp node) {
             : position == 0 && hasTrait(node, WritesVariable);
     if (!writes)
       continue;
-    effects.addUpdate(variable, inspected ? inspected : node);
+    effects.addUpdate(variable, node);
     if (performsUpdates) {
       Assignment assignment{node, computeUpdate(node)};
       assignments[getStorageName(variable)] = assignment;
     }
   }
-  return success();
 }

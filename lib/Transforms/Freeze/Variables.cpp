@@ -1,5 +1,6 @@
 // Makes the readers of variables read constants.
 
+#include "Frames.h"
 #include "Specializer.h"
 
 #include "qat/Dialect/Constants.h"
@@ -59,7 +60,7 @@ bool Specializer::findsUnset(NodeOp node) const {
   return variable && !assignments.contains(getStorageName(variable));
 }
 
-void Specializer::readResource(NodeOp node, Value value) {
+bool qat::readResource(NodeOp node, Value value, NodeIndex &index) {
   Builder builder(node.getContext());
   auto typeOf = [](Value tensor) {
     return TypeAttr::get(getElementTypeOrSelf(tensor));
@@ -91,7 +92,10 @@ void Specializer::readResource(NodeOp node, Value value) {
                  {"batch_dims", batchAxes}});
   } else if (hasTrait(node, NodeTrait::InspectsVariable)) {
     answerIsInitialized(node, true);
+  } else {
+    return false;
   }
+  return true;
 }
 
 void Specializer::bindOperands(Operation *op) {
@@ -100,7 +104,7 @@ void Specializer::bindOperands(Operation *op) {
   if (first && (isSwitch(node) || isEnter(node)))
     return forwardVariable(node, first);
   if (first && node && node.getNumResults() == 1)
-    readResource(node, first);
+    readResource(node, first, index);
   else if (node && node.getNumResults() == 1 && findsUnset(node))
     answerIsInitialized(node, false);
   bool passesReference = node && node.is("RefIdentity");

@@ -16,7 +16,10 @@ ALLOWED_IMPORTS = {
     # Without SSE4.1 there is no instruction that rounds.
     "floorf",
 }
-EXPORTS = ["create", "describe", "destroy", "error", "output_shape", "run", "workspace_size"]
+EXPORTS = [
+    *("create", "describe", "destroy", "error", "output_bound", "output_shape", "reset"),
+    *("run", "run_sized", "run_state", "state_size", "workspace_size"),
+]
 
 
 def output_of(*command):

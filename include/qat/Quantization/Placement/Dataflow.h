@@ -4,6 +4,7 @@
 #ifndef QAT_QUANTIZATION_PLACEMENT_DATAFLOW_H
 #define QAT_QUANTIZATION_PLACEMENT_DATAFLOW_H
 
+#include "qat/Quantization/Placement/GraphInterface.h"
 #include "qat/Quantization/Placement/Roles.h"
 
 #include "llvm/ADT/SetVector.h"
@@ -37,6 +38,19 @@ public:
   bool followsLayer(Value tensor) const { return afterLayers.contains(tensor); }
   /// Whether the op is a node in the frame of a loop.
   bool isInLoop(Operation *op) const { return inLoops.contains(op); }
+  const Recurrence &getRecurrence() const { return recurrence; }
+  bool isRecurrent(Operation *op) const {
+    return recurrence.recurrent.contains(op);
+  }
+  /// Whether the tensor is moved from what a recurrent op gives.
+  bool recurs(Value tensor) const {
+    return isRecurrent(skipMovement(tensor).getDefiningOp());
+  }
+  bool isNested(Value tensor) const {
+    return recurrence.nested.contains(tensor);
+  }
+  bool isList(Value tensor) const { return recurrence.lists.contains(tensor); }
+
   /// Whether the op computes gradients or applies them.
   bool isBackward(Operation *op) const { return backward.contains(op); }
 
@@ -85,6 +99,7 @@ private:
   DenseMap<Operation *, PlacementRole> roles;
   DenseSet<Operation *> backward, inLoops, masking, scaled;
   DenseSet<OpOperand *> indexEdges;
+  Recurrence recurrence;
   /// As in `GraphOutline`.
   DenseSet<Operation *> superseded;
   DenseMap<Operation *, unsigned> inferenceOperands;

@@ -9,6 +9,24 @@
 
 namespace mlir::qat {
 
+/// The loops, branches and state of a frozen graph.
+struct Recurrence {
+  /// The nodes in loops and on lists, and those that compute the next value of
+  /// a state from its last.
+  DenseSet<Operation *> recurrent;
+  /// The nodes whose results depend on the inputs, whatever their operands do:
+  /// a variable of a loop or of the state, or the end of a branch.
+  DenseSet<Operation *> merging;
+  /// The tensors within loops and branches, which have any number of values.
+  DenseSet<Value> nested;
+  DenseSet<Value> lists;
+  /// What a step or a call hands to the next, and the predicates in loops.
+  SmallVector<Value> fedBack;
+  /// Those of the other branches.
+  SmallVector<Value> predicates;
+  bool hasState = false;
+};
+
 struct GraphOutline {
   SmallVector<Value> inputs, outputs;
   /// The nodes that the outputs need. Producers come before their users.
@@ -16,8 +34,9 @@ struct GraphOutline {
 
   /// The nodes that compute gradients or apply them.
   DenseSet<Operation *> backward;
-  /// The nodes that run in the frame of a loop.
+  /// The nodes that run in the frame of a loop, unless the graph is frozen.
   DenseSet<Operation *> inLoops;
+  Recurrence recurrence;
   /// Float layers that remain beside their folded copies, for their statistics.
   DenseSet<Operation *> superseded;
   /// For a node that only training needs, such as a delay: the position of the
