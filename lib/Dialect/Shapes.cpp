@@ -34,10 +34,12 @@ Window qat::makeWindow(ArrayRef<int64_t> image, ArrayRef<int64_t> taps,
     if (padding) {
       axis.padBefore = (*padding)[2 * index];
       axis.padAfter = (*padding)[2 * index + 1];
-    } else if (ShapedType::isStatic(axis.input)) {
-      int64_t output = llvm::divideCeilSigned(axis.input, axis.stride);
+    } else if (ShapedType::isStatic(axis.input) || axis.stride == 1) {
+      // Only with a stride does the padding depend on the size.
+      int64_t input = axis.stride == 1 ? 1 : axis.input;
+      int64_t output = llvm::divideCeilSigned(input, axis.stride);
       int64_t total = std::max<int64_t>(0, (output - 1) * axis.stride +
-                                               axis.getReach() - axis.input);
+                                               axis.getReach() - input);
       axis.padBefore = total / 2;
       axis.padAfter = total - axis.padBefore;
     }

@@ -44,7 +44,7 @@ def test_inputs_by_position_or_name():
     with pytest.raises(ValueError, match=r"'b:0' needs the shape \(None, 3\), got \(3, 2\)"):
         model(X, X.T)
     with pytest.raises(qat_mlir.RunError):
-        model(X, X[:1])
+        model(X, np.concatenate([X, X]))
 
 
 def test_writes_into_the_callers_arrays():

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 import qat_mlir
 import tensorflow as tf
@@ -179,6 +180,46 @@ def test_attention_over_a_cache(tmp_path):
     model = graph.compile(quantized)
     for case in cases[:4]:
         assert decibels(graph.expect(*case)[:1], model(*case)[:1]) > 22
+
+
+@pytest.mark.parametrize("is_cut", [True, False], ids=["cut", "masked"])
+def test_attention_over_a_cache_in_the_state(tmp_path, is_cut):
+    module = tf.Module()
+    module.caches = [tf.Variable(tf.zeros([4, 256, 8])) for _ in range(2)]
+    module.used = tf.Variable(0)
+    weights = [weigh(32, 32).reshape(32, 4, 8) for _ in range(3)] + [weigh(4, 8, 32)]
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 32])], autograph=False)
+    def step(x):
+        start = module.used.read_value()
+        end = module.used.assign_add(tf.shape(x)[0])
+        query, *new = (tf.einsum("tc,chd->htd", x, matrix) for matrix in weights[:3])
+        for cache, part in zip(module.caches, new, strict=True):
+            cache[:, start:end].assign(part)
+        keys, values = (cache[:, :end] if is_cut else cache for cache in module.caches)
+        scores = tf.matmul(query, keys, transpose_b=True) / 8**0.5
+        positions = start + tf.range(tf.shape(x)[0])
+        scores = tf.where(tf.range(tf.shape(keys)[1]) <= positions[:, None], scores, -1e9)
+        return tf.einsum("htd,hdc->tc", tf.nn.softmax(scores) @ values, weights[3])
+
+    tf.saved_model.save(module, tmp_path / "model", step)
+    quantized = qat_mlir.quantize(tmp_path / "model", draw(128, 32))
+    exact, rounded = (qat_mlir.compile(model) for model in (tmp_path / "model", quantized))
+    for length in (0, 1, 7, 1, 3, 188, 1):
+        x = draw(length, 32)
+        expected = step(x).numpy()
+        np.testing.assert_allclose(exact(x)[0], expected, atol=1e-5)
+        [result] = rounded(x)
+        assert length == 0 or decibels([expected], [result]) > 22
+    with pytest.raises(qat_mlir.RunError):
+        exact(draw(56, 32))
+
+    quantized.save(tmp_path / "quantized.pb")
+    kernels = tmp_path / "kernels.mlir"
+    qat("compile", tmp_path / "quantized.pb", "--stop-after=kernels", "-o", kernels)
+    # Only the updates give a whole cache, and they write in place.
+    whole = r"qat\.(kernel|copy|scatter) .*(?:->|:) tensor<4x(?:256x8|8x256)x[^>]*>(?: \{)?$"
+    assert len(re.findall(whole, kernels.read_text(), re.MULTILINE)) == 2
 
 
 def measure_audio(x):

@@ -223,11 +223,14 @@ void GemmKernel::prefetchNextPanel(const Tile &tile, const Index &step,
   const Panel &panel = tile.panel;
   Index ofRow = tile.stepsBefore + step;
   auto weightBytes = int64_t(getByteSize(plan.storedWeight));
+  Index number = plan.rows.isStatic() || plan.prefetchStride == 0
+                     ? tile.number
+                     : tile.number.min(GemmPlan::kPrefetchingTiles - 1);
   for (int64_t line = 0; line < steps * plan.prefetchStride;
        line += kLineBytes / weightBytes) {
     Value position = e.materialize(
-        (panel.next +
-         (tile.number * plan.getSteps() + ofRow) * plan.prefetchStride + line) /
+        (panel.next + (number * plan.getSteps() + ofRow) * plan.prefetchStride +
+         line) /
         (weights.getElementBytes() / weightBytes));
     memref::PrefetchOp::create(e, weights.memref, position, /*isWrite=*/false,
                                /*localityHint=*/2, /*isDataCache=*/true);
@@ -468,12 +471,15 @@ void GemmKernel::emitTilesOfRows(const Slice &slice, const Panel &panel,
     Index top = nominal;
     if (plan.rows.isStatic() && plan.rows % plan.tileRows != 0)
       top = top.min(endRow - plan.tileRows);
+    // Packed rows past the end hold anything, which keeps their distances
+    // static. They come first, so that the last row overwrites their results.
+    bool goesUp = plan.packsRows && !plan.rows.isStatic();
     for (int64_t offset = 0; offset < plan.tileRows; ++offset) {
-      Index row =
-          plan.rows.isStatic() ? top + offset : (top + offset).min(endRow - 1);
+      Index place = top + (goesUp ? plan.tileRows - 1 - offset : offset);
+      Index row = plan.rows.isStatic() ? place : place.min(endRow - 1);
       tile.rows.push_back(row);
       tile.rowStarts.push_back(plan.packsRows
-                                   ? (row - firstRow) * plan.paddedDepth
+                                   ? (place - firstRow) * plan.paddedDepth
                                    : slice.input + row * rowStride);
     }
     emitTile(slice, tile);

@@ -101,7 +101,8 @@ void GemmPlan::considerOutliers(Program &program, Operation *op) {
 
 OutlierSums::OutlierSums(Program &program, const GemmPlan &plan)
     : e(program.e), plan(plan),
-      height(llvm::alignTo(plan.blockRows, plan.width)) {
+      height(llvm::alignTo(plan.blockRows, plan.width)),
+      usedRows(plan.rows.isStatic() ? height : plan.getFirstRow(1)) {
   int64_t panelWidth = plan.getPanelWidth();
   std::vector<SmallVector<int64_t, 0>> panels(plan.getPanels());
   for (const GemmPlan::Outlier &outlier : plan.outliers)
@@ -146,7 +147,7 @@ static void transpose(Emitter &e, MutableArrayRef<Value> vectors) {
 void OutlierSums::openBlock(const Buffer &input, const Index &begin,
                             const Index &end) {
   int64_t width = plan.width, group = plan.dot.group;
-  e.loop(0, height, width, [&](const Index &top) {
+  e.loop(0, usedRows, width, [&](const Index &top) {
     SmallVector<Index> rowStarts;
     for (int64_t row = 0; row < width; ++row)
       rowStarts.push_back((begin + top + row).min(end - 1) * plan.depth);
@@ -187,7 +188,7 @@ void OutlierSums::addEntry(const Index &position, int64_t vectors,
   Value weight =
       e.emit<arith::ShLIOp>(getField(0, 0xff), getField(kDepthShift - 3, 24));
   Value weights = e.bitcast(e.splat(weight, plan.width), e.getI8Type());
-  e.loop(0, height, plan.width, [&](const Index &row) {
+  e.loop(0, usedRows, plan.width, [&](const Index &row) {
     Value bytes = e.bitcast(e.load(operands, step * height + row, plan.width),
                             e.getI8Type());
     Value sums = e.load(byColumn, column * height + row, plan.width);
@@ -203,14 +204,16 @@ void OutlierSums::openPanel(const Index &number, int64_t vectors,
     return Index(e, e.emit<arith::IndexCastOp>(e.getIndexType(),
                                                e.load(starts, panel, 1)));
   };
-  e.loop(0, vectors * width * height, width, [&](const Index &position) {
-    e.store(emitConstant(e, ScalarType::I32, width, 0), byColumn, position,
-            width);
+  e.loop(0, vectors * width, 1, [&](const Index &column) {
+    e.loop(0, usedRows, width, [&](const Index &top) {
+      e.store(emitConstant(e, ScalarType::I32, width, 0), byColumn,
+              column * height + top, width);
+    });
   });
   e.loop(getStart(number), getStart(number + 1), 1,
          [&](const Index &position) { addEntry(position, vectors, copy); });
   e.loop(0, vectors * width, width, [&](const Index &left) {
-    e.loop(0, height, width, [&](const Index &top) {
+    e.loop(0, usedRows, width, [&](const Index &top) {
       Emitter::Values sums;
       for (int64_t column = 0; column < width; ++column)
         sums.push_back(e.load(byColumn, (left + column) * height + top, width));

@@ -33,6 +33,8 @@ private:
   const GemmPlan &plan;
   /// The rows of a block, in whole vectors.
   int64_t height;
+  /// Of those, the ones that a block has, which may be fewer if rows are open.
+  Index usedRows;
   /// The outliers by panel, and where each panel's start.
   Buffer entries, starts;
   /// Operands as `[step][row][group]`, and sums as `[column][row]` and as

@@ -52,6 +52,10 @@ GemmPlan::GemmPlan(Program &program, Operation *op) {
     considerRegions(program.e.target, cost);
   if (regionSize == 0)
     chooseBlock(program.e.target);
+  if (regionSize == 0 && !rows.isStatic())
+    openBlockRows =
+        rows.ceilDiv(tileRows).ceilDiv(rows.ceilDiv(blockRows).max(1)).max(1) *
+        tileRows;
 }
 
 /// Becomes a direct convolution if a row then costs less than it does with
@@ -135,8 +139,7 @@ void GemmPlan::considerRegions(const TargetInfo &target, double patchCost) {
                                  llvm::divideCeil(run, lanes)))
     return;
   direct.blockRows = kMostPixels;
-  direct.choosePrefetching(std::min(kMostPixels, direct.regionSize / pixel) /
-                           (2 * direct.tileRows));
+  direct.choosePrefetching(kPrefetchingTiles);
   *this = std::move(direct);
 }
 
@@ -189,7 +192,7 @@ double GemmPlan::chooseTile(const TargetInfo &target, int64_t totalRows) {
         std::clamp<int64_t>(getBlockBytes(target) / rowBytes, 1, mostRows);
   if (overlapsEpilogue)
     mostRows = std::min(mostRows, getSteps());
-  if (regionSize != 0)
+  if (regionSize != 0 || (!rows.isStatic() && !packsRows))
     mostRows = std::min(mostRows, kMostPointers);
   bool convertsWeights = storedWeight != dot.weight;
 
@@ -268,7 +271,8 @@ void GemmPlan::chooseBlock(const TargetInfo &target) {
   }
   blockRows = units * unitRows;
   if (!target.hasLittleMemory)
-    choosePrefetching(units * unitTiles);
+    choosePrefetching(rows.isStatic() ? units * unitTiles
+                                      : std::min(units, kPrefetchingTiles));
 }
 
 /// Otherwise the first tile of each panel would wait for memory, and the rest
@@ -300,10 +304,14 @@ int64_t GemmPlan::getScratchSize() const {
 }
 
 Index GemmPlan::getBlocks() const {
+  if (!rows.isStatic())
+    return rows.ceilDiv(openBlockRows);
   return blocks != 0 ? blocks : rows.ceilDiv(blockRows);
 }
 
 Index GemmPlan::getFirstRow(const Index &block) const {
+  if (!rows.isStatic())
+    return block * openBlockRows;
   if (blocks == 0)
     return block * blockRows;
   return block * rows.ceilDiv(getUnitRows()) / blocks * getUnitRows();

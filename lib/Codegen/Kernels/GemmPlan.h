@@ -106,8 +106,12 @@ struct GemmPlan {
   /// unless that is 0.
   int64_t blockRows;
   int64_t blocks = 0;
+  /// So are open rows, in blocks of this many.
+  Index openBlockRows;
   /// How many elements of the next panel each step asks the cache for.
   int64_t prefetchStride = 0;
+  /// Open rows may be few, so the first tiles of a block ask for all of it.
+  static constexpr int64_t kPrefetchingTiles = 8;
   /// Whether a tile's sums wait on the stack, to be finished a row at a time
   /// between the steps of the next tile, on units that the products leave idle.
   bool overlapsEpilogue = false;

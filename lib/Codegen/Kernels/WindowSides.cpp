@@ -11,13 +11,11 @@ WindowSides qat::getWindowSides(Program &program, Operation *op) {
   for (auto [index, axis, side] : llvm::enumerate(layer.getWindow(), sides)) {
     side = {axis.taps,         axis.stride,    axis.dilation, input[index + 1],
             output[index + 1], axis.padBefore, axis.padAfter};
-    if (side.input.isStatic() || layer.getPadding())
+    if (side.input.isStatic() || layer.getPadding() || side.stride == 1 ||
+        side.taps == 1)
       continue;
-    // Only with a stride does `SAME` padding depend on the size.
-    Index total = side.getReach() - 1;
-    if (side.stride > 1 && total != 0)
-      total = ((side.output - 1) * side.stride + side.getReach() - side.input)
-                  .max(0);
+    Index total =
+        ((side.output - 1) * side.stride + side.getReach() - side.input).max(0);
     side.padBefore = total / 2;
     side.padAfter = total - side.padBefore;
   }

@@ -6,6 +6,7 @@
 #include "Plan/Legalize.h"
 #include "Plan/Rows.h"
 #include "Plan/Ties.h"
+#include "qat/Dialect/ControlOps.h"
 #include "qat/Dialect/IntegerOps.h"
 #include "qat/Dialect/SizeOps.h"
 #include "qat/Dialect/TensorOps.h"
@@ -42,11 +43,23 @@ bool qat::multipliesActivations(Operation *op) {
              getElementTypeOrSelf(product.getRhs()));
 }
 
+/// Whether `tensor` is a view of floats that are updated in place.
+static bool isCache(Value tensor) {
+  Operation *source = tensor.getDefiningOp();
+  if (auto kernel = dyn_cast_if_present<KernelOp>(source))
+    source = kernel.getAnchor();
+  if (source && (isStridedView(source) || isa<ReshapeOp>(source)))
+    return isCache(source->getOperand(0));
+  return isa_and_present<ScatterOp>(source) &&
+         getElementTypeOrSelf(tensor).isF32();
+}
+
 bool qat::isOpenProduct(Operation *op) {
   auto product = dyn_cast<MatMulOp>(op);
   return product &&
          (ShapedType::isDynamic(getShape(product.getLhs()).back()) ||
-          ShapedType::isDynamicShape(getShape(product.getRhs()).take_back(2)));
+          ShapedType::isDynamicShape(getShape(product.getRhs()).take_back(2)) ||
+          isCache(product.getRhs()));
 }
 
 bool qat::packsOperand(Operation *op, Value tensor) {

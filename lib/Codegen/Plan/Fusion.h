@@ -25,7 +25,8 @@ bool readsByElement(Operation *op);
 /// Whether the op is an integer matrix product whose right-hand side is no
 /// constant.
 bool multipliesActivations(Operation *op);
-/// Whether the op is a matrix product whose depth or columns are open.
+/// Whether the op is a matrix product whose depth or columns are open, or
+/// whose right-hand side is a cache, which is too large to pack for each call.
 bool isOpenProduct(Operation *op);
 
 /// Whether `op` takes `tensor` at any strides, though not by element.

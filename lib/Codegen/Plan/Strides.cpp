@@ -52,6 +52,13 @@ static void divideStrides(Operation *user, Steps steps) {
   };
   if (auto layer = dyn_cast<WindowInterface>(user))
     divide(layer, 0);
+  if (auto pool = dyn_cast<Pool2DOp>(user);
+      pool && areAllOne(pool.getExtent()) &&
+      pool.getType() == pool.getInput().getType() &&
+      areAllOne(pool.getStrides())) {
+    pool.replaceAllUsesWith(pool.getInput());
+    return pool.erase();
+  }
   auto slice = dyn_cast<SliceOp>(user);
   if (!slice)
     return;
@@ -63,8 +70,27 @@ static void divideStrides(Operation *user, Steps steps) {
   }
 }
 
-/// Slices an operand that broadcasts to an image.
+static bool hasFixedSides(Value tensor) {
+  return ShapedType::isStaticShape(getShape(tensor).take_back(3));
+}
+
+/// Slices an operand that broadcasts to an image. Along open sides, a pool of
+/// single pixels does that.
 static Value takeEvery(OpBuilder &builder, Value operand, Steps steps) {
+  // Floats that each user would make for itself are not to be stored.
+  auto takeOwn = [&] {
+    auto shared = operand.getDefiningOp<DequantizeOp>();
+    return shared && !shared->hasOneUse() ? builder.clone(*shared)->getResult(0)
+                                          : operand;
+  };
+  // The maximum would lose NaN.
+  if (!hasFixedSides(operand))
+    return Pool2DOp::create(builder, operand.getLoc(),
+                            isa<FloatType>(getElementTypeOrSelf(operand))
+                                ? PoolKind::Average
+                                : PoolKind::Max,
+                            takeOwn(), ArrayRef<int64_t>{1, 1},
+                            ArrayRef<int64_t>(steps), DenseI64ArrayAttr());
   SmallVector<int64_t> sizes(getShape(operand));
   SmallVector<int64_t> strides(sizes.size(), 1), begin(sizes.size(), 0);
   for (auto [axis, step] : llvm::enumerate(steps)) {
@@ -77,16 +103,22 @@ static Value takeEvery(OpBuilder &builder, Value operand, Steps steps) {
   if (areAllOne(strides))
     return operand;
   llvm::replace(sizes, ShapedType::kDynamic, int64_t(-1));
-  // Floats that each user would make for itself are not to be stored.
-  if (auto shared = operand.getDefiningOp<DequantizeOp>();
-      shared && !shared->hasOneUse())
-    operand = builder.clone(*shared)->getResult(0);
-  return builder.createOrFold<SliceOp>(operand.getLoc(), operand, begin, sizes,
-                                       strides);
+  return builder.createOrFold<SliceOp>(operand.getLoc(), takeOwn(), begin,
+                                       sizes, strides);
 }
 
-static bool hasFixedSides(Value tensor) {
-  return ShapedType::isStaticShape(getShape(tensor).take_back(3));
+static bool canTakeStrides(Operation *op) {
+  if (llvm::all_of(op->getOperands(), hasFixedSides))
+    return true;
+  // With a stride, `SAME` padding depends on an open size.
+  if (auto layer = dyn_cast<WindowInterface>(op))
+    return layer.getPadding() || areAllOne(layer.getStrides());
+  return llvm::all_of(op->getOperands(), [](Value operand) {
+    Type type = getElementTypeOrSelf(operand);
+    return hasFixedSides(operand) ||
+           (getShape(operand).size() == 4 && !type.isInteger(1) &&
+            !isa<Float16Type, BFloat16Type>(type));
+  });
 }
 
 static void takeOverStrides(Operation *op) {
@@ -94,8 +126,7 @@ static void takeOverStrides(Operation *op) {
     return;
   Value image = op->getResult(0);
   SmallVector<int64_t> shape(getShape(image));
-  if (shape.size() != 4 || llvm::is_contained(shape, 0) ||
-      !llvm::all_of(op->getOperands(), hasFixedSides))
+  if (shape.size() != 4 || llvm::is_contained(shape, 0) || !canTakeStrides(op))
     return;
   Steps steps = {0, 0};
   for (OpOperand &use : image.getUses())
@@ -116,7 +147,8 @@ static void takeOverStrides(Operation *op) {
   }
 
   for (auto [axis, step] : llvm::enumerate(steps))
-    shape[axis + 1] = llvm::divideCeil(shape[axis + 1], step);
+    if (ShapedType::isStatic(shape[axis + 1]))
+      shape[axis + 1] = llvm::divideCeil(shape[axis + 1], step);
   image.setType(getRankedType(image).clone(shape));
   for (Operation *user : llvm::to_vector(image.getUsers()))
     divideStrides(user, steps);
