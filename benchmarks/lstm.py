@@ -35,8 +35,8 @@ def bind_qat(model: Path, x: Array) -> Runner:
     return lambda: run()[0]
 
 
-def trace_fused(weights: list[Array]) -> Any:
-    """The function that LiteRT's converter turns into its one operator for an LSTM."""
+def trace_lstm(weights: list[Array], fuses: bool) -> Any:
+    """If it `fuses`, LiteRT's converter turns the function into its one operator for an LSTM."""
 
     def lstm(x: Any, h: Any, c: Any, kernel: Any, recurrent: Any, bias: Any) -> Any:
         def step(state: Any, row: Any) -> Any:
@@ -48,19 +48,17 @@ def trace_fused(weights: list[Array]) -> Any:
         return outputs[-1], tf.transpose(outputs, [1, 0, 2]), outputs[-1], cells[-1], 0.0
 
     attributes = {"api_implements": "lstm_1", "time_major": False, "go_backwards": False}
-    layer = tf.function(lstm, experimental_attributes=attributes)
+    layer = tf.function(lstm, experimental_attributes=attributes if fuses else None)
     zeros = np.zeros((1, UNITS), np.float32)
     operands = [zeros, zeros, *weights]
     return tf.function(lambda x: layer(x, *map(tf.constant, operands))[1])
 
 
-def bind_litert(function: Any, x: Array, samples: Array | None = None) -> Runner:
-    """With samples all tensors are integers; without them the scales are found at run time."""
+def bind_litert(function: Any, x: Array) -> Runner:
+    """Weights of 8 bits, and activations with scales that are found at run time."""
     concrete = function.get_concrete_function(tf.TensorSpec(SHAPE))
     converter = tf.lite.TFLiteConverter.from_concrete_functions([concrete], function)
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    if samples is not None:
-        converter.representative_dataset = lambda: ([sample[None]] for sample in samples)
     with contextlib.redirect_stdout(io.StringIO()):
         interpreter = Interpreter(model_content=converter.convert(), num_threads=1)
     interpreter.allocate_tensors()
@@ -113,13 +111,12 @@ def bind_all(folder: Path, model: Any, samples: Array, x: Array) -> dict[str, Ru
     weights = model.get_weights()
     write_onnx(weights, folder / "float.onnx")
     quantization.quantize_dynamic(folder / "float.onnx", folder / "int8.onnx")
-    fused = trace_fused(weights)
     return {
         "qat, 8 bits": bind_qat(dynamic, x),
         "qat, 8 bits, fixed ranges": bind_qat(static, x),
         "qat, float": bind_qat(plain, x),
-        "LiteRT, 8-bit weights": bind_litert(fused, x),
-        "LiteRT, int8": bind_litert(fused, x, samples),
+        "LiteRT, 8 bits, fused": bind_litert(trace_lstm(weights, fuses=True), x),
+        "LiteRT, 8 bits, a loop": bind_litert(trace_lstm(weights, fuses=False), x),
         "ONNX Runtime, 8 bits": bind_onnx_runtime(folder / "int8.onnx", x),
         "ONNX Runtime, float": bind_onnx_runtime(folder / "float.onnx", x),
     }

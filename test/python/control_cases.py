@@ -94,6 +94,15 @@ def branch(x):
     )
 
 
+@case(LOOPS, *COUNTED)
+def constants_among_results(x, count):
+    def step(i, h, _):
+        return i + 1, h * 2, tf.constant(3.0)
+
+    chosen = tf.cond(count > 0, lambda: (-x, 1.0, x), lambda: (x * x, 2.0, tf.ones_like(x)))
+    return chosen, tf.while_loop(lambda i, *_: i < count, step, (0, x, 0.0))
+
+
 @case(LOOPS, *((normal(2, WIDTH), np.int32(index)) for index in range(-1, 4)))
 def switch_case(x, index):
     return tf.switch_case(index, [lambda: x @ matrix(), lambda: -x, lambda: tf.sigmoid(x)])

@@ -57,7 +57,7 @@ public:
 
 private:
   const Scope *getScopeByData(Value tensor) const {
-    return moved.lookup_or(tensor.getDefiningOp(), flow.getScope(tensor));
+    return moved.lookup_or(tensor, flow.getScope(tensor));
   }
 
   const ControlFlow &flow;
@@ -65,8 +65,8 @@ private:
   DenseSet<Value> constants;
   /// The constant that a `Switch` or an `Enter` passes on.
   DenseMap<Value, Value> bypassed;
-  /// The scope of each node that is free to leave its own.
-  DenseMap<Operation *, const Scope *> moved;
+  /// The scope of each tensor that is free to leave its own.
+  DenseMap<Value, const Scope *> moved;
   /// Those of the operands of a branch's `Merge`, as they were.
   DenseMap<OpOperand *, const Scope *> sides;
 };
@@ -106,10 +106,20 @@ void Structurer::anchor(Operation *node) {
   const Scope *own = flow.getScope(node);
   if (hasTrait(node, NodeTrait::Enter))
     own = own->parent;
-  if (isMovable(node))
-    moved[node] = reached;
-  else if (reached != own)
-    pivots.anchor(node, own);
+  if (!isMovable(node)) {
+    if (reached != own)
+      pivots.anchor(node, own);
+    return;
+  }
+  // The ports of an `IdentityN` part ways when it is bypassed.
+  bool forwards = hasTrait(node, NodeTrait::Forwards) &&
+                  node->getNumOperands() == node->getNumResults();
+  for (OpResult port : node->getResults()) {
+    const Scope *scope =
+        forwards ? getScopeByData(node->getOperand(port.getResultNumber()))
+                 : reached;
+    moved[port] = scope;
+  }
 }
 
 void qat::structureGraph(GraphOp graph, NodeIndex &index,
