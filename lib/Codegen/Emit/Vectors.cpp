@@ -148,6 +148,18 @@ static bool goesLaneByLane(const TargetInfo &target, const Index &stride) {
   return stride != 1 && target.hasLittleMemory;
 }
 
+/// A static number of lanes needs no mask at run time.
+static bool needsSeveralMasks(Emitter &e, const Lanes &lanes) {
+  return !lanes.active.isStatic() &&
+         lanes.width > e.instructions.getWidestMask();
+}
+
+/// The part of `lanes` that one mask covers, from lane `first` on.
+static Lanes getMaskedPart(Emitter &e, const Lanes &lanes, int64_t first) {
+  int64_t width = e.instructions.getWidestMask();
+  return {width, (lanes.active - first).max(0).min(width)};
+}
+
 Value Emitter::load(const Buffer &buffer, const Index &offset,
                     const Lanes &lanes, const Index &stride) {
   Value position = materialize(offset);
@@ -180,6 +192,17 @@ Value Emitter::load(const Buffer &buffer, const Index &offset,
           }));
     return emit<vector::FromElementsOp>(type, elements);
   }
+  bool mayReadAll =
+      buffer.padded && stride == 1 &&
+      lanes.width * buffer.getElementBytes() <= Buffer::getPadding(target);
+  if (!mayReadAll && needsSeveralMasks(*this, lanes)) {
+    Values parts;
+    for (int64_t first = 0; first < lanes.width;
+         first += instructions.getWidestMask())
+      parts.push_back(load({buffer.memref}, offset + stride * first,
+                           getMaskedPart(*this, lanes, first), stride));
+    return slice(concat(parts), 0, lanes.width);
+  }
   auto zeros = [&] { return emit<arith::ConstantOp>(getZeroAttr(type)); };
   if (stride != 1) {
     Value offsets = getLaneOffsets(*this, lanes.width, stride);
@@ -187,9 +210,7 @@ Value Emitter::load(const Buffer &buffer, const Index &offset,
     return emit<vector::GatherOp>(type, buffer.memref, position, offsets, mask,
                                   zeros());
   }
-  if (lanes.isFull() ||
-      (buffer.padded &&
-       lanes.width * buffer.getElementBytes() <= Buffer::getPadding(target)))
+  if (lanes.isFull() || mayReadAll)
     return emit<vector::LoadOp>(type, buffer.memref, position);
   if (lanes.active.isStatic() && !instructions.hasMasks())
     return slice(load(buffer, offset, lanes.active.getStatic()), 0,
@@ -204,6 +225,11 @@ void Emitter::store(Value value, const Buffer &buffer, const Index &offset,
   Value position = materialize(offset);
   if (lanes.active == 1) {
     memref::StoreOp::create(*this, slice(value, 0, 1), buffer.memref, position);
+  } else if (needsSeveralMasks(*this, lanes)) {
+    int64_t width = instructions.getWidestMask();
+    for (int64_t first = 0; first < lanes.width; first += width)
+      store(slice(value, first, width), buffer, offset + stride * first,
+            getMaskedPart(*this, lanes, first), stride);
   } else if (goesLaneByLane(target, stride)) {
     for (int64_t lane = 0; lane < lanes.width; ++lane)
       branch(isWithin(lane, lanes.active), [&] {

@@ -138,6 +138,8 @@ public:
 
   /// Whether a partial vector of any element type costs one instruction.
   virtual bool hasMasks() const { return false; }
+  /// The most lanes that one mask of a load or a store may have.
+  virtual int64_t getWidestMask() const { return INT64_MAX; }
   /// Whether stores past the caches pay.
   virtual bool hasStreamingStores() const { return false; }
   /// Lets other threads see what such stores wrote.

@@ -37,6 +37,9 @@ public:
   bool hasSaturatingPack(int64_t lanes) const override { return lanes > 1; }
   Value emitSaturate(Emitter &e, Value input, bool isUnsigned) const override;
 
+  /// LLVM 22 swaps the halves of a mask that takes several registers.
+  int64_t getWidestMask() const override { return 16; }
+
   Lookup getLookup() const override { return Lookup::Slow; }
   /// A swizzle reads 16 entries, and gives zero for any index beyond them.
   Value emitLookup(Emitter &e, ArrayRef<int8_t> entries,

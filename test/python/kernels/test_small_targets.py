@@ -175,6 +175,16 @@ def test_a_fused_multiply_add_rounds_once(harness, cpu):
     harness.check(f, cpu)
 
 
+@pytest.mark.parametrize("cpu", ["m55", "wasm"])
+@pytest.mark.parametrize("length", [1, 23, 40, 117])
+def test_partial_vectors_of_several_registers(harness, cpu, length):
+    f = Function(0)
+    x = f.argument([2, length], dynamic=[1], data=np.float32(f.draw([2, length], "i8")))
+    f.output(f.op("reduce sum", [x], [2], dynamic=[], axes=[1]))
+    f.output(f.op("matmul", [f.constant([1, 2], data=[[1, 2]]), x], [1, length], dynamic=[1]))
+    harness.check(f, cpu)
+
+
 def test_strided_rows_on_helium(harness):
     f, shape = Function(0), [174, 5]
     x = f.argument(shape, Levels(0, 255))
