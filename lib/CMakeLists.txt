@@ -10,6 +10,7 @@ add_subdirectory(Quantization)
 add_subdirectory(Support)
 add_subdirectory(Target)
 add_subdirectory(TensorFlow)
+add_subdirectory(TfLite)
 add_subdirectory(Transforms)
 
 # The driver links to all of the above.

@@ -7,7 +7,7 @@ venv=${QAT_VENV:-$build/venv}
 build_packages=(
   cmake ninja-build clang-22 lld-22 liblld-22-dev llvm-22-dev llvm-22-tools libmlir-22-dev
   mlir-22-tools libeigen3-dev libprotobuf-dev protobuf-compiler libzstd-dev zlib1g-dev
-  libcrcutil-dev libsnappy-dev
+  libcrcutil-dev libsnappy-dev libflatbuffers-dev flatbuffers-compiler
 )
 test_packages=(
   chromium g++ libgmock-dev libgtest-dev musl-tools python3 python3-venv qemu-user

@@ -42,6 +42,8 @@ public:
   ~Progress();
 
   void update(int64_t done, int64_t total);
+  /// Names a step that may take long without an update.
+  void announce(const Twine &step);
 
 private:
   raw_ostream &os;

@@ -103,6 +103,8 @@ public:
   }
 
   LogicalResult run(const Console &console) override {
+    Progress progress(console, "compiling:");
+    progress.announce("1/3, reading the model");
     FailureOr<Model> loaded =
         loadModel(modelFlags.path, console.context, modelFlags.load);
     codegen.vectorize = !scalar;
@@ -119,6 +121,7 @@ public:
       return failure();
     ModuleOp module = *model->module;
     PipelineOptions options = {model->options, codegen};
+    progress.announce("2/3, freezing and converting");
     if (std::optional<Phase> last = parsePhase(stopAfter))
       return writePhase(module, options, *last, console);
 
@@ -127,8 +130,9 @@ public:
         failed(prepareFunction(module, options.inference)))
       return failure();
     releaser.release();
-    FailureOr<Artifact> artifact =
-        compileFunction(module, codegen, *getArtifactKind(path));
+    FailureOr<Artifact> artifact = compileFunction(
+        module, codegen, *getArtifactKind(path),
+        [&](StringRef step) { progress.announce("3/3, " + step); });
     if (failed(artifact) || failed(console.report(write(*artifact))))
       return failure();
     if (artifact->flash)

@@ -51,6 +51,13 @@ void Progress::update(int64_t done, int64_t total) {
   isShown = true;
 }
 
+void Progress::announce(const Twine &step) {
+  if (!os.is_displayed())
+    return;
+  os << "\x1b[K" << label << ' ' << step << '\r';
+  isShown = true;
+}
+
 static void printOverview(raw_ostream &os, const Commands &commands) {
   os << "qat quantizes TensorFlow models and compiles them to native code.\n\n"
         "Usage: qat COMMAND [options]\n\nCommands:\n";

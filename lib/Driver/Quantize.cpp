@@ -43,6 +43,7 @@ private:
   std::string path, widthsPath, savedWidthsPath, savedStatsPath;
   std::vector<std::string> statsPaths;
   std::string method = "mse", correction = "auto", activations = "auto";
+  std::string runtime = "qat";
   bool printsJson = false, namesWidths = false;
   raw_ostream *savedStats = nullptr, *savedWidths = nullptr;
 };
@@ -111,6 +112,10 @@ void QuantizeCommand::addFlags(Flags &flags) {
       "layers, by scales found at run time (dynamic); by default chosen for "
       "each tensor by measuring",
       activations, {"auto", "static", "dynamic"});
+  flags.addChoice("runtime",
+                  "For litert, also rounds where LiteRT's operators do, and "
+                  "keeps to fixed ranges",
+                  runtime, {"qat", "litert"});
   flags.addChoice("method",
                   "How ranges are chosen; by default for the least squared "
                   "error",
@@ -142,6 +147,9 @@ llvm::Error QuantizeCommand::checkUsage(const Flags &flags) {
   options.onlyObserves = path.empty();
   if (options.onlyObserves)
     correction = "none";
+  options.widths.forLiteRt = runtime == "litert";
+  if (options.widths.forLiteRt && activations == "auto")
+    activations = "static";
   options.activations = activations == "auto"     ? Activations::Auto
                         : activations == "static" ? Activations::Static
                                                   : Activations::Dynamic;

@@ -191,8 +191,8 @@ static bool zipLists(StringRef bytes, StringRef member) {
 std::optional<std::string> qat::describeWrongFile(StringRef bytes,
                                                   StringRef path) {
   constexpr StringLiteral kExportKeras =
-      "; load it in Keras, write a SavedModel with model.export(FOLDER), and "
-      "give that folder";
+      "; give it to qat_mlir's functions in Python, or load it in Keras, write "
+      "a SavedModel with model.export(FOLDER), and give that folder";
   constexpr StringLiteral kGiveMeta =
       ", not a model; give the .meta file or the SavedModel folder, or give a "
       "graph and --checkpoint PREFIX";

@@ -97,6 +97,9 @@ void LineDiagnosticHandler::print(Diagnostic &diagnostic) {
   if (printedError || !printed.insert(line).second)
     return;
   printedError = diagnostic.getSeverity() == DiagnosticSeverity::Error;
+  // A line of progress may stand there.
+  if (os.is_displayed())
+    os << "\x1b[K";
   os << line;
   for (Diagnostic &note : diagnostic.getNotes())
     os << format(note);

@@ -2,6 +2,8 @@
 
 #include "qat/Support/Tensor.h"
 
+#include "mlir/Pass/Pass.h"
+#include "mlir/Pass/PassInstrumentation.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
@@ -50,9 +52,24 @@ static llvm::Error emitCode(llvm::Module &module, ArtifactKind kind,
   return llvm::Error::success();
 }
 
+namespace {
+struct StepReporter : PassInstrumentation {
+  explicit StepReporter(function_ref<void(StringRef)> onStep)
+      : onStep(onStep) {}
+
+  void runBeforePass(Pass *pass, Operation *) override {
+    if (!pass->getArgument().empty())
+      onStep(pass->getArgument());
+  }
+
+  function_ref<void(StringRef)> onStep;
+};
+} // namespace
+
 FailureOr<Artifact> qat::compileFunction(ModuleOp module,
                                          const CodegenOptions &options,
-                                         ArtifactKind kind) {
+                                         ArtifactKind kind,
+                                         function_ref<void(StringRef)> onStep) {
   // The caller, or a clone, may hold the resources that the module has now.
   PrivateResources packedWeights;
   MLIRContext *context = module.getContext();
@@ -63,12 +80,14 @@ FailureOr<Artifact> qat::compileFunction(ModuleOp module,
     return failure();
   PassManager passes(context);
   buildCodegenPipeline(passes, options, getPhase(module), Phase::LLVM);
+  passes.addInstrumentation(std::make_unique<StepReporter>(onStep));
   forgetPhase(module);
   FailureOr<EntryPoint> entryPoint;
   if (failed(passes.run(module)) ||
       failed(entryPoint = EntryPoint::find(module)))
     return failure();
 
+  onStep("machine code");
   llvm::LLVMContext llvmContext;
   llvmContext.setDiscardValueNames(true);
   ResourceReleaser constants(module);

@@ -32,10 +32,10 @@ struct Artifact {
 
 /// Compiles the only public function of `module`, which is consumed. Integer
 /// conversion, if wanted, has already been done. A module in a later phase goes
-/// on from there.
-FailureOr<Artifact> compileFunction(ModuleOp module,
-                                    const CodegenOptions &options,
-                                    ArtifactKind kind);
+/// on from there. `onStep` hears the name of each step that starts.
+FailureOr<Artifact> compileFunction(
+    ModuleOp module, const CodegenOptions &options, ArtifactKind kind,
+    function_ref<void(StringRef)> onStep = [](StringRef) {});
 
 /// The JavaScript module that loads the WebAssembly module in `fileName`.
 std::string emitLoader(StringRef fileName, StringRef prefix);

@@ -90,6 +90,8 @@ def InsertFakeQuantPass : Pass<"qat-insert-fake-quant", "::mlir::ModuleOp"> {
     Option<"live", "live", "bool", "false",
            "For a model whose caller holds the variables: fold no norms, store "
            "no ranges of weights, and keep the others in resource variables">,
+    Option<"forLiteRt", "litert", "bool", "false",
+           "For scheme full, also round where LiteRT's operators do">,
     Option<"quantOp", "quant-op", "std::string", "",
            "For scheme inputs, the TensorFlow op to quantize with">,
     Option<"symmetric", "symmetric", "bool", "false",

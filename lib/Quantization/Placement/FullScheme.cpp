@@ -41,6 +41,8 @@ struct TensorState {
   /// What the rules say of the tensor, or of the op that gives it.
   std::optional<unsigned> ruledBits;
   bool staysFloat = false;
+  /// The one tensor that this is a pointwise function of, if there is one.
+  Value argument;
 };
 
 struct OpState {
@@ -230,6 +232,12 @@ void FullPlanner::sweepForward(Operation *op) {
     state.isFloat = isFloat;
     state.ruledBits = ops[op].widths.activationBits;
   }
+  auto arguments = llvm::map_to_vector(operands, [&](Value operand) {
+    Value argument = tensors[operand].argument;
+    return argument ? argument : operand;
+  });
+  if (isPointwise(kind) && !arguments.empty() && llvm::all_equal(arguments))
+    tensors[op->getResult(0)].argument = arguments.front();
   if (kind == Kind::Quantizer && !operands.empty())
     tensors[flow.skipMovement(operands.front())].hasQuantizer = true;
 }
@@ -261,12 +269,15 @@ void FullPlanner::sweepPointwise(Operation *op, Need need) {
   // Otherwise each user of a residual sum would compute all of it again.
   bool isSharedSum =
       operands.size() > 1 && flow.getFlowingUses(tensor).size() > 1;
-  satisfy(tensor, isSharedSum ? Need::Fusible : Need::Wanted);
+  // LiteRT has one operator, or a table, for a function of one tensor.
+  bool isOperator = options.widths.forLiteRt && operands.size() > 1 &&
+                    !tensors[tensor].argument;
+  satisfy(tensor, isSharedSum || isOperator ? Need::Fusible : Need::Wanted);
   // Features are rounded after they are normalized, since their scales differ.
   bool normalizesInput = ops[op].kind == Kind::Affine && operands.size() == 1 &&
                          flow.isInput(flow.skipMovement(operands.front()));
   if (need != Need::None && !normalizesInput)
-    demandOperands(op, Need::Fusible);
+    demandOperands(op, isOperator ? Need::Wanted : Need::Fusible);
 }
 
 void FullPlanner::sweepBackward(Operation *op) {
@@ -564,8 +575,15 @@ FailureOr<PlacementPlan> FullPlanner::plan() {
   if (int unused = usedRules.find_first_unset(); unused >= 0)
     return diagnoseUnusedRule(body, options.widths.rules[unused], active);
 
-  for (Value output : flow.getOutputs())
-    demand(output, Need::Wanted, false);
+  for (Value output : flow.getOutputs()) {
+    const PlacementRole &role =
+        flow.getRole(flow.skipMovement(output).getDefiningOp());
+    bool isSoftmax = role.kind == Kind::Opaque && role.hints.neverNegative;
+    demand(output,
+           options.widths.forLiteRt && !isSoftmax ? Need::Required
+                                                  : Need::Wanted,
+           false);
+  }
   for (Value tensor : flow.getRecurrence().fedBack)
     demand(tensor, Need::None, /*precedesLayer=*/true);
   for (Operation *op : llvm::reverse(active))

@@ -33,6 +33,7 @@ llvm::Expected<Widths> InsertFakeQuantPass::getWidths() {
     return bits != 0 ? bits : numBits;
   };
   Widths widths{choose(weightBits), choose(activationBits), unsigned(edgeBits)};
+  widths.forLiteRt = forLiteRt;
   if (!widthsFile.empty())
     if (llvm::Error error = readWidthRules(widthsFile).moveInto(widths.rules))
       return error;

@@ -45,6 +45,9 @@ struct Widths {
   /// Unless 0, calibration gives weights of fewer than 8 bits a range for each
   /// block of so many, in matrix products and tables.
   int64_t blockSize = 0;
+  /// Also rounds around each sum or product of two tensors, and every output
+  /// but a softmax's, as LiteRT does.
+  bool forLiteRt = false;
 
   /// Names the first width that is out of bounds.
   llvm::Error verify() const;
