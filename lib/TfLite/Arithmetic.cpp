@@ -56,9 +56,14 @@ Id Exporter::clamp(Id tensor, Interval bounds) {
   };
   if (bounds != Interval() && isAt(bounds.low, 0)) {
     bool isCapped = bounds.high != INFINITY && isAt(bounds.high, 6);
-    if (writer.fuse(tensor, isCapped ? tflite::Activation::Relu6
-                                     : tflite::Activation::Relu))
-      bounds = {-INFINITY, isCapped ? INFINITY : bounds.high};
+    auto kind = isCapped ? tflite::Activation::Relu6 : tflite::Activation::Relu;
+    // XNNPACK takes a sum with zero, but no maximum.
+    if (!writer.fuse(tensor, kind)) {
+      tensor =
+          addBinary(Code::Add, tensor, writer.addScalar(0, encoding), encoding);
+      writer.fuse(tensor, kind);
+    }
+    bounds = {-INFINITY, isCapped ? INFINITY : bounds.high};
   }
   for (auto [code, bound] :
        {std::pair(Code::Maximum, bounds.low), {Code::Minimum, bounds.high}})

@@ -226,10 +226,10 @@ Id Exporter::readInput(BlockArgument input, const Target &target) {
   if (!options.integerIO)
     return convert(tensor, target.encoding);
   // The first reader decides.
-  if (!writer.getEncoding(tensor).isQuantized() &&
-      target.getPrecision() == Precision::Narrow)
+  bool isNarrow = target.getPrecision() == Precision::Narrow;
+  if (isNarrow && !writer.getEncoding(tensor).isQuantized())
     writer.setEncoding(tensor, target.encoding);
-  if (writer.getEncoding(tensor) != target.encoding)
+  if (!isNarrow || writer.getEncoding(tensor) != target.encoding)
     return refuse("input '" + options.inputNames[input.getArgNumber()] +
                       "' in int8, as it has no single range of 8 bits; leave "
                       "out --integer-io",

@@ -124,6 +124,14 @@ std::optional<Id> Exporter::emitBuiltin(Value curve, const Target &source,
                  : Encoding::covering(
                        Form::scaling(1 / *factor).apply(Interval::of(values)),
                        Precision::Narrow);
+    // XNNPACK has no hard swish of integers, but takes its two steps.
+    if (builtin.code == Code::HardSwish) {
+      Id x = get(input, source);
+      writer.seal();
+      Id gate = apply(x, {{1.0 / 6}, {0.5}},
+                      Encoding::covering({0, 1}, Precision::Narrow));
+      return apply(addBinary(Code::Mul, x, gate, own), rest, target.encoding);
+    }
     // LiteRT's fixed-point kernels fail on greater ratios.
     if (source.encoding.scale < 64 * own.scale)
       return apply(add(Target::of(own)), rest, target.encoding);
@@ -180,15 +188,17 @@ Target Exporter::chooseSource(Value curve, const Form &form,
 
 /// Whether delegates have kernels for the ops from `source` to `factor`.
 static bool isCheapFactor(Value factor, Value source) {
-  while (factor != source) {
-    std::optional<Term> term = matchTerm(factor.getDefiningOp());
-    if (!term)
-      break;
-    factor = term->value;
-  }
+  auto skipTerms = [&](Value value, bool onlyIdentities) {
+    std::optional<Term> term;
+    while (value != source && (term = matchTerm(value.getDefiningOp())) &&
+           (!onlyIdentities || term->form.isIdentity()))
+      value = term->value;
+    return value;
+  };
+  factor = skipTerms(factor, false);
   auto gate = factor.getDefiningOp<UnaryOp>();
-  return factor == source || (gate && gate.getInput() == source &&
-                              gate.getKind() == UnaryKind::Sigmoid);
+  return factor == source || (gate && gate.getKind() == UnaryKind::Sigmoid &&
+                              skipTerms(gate.getInput(), true) == source);
 }
 
 Id Exporter::emitCurve(Value curve, const Form &form, const Target &target) {

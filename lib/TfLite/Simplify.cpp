@@ -29,6 +29,22 @@ static LogicalResult foldConstant(Operation *op) {
   return success();
 }
 
+/// The first step of a recurrent layer multiplies a state of zeros.
+static void foldZeroProduct(MatMulOp op) {
+  auto state = op.getLhs().getDefiningOp<BroadcastOp>();
+  Tensor value = state ? getConstant(state.getInput()) : Tensor();
+  if (!value || value.getRank() != 0 || value.getFloat(0) != 0 ||
+      value.getType() != ScalarType::F32 || !getConstant(op.getRhs()) ||
+      op.getType().getRank() != state.getType().getRank() ||
+      op.getType().getNumDynamicDims() != state.getDynamicSizes().size())
+    return;
+  OpBuilder builder(op);
+  op.replaceAllUsesWith(BroadcastOp::create(builder, op.getLoc(), op.getType(),
+                                            state.getInput(),
+                                            state.getDynamicSizes())
+                            .getResult());
+}
+
 static bool testsForNan(Value condition) {
   Operation *op = condition.getDefiningOp();
   while (isa_and_present<ReshapeOp, ReduceOp>(op))
@@ -101,6 +117,8 @@ LogicalResult litert::simplify(Block &body) {
   for (Operation &op : body) {
     if (failed(foldConstant(&op)))
       return failure();
+    if (auto product = dyn_cast<MatMulOp>(op))
+      foldZeroProduct(product);
     if (isa<QuantizeOp, FakeQuantOp>(op))
       dropRunTimeScale(&op);
     if (auto select = dyn_cast<SelectOp>(op);

@@ -16,12 +16,15 @@ _EXPORTS: dict[str, str] = {
     "CompiledModel": "_compile",
     "QuantizationWarning": "_warnings",
     "QuantizedModel": "_quantize",
+    "Report": "_report",
     "RunError": "_native",
     "TensorInfo": "_native",
     "compile": "_compile",
     "do_quantize_training_on_graphdef": "_rewriting",
+    "export": "_export",
     "finetune": "_finetune",
     "quantize": "_quantize",
+    "report": "_report",
     "trainable": "_trainable",
 }
 
@@ -30,14 +33,18 @@ if TYPE_CHECKING:
     from qat_mlir import contrib_quantize as contrib_quantize
     from qat_mlir import graph_rewriter_builder as graph_rewriter_builder
     from qat_mlir import graph_transforms as graph_transforms
+    from qat_mlir import keras as keras
     from qat_mlir import ops as ops
     from qat_mlir._compile import CompiledModel as CompiledModel
     from qat_mlir._compile import compile as compile
+    from qat_mlir._export import export as export
     from qat_mlir._finetune import finetune as finetune
     from qat_mlir._native import RunError as RunError
     from qat_mlir._native import TensorInfo as TensorInfo
     from qat_mlir._quantize import QuantizedModel as QuantizedModel
     from qat_mlir._quantize import quantize as quantize
+    from qat_mlir._report import Report as Report
+    from qat_mlir._report import report as report
     from qat_mlir._rewriting import (
         do_quantize_training_on_graphdef as do_quantize_training_on_graphdef,
     )

@@ -1,18 +1,14 @@
 """Training data, as arrays or as a `tf.data.Dataset`, in batches of NumPy arrays."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 from qat_mlir._native import Array
+from qat_mlir._samples import Batch, split_element
 
 _SCORED_SAMPLES = 256
-
-
-class Batch(NamedTuple):
-    inputs: list[Array]
-    labels: Array | None
 
 
 class Batches(Protocol):
@@ -29,14 +25,6 @@ class Batches(Protocol):
 
     def __iter__(self) -> Iterator[Batch]:
         """One epoch."""
-
-
-def order_inputs(data: Any, names: Sequence[str]) -> list[Any]:
-    if isinstance(data, Mapping):
-        return [data[name] for name in names]
-    if len(names) != 1:
-        raise ValueError(f"the model has the inputs {list(names)}; give a dict of them")
-    return [data]
 
 
 class ArrayBatches:
@@ -92,10 +80,9 @@ class DatasetBatches:
 
     def __iter__(self) -> Iterator[Batch]:
         for element in self._dataset.as_numpy_iterator():
-            if isinstance(element, tuple) and len(element) != 2:
+            if isinstance(element, tuple) and len(element) > max(2, len(self._names)):
                 raise ValueError("a dataset must yield inputs, or pairs of inputs and labels")
-            data, labels = element if isinstance(element, tuple) else (element, None)
-            yield Batch(order_inputs(data, self._names), labels)
+            yield split_element(element, self._names)
 
     def sample(self, count: int) -> Batch:
         taken: list[Batch] = []

@@ -15,10 +15,11 @@ from numpy.typing import ArrayLike
 
 from qat_mlir._cache import load_library
 from qat_mlir._keys import Keys, read_keys
+from qat_mlir._models import open_model
 from qat_mlir._native import Array, NativeFunction, Shape, TensorInfo, check_threads
-from qat_mlir._quantize import QuantizedModel, spell_flags
+from qat_mlir._quantize import QuantizedModel
 from qat_mlir._state import State
-from qat_mlir._tools import ToolError, model_file, run_tool, tensor_name
+from qat_mlir._tools import ToolError, run_tool, spell_flags, tensor_name
 
 OpenShape = Sequence[int | None]
 
@@ -26,7 +27,7 @@ OpenShape = Sequence[int | None]
 _ADVICE_TO_GIVE_SHAPES = re.compile(r"give the shapes|as in --input")
 
 
-def _input_flags(shapes: Mapping[str, OpenShape | None]) -> list[str]:
+def spell_shapes(shapes: Mapping[str, OpenShape | None]) -> list[str]:
     def spell(shape: OpenShape) -> str:
         sizes = ("?" if size is None or size == -1 else str(size) for size in shape)
         return "x".join(sizes) or "scalar"
@@ -171,24 +172,24 @@ def compile(
     check_threads(threads)
     shapes = dict(inputs) if isinstance(inputs, Mapping) else dict.fromkeys(_as_list(inputs))
     wanted = _as_list(outputs)
-    if isinstance(path_or_graph, QuantizedModel):
-        # The tools know the keys of a signature, but not these.
-        known = path_or_graph.keys
-        shapes = {known.inputs.get(name, name): shape for name, shape in shapes.items()}
-        wanted = [known.outputs.get(name, name) for name in wanted] or path_or_graph.outputs
-    selection = spell_flags(signature=signature or None, tags=",".join(_as_list(tags)) or None)
-    boundary = spell_flags(output=wanted, const=consts, max_size=max_size) + selection
-    flags = [*boundary, f"--arithmetic={arithmetic}"]
-    flags += ["--integer-io"] * integer_io + ["--fused-multiply-add"] * fused_multiply_add
-    variables = None if checkpoint is None else Path(checkpoint).absolute()
-
     with contextlib.ExitStack() as files:
-        path = files.enter_context(model_file(path_or_graph))
+        path, source = files.enter_context(open_model(path_or_graph))
+        if isinstance(source, QuantizedModel):
+            # The tools know the keys of a signature, but not these.
+            known = source.keys
+            shapes = {known.inputs.get(name, name): shape for name, shape in shapes.items()}
+            wanted = [known.outputs.get(name, name) for name in wanted] or source.outputs
+        selection = spell_flags(signature=signature or None, tags=",".join(_as_list(tags)) or None)
+        boundary = spell_flags(output=wanted, const=consts, max_size=max_size) + selection
+        flags = [*boundary, f"--arithmetic={arithmetic}"]
+        flags += ["--integer-io"] * integer_io + ["--fused-multiply-add"] * fused_multiply_add
+        variables = None if checkpoint is None else Path(checkpoint).absolute()
+
         loading = spell_flags(checkpoint=variables) + selection
-        keys = read_keys(path_or_graph, path, loading, signature)
+        keys = read_keys(source, path, loading, signature)
 
         def build(chosen: Mapping[str, OpenShape | None]) -> NativeFunction:
-            library = load_library(path, _input_flags(chosen) + flags, variables)
+            library = load_library(path, spell_shapes(chosen) + flags, variables)
             return NativeFunction(library, threads)
 
         try:

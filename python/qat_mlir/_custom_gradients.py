@@ -13,6 +13,7 @@ from qat_mlir._function_library import list_all_nodes
 
 _GRADIENT = "_gradient_op_type"
 _ORIGINAL = "_qat_custom_gradient"
+_LOST = b"QatLost"
 
 
 def _find_copy(tensor: Any, copy: Any) -> Any:
@@ -37,6 +38,11 @@ def _find_copy(tensor: Any, copy: Any) -> Any:
 
 
 def _rebound_gradient(op: Any, *gradients: Any) -> list[Any]:
+    if op.get_attr(_ORIGINAL) == _LOST:
+        raise ValueError(
+            f"a file cannot hold the custom gradient at '{op.name}'; to train on, quantize the "
+            "float model again, and call `load_weights` on the result"
+        )
     original = ops._gradient_registry.lookup(op.get_attr(_ORIGINAL).decode())
     given = {i: tf.convert_to_tensor(g) for i, g in enumerate(gradients) if g is not None}
 
@@ -65,3 +71,27 @@ def rebind_custom_gradients(graph_def: Any) -> None:
         if node.op == "IdentityN" and _GRADIENT in node.attr and _ORIGINAL not in node.attr:
             node.attr[_ORIGINAL].s = node.attr[_GRADIENT].s
             node.attr[_GRADIENT].s = _register_gradient()
+
+
+def _is_silu(node: Any, nodes: dict[str, Any]) -> bool:
+    """Whether the first input of `node` is a product with a sigmoid, as in `tf.nn.silu`."""
+
+    def find(edge: str) -> Any:
+        source = nodes.get(edge.partition(":")[0])
+        passes_on = source and source.op.startswith(("Identity", "FakeQuant"))
+        return find(source.input[0]) if source and passes_on else source
+
+    product = find(node.input[0])
+    factors = map(find, product.input) if product and product.op == "Mul" else ()
+    return any(factor and factor.op == "Sigmoid" for factor in factors)
+
+
+def forget_custom_gradients(graph_def: Any) -> None:
+    """For a graph from another process, whose closures are gone. A SiLU needs none."""
+    for scope in (graph_def.node, *(body.node_def for body in graph_def.library.function)):
+        nodes = {node.name: node for node in scope}
+        for node in scope:
+            if node.op == "IdentityN" and _GRADIENT in node.attr:
+                node.attr[_GRADIENT].s = _LOST
+                if _is_silu(node, nodes):
+                    del node.attr[_GRADIENT]

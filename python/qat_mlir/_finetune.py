@@ -14,12 +14,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qat_mlir._batches import ArrayBatches, Batch, Batches, DatasetBatches, order_inputs
+from qat_mlir._batches import ArrayBatches, Batches, DatasetBatches
 from qat_mlir._compile import compile
 from qat_mlir._labels import is_binary, measure_cross_entropy, to_probabilities
+from qat_mlir._models import open_model
 from qat_mlir._native import Array
-from qat_mlir._quantize import QuantizedModel, print_score, quantize, spell_flags, spell_samples
-from qat_mlir._tools import QatError, model_file, run_tool
+from qat_mlir._quantize import QuantizedModel, print_score, quantize
+from qat_mlir._samples import Batch, Samples, is_dataset, read_inputs, spell_inputs, split_element
+from qat_mlir._tools import QatError, run_tool, spell_flags
 
 _CALIBRATION_SAMPLES = 512
 _WARM_UP = 0.05
@@ -47,36 +49,35 @@ class _ProgressLine:
 
 
 def _open_data(
-    path: os.PathLike[str],
+    path: Path,
     flags: list[str],
-    data: Any,
+    samples: Samples,
     labels: ArrayLike | None,
     batch_size: int,
     seed: int | None,
+    folder: str,
 ) -> tuple[list[str], Batches]:
     """The names of the inputs, and their batches."""
-    import tensorflow as tf
-
-    is_dataset = isinstance(data, tf.data.Dataset)
-    features = data.element_spec if is_dataset else data
-    if is_dataset and isinstance(features, tuple):
-        features = features[0]
-    names = list(features) if isinstance(features, Mapping) else []
-    report = run_tool("qat", "inspect", path, "--json", *flags, *spell_flags(input=names))
-    inputs = json.loads(report.stdout)["inputs"]
+    inputs = read_inputs(path, flags, samples.get_names())
     if not inputs:
         raise ValueError("the model has no inputs")
-    names = names or [entry["name"] for entry in inputs]
-    shape = inputs[0]["shape"]
+    names, shape = [entry.name for entry in inputs], inputs[0].shape
     fixed_size = shape[0] if shape and shape[0] > 0 else None
-    ordered = order_inputs(features, names)
-    if not is_dataset:
-        return names, ArrayBatches(ordered, labels, fixed_size or batch_size, seed)
-    if labels is not None:
-        raise ValueError("a dataset carries its own labels, as pairs of inputs and labels")
-    if shape and ordered[0].shape.rank == len(shape) - 1:
-        data = data.batch(batch_size)
-    return names, DatasetBatches(data, names, fixed_size)
+    data = samples.data
+    if is_dataset(data):
+        if labels is not None:
+            raise ValueError("a dataset carries its own labels, as pairs of inputs and labels")
+        first = split_element(samples.peek(len(names)), names).inputs[0]
+        if shape and first.ndim == len(shape) - 1:
+            data = data.batch(batch_size)
+        return names, DatasetBatches(data, names, fixed_size)
+    if samples.is_stream:
+        # A stream may not start again, and is shuffled from files.
+        files, label_file = samples.write(folder, path, flags)
+        data = {name: np.load(file, mmap_mode="r") for name, file in files.items()}
+        labels = np.load(label_file, mmap_mode="r") if labels is None and label_file else labels
+    arrays = split_element(data, names).inputs
+    return names, ArrayBatches(arrays, labels, fixed_size or batch_size, seed)
 
 
 def _find_logits(scores: Any) -> tuple[Any, bool]:
@@ -212,7 +213,7 @@ def _fits_labels_better(
 
 def _judge(
     model: QuantizedModel,
-    path: os.PathLike[str],
+    path: Path,
     samples: Mapping[str, Array],
     flags: list[str],
 ) -> None:
@@ -220,7 +221,7 @@ def _judge(
     with tempfile.TemporaryDirectory(prefix="qat-") as folder:
         file = Path(folder, "tuned.pb")
         model.save(file)
-        inputs = spell_samples(samples.items(), folder)
+        inputs = spell_inputs(Samples(samples).write(folder, path, flags)[0])
         done = run_tool("qat", "score", path, file, "--json", *flags, *inputs)
     score = json.loads(done.stdout)["score"]
     model.summary = model.summary | {"score": score, "output_snr_db": score["db"]}
@@ -247,8 +248,9 @@ def finetune(
 ) -> QuantizedModel:
     """Quantizes a model, then trains its weights, biases and ranges to match the float model.
 
-    `data` maps inputs to arrays of samples, or is one array, or a `tf.data.Dataset` of either,
-    perhaps paired with labels. Labels are class indices or one-hot rows for the first output, or 0
+    `data` maps inputs to arrays of samples, or is one array, or a `tf.data.Dataset`, an iterable
+    or a generator function of either, perhaps paired with labels.
+    Labels are class indices or one-hot rows for the first output, or 0
     and 1 if that is a single score, and add their cross-entropy to the loss. `learning_rate` is
     Adam's, relative to the size of each layer's weights; by default it follows the widths.
     `progress` may be a function of the step, the number of steps and the loss. Training may start
@@ -258,9 +260,13 @@ def finetune(
     if epochs < 1 or batch_size < 1 or (learning_rate is not None and not learning_rate > 0):
         raise ValueError("epochs, batch_size and learning_rate must be positive")
     loading: dict[str, Any] = {"checkpoint": checkpoint, "signature": signature}
-    with model_file(path_or_graph) as path:
+    samples = Samples(data)
+    with (
+        open_model(path_or_graph, samples) as (path, _),
+        tempfile.TemporaryDirectory(prefix="qat-") as folder,
+    ):
         flags = spell_flags(output=outputs, const=consts, **loading)
-        names, batches = _open_data(path, flags, data, labels, batch_size, seed)
+        names, batches = _open_data(path, flags, samples, labels, batch_size, seed, folder)
         held = batches.hold_out()
         sample = batches.sample(_CALIBRATION_SAMPLES)
         model = quantize(

@@ -60,5 +60,14 @@ def name_nodes(graph_def: Any, keys: Mapping[str, str]) -> dict[str, str]:
     return names
 
 
+def note_keys(graph_def: Any, keys: Keys) -> None:
+    """Notes each key on its node, as the tools do, which then carry it from file to file."""
+    nodes = {node.name: node for node in graph_def.node}
+    for attr, side in (("_qat_input_keys", keys.inputs), ("_qat_output_keys", keys.outputs)):
+        for key, tensor in side.items():
+            name, _, port = tensor.partition(":")
+            nodes[name].attr[attr].list.s.append(f"{key}:{port}".encode())
+
+
 def rename_edge(edge: str, names: Mapping[str, str]) -> str:
     return re.sub(r"[^^:]+", lambda node: names[node[0]], edge, count=1)

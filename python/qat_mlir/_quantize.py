@@ -4,17 +4,19 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from numpy.typing import ArrayLike
+from typing import TYPE_CHECKING, Any
 
 from qat_mlir._files import write_file
 from qat_mlir._keys import Keys, read_keys
-from qat_mlir._tools import model_file, run_tool
+from qat_mlir._models import open_model
+from qat_mlir._samples import Samples, spell_inputs
+from qat_mlir._tools import run_tool, spell_flags
 from qat_mlir._warnings import pass_on_warnings
+
+if TYPE_CHECKING:
+    from qat_mlir._tracing import Frozen
 
 
 class QuantizedModel:
@@ -30,6 +32,11 @@ class QuantizedModel:
         self.serialized = serialized
         self.summary = summary
         self.keys = keys or Keys()
+
+    @classmethod
+    def of(cls, frozen: "Frozen") -> "QuantizedModel":
+        summary = {"inputs": frozen.inputs, "outputs": frozen.outputs}
+        return cls(frozen.serialized, summary, frozen.keys)
 
     @property
     def inputs(self) -> list[str]:
@@ -54,41 +61,20 @@ class QuantizedModel:
         return f"<QuantizedModel {self.inputs} -> {self.outputs}, {len(self.serialized)} bytes>"
 
 
-def spell_flags(**options: object) -> list[str]:
-    """Flags of a command: one per entry of a list or mapping, and none for None."""
-    flags = []
-    for name, value in options.items():
-        if isinstance(value, Mapping):
-            value = [f"{key}={str(entry).lower()}" for key, entry in value.items()]
-        for entry in value if isinstance(value, list | tuple) else [value]:
-            if entry is not None:
-                flags.append(f"--{name.replace('_', '-')}={entry}")
-    return flags
-
-
-def spell_samples(named: Iterable[tuple[str, ArrayLike]], folder: str) -> list[str]:
-    """Saves the samples of each input in `folder`, and returns the flags that name them."""
-    flags = []
-    for index, (name, samples) in enumerate(named):
-        file = Path(folder, f"samples-{index}.npy")
-        np.save(file, np.asarray(samples, order="C"), allow_pickle=False)
-        flags.append(f"--input={name}={file}" if name else f"--input={file}")
-    return flags
-
-
 def print_score(summary: Mapping[str, Any]) -> None:
     print("score", summary["score"]["text"], file=sys.stderr)
 
 
 def quantize(
     path_or_graph: Any,
-    calibration: Mapping[str, ArrayLike] | ArrayLike | None = None,
+    calibration: Any = None,
     outputs: Sequence[str] | None = None,
     weight_bits: int = 8,
     activation_bits: int = 8,
     *,
     edge_bits: int = 8,
     activations: str | None = None,
+    runtime: str | None = None,
     block_size: int | None = None,
     layers: Mapping[str, int | str] | None = None,
     target_size: int | str | None = None,
@@ -101,22 +87,23 @@ def quantize(
     checkpoint: str | os.PathLike[str] | None = None,
     signature: str | None = None,
 ) -> QuantizedModel:
-    """Quantizes a model after training. It needs no TensorFlow.
+    """Quantizes a model after training. Only a Keras model needs TensorFlow.
 
     `calibration` has the samples of each input, stacked on axis 0; an array alone serves a model
-    with one input, and `activations="dynamic"` needs none. `layers` maps name patterns to widths
+    with one input. It may also be a `tf.data.Dataset`, an iterable or a generator function, of
+    arrays, lists or dictionaries. `activations="dynamic"` needs none. `layers` maps names to widths
     such as 4, "w4a8" or "float", and a `target_size` takes the place of `weight_bits`. The other
     options are those of `qat quantize`. The score is printed to standard error; one below
     `min_snr` decibels raises `QatError`.
     """
-    if not isinstance(calibration, Mapping):
-        calibration = {} if calibration is None else {"": calibration}
+    samples = Samples({} if calibration is None else calibration)
     flags = spell_flags(
         output=outputs,
         weight_bits=weight_bits if target_size is None else None,
         activation_bits=activation_bits,
         edge_bits=edge_bits,
         activations=activations,
+        runtime=runtime,
         block_size=block_size,
         layer=layers,
         target_size=target_size,
@@ -129,15 +116,19 @@ def quantize(
         checkpoint=checkpoint,
         signature=signature,
     )
-    with model_file(path_or_graph) as path, tempfile.TemporaryDirectory(prefix="qat-") as folder:
-        flags += spell_samples(calibration.items(), folder)
+    loading = spell_flags(checkpoint=checkpoint, signature=signature)
+    with (
+        open_model(path_or_graph, samples) as (path, model),
+        tempfile.TemporaryDirectory(prefix="qat-") as folder,
+    ):
+        boundary = loading + spell_flags(output=outputs, const=consts)
+        flags += spell_inputs(samples.write(folder, path, boundary)[0])
         result = Path(folder, "quantized.pb")
         done = run_tool("qat", "quantize", path, "-o", result, "--json", *flags)
         pass_on_warnings(done.stderr)
         summary = json.loads(done.stdout)
         print_score(summary)
-        loading = spell_flags(checkpoint=checkpoint, signature=signature)
-        keys = read_keys(path_or_graph, path, loading, signature)
+        keys = read_keys(model, path, loading, signature)
         kept = (
             {key: tensor for key, tensor in side.items() if tensor in summary[name]}
             for name, side in keys._asdict().items()

@@ -1,14 +1,11 @@
 """Finds and runs the executables, which hold all of the compiler."""
 
-import contextlib
 import os
 import shlex
 import shutil
 import subprocess
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 
 class QatError(Exception):
@@ -64,26 +61,13 @@ def tensor_name(name: str) -> str:
     return name if ":" in name else f"{name}:0"
 
 
-@contextlib.contextmanager
-def model_file(model: Any) -> Iterator[Path]:
-    """Yields a path under which the tools can read `model`.
-
-    A model is a path, a GraphDef or MetaGraphDef (also serialized), a tf.Graph, or anything with
-    a `save(path)` method that writes one of those files.
-    """
-    if isinstance(model, str | os.PathLike):
-        yield Path(model).absolute()
-        return
-    if hasattr(model, "as_graph_def"):
-        model = model.as_graph_def()
-    if hasattr(model, "SerializeToString"):
-        model = model.SerializeToString(deterministic=True)
-    with tempfile.TemporaryDirectory(prefix="qat-") as folder:
-        path = Path(folder, "model.pb")
-        if isinstance(model, bytes):
-            path.write_bytes(model)
-        elif hasattr(model, "save"):
-            model.save(path)
-        else:
-            raise TypeError(f"expected a path or a graph, got {type(model).__name__}")
-        yield path
+def spell_flags(**options: object) -> list[str]:
+    """Flags of a command: one per entry of a list or mapping, and none for None."""
+    flags = []
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            value = [f"{key}={str(entry).lower()}" for key, entry in value.items()]
+        for entry in value if isinstance(value, list | tuple) else [value]:
+            if entry is not None:
+                flags.append(f"--{name.replace('_', '-')}={entry}")
+    return flags

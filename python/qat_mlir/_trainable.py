@@ -16,6 +16,7 @@ def trainable(
     *,
     edge_bits: int = 8,
     layers: Mapping[str, int | str] | None = None,
+    runtime: str = "qat",
 ) -> "TrainableModel":
     """Places quantizers in a live model, for a training loop of your own.
 
@@ -26,14 +27,14 @@ def trainable(
     import tensorflow as tf
 
     from qat_mlir._live_model import TrainableModel
+    from qat_mlir._quantized_graphs import spell_widths
 
     model = keras_model_or_function
-    rules = [f"layer={pattern}={width}" for pattern, width in (layers or {}).items()]
-    widths = f"weight-bits={weight_bits} activation-bits={activation_bits} edge-bits={edge_bits}"
+    options = spell_widths(weight_bits, activation_bits, edge_bits, layers, runtime)
     has_data = not any(isinstance(x, tf.TensorSpec) for x in tf.nest.flatten(example_inputs))
     if has_data and not getattr(model, "built", True):
         model(example_inputs)
-    result = TrainableModel(model, example_inputs, " ".join([widths, *rules]))
+    result = TrainableModel(model, example_inputs, options)
     if has_data:
         strategy = tf.distribute.get_strategy()
         strategy.run(functools.partial(result.calibrate, example_inputs))

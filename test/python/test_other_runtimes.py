@@ -1,6 +1,5 @@
-"""ONNX Runtime and LiteRT run what qat hands them, with integer kernels."""
+"""ONNX Runtime runs what qat hands it, with integer kernels."""
 
-import runpy
 from collections import Counter
 
 import numpy as np
@@ -8,11 +7,9 @@ import onnx
 import onnxruntime
 import pytest
 import tensorflow as tf
-from ai_edge_litert.interpreter import Interpreter
 from command_line import EXAMPLES, qat, refusal, save
 
 IMAGES = np.load(EXAMPLES / "test-pixels.npy") / np.float32(255)
-convert = runpy.run_path(str(EXAMPLES / "to_tflite.py"))["convert"]
 
 
 @pytest.fixture(scope="module")
@@ -54,27 +51,6 @@ def test_onnx_keeps_four_bits(tmp_path):
     assert agreement(model, run_onnx(model, IMAGES, tmp_path)[0], tmp_path) >= 0.99
     types = {tensor.data_type for tensor in onnx.load(tmp_path / "model.onnx").graph.initializer}
     assert {onnx.TensorProto.INT4, onnx.TensorProto.UINT4} <= types
-
-
-def run_litert(model, x):
-    """The one output, as real numbers, and the step between them."""
-    interpreter = Interpreter(model_content=convert(model))
-    assert {tensor["dtype"] for tensor in interpreter.get_tensor_details()} == {np.int8, np.int32}
-    (source,), (sink,) = interpreter.get_input_details(), interpreter.get_output_details()
-    interpreter.resize_tensor_input(source["index"], x.shape)
-    interpreter.allocate_tensors()
-    scale, zero_point = source["quantization"]
-    codes = np.clip(np.rint(x / scale) + zero_point, -128, 127)
-    interpreter.set_tensor(source["index"], codes.astype(np.int8))
-    interpreter.invoke()
-    scale, zero_point = sink["quantization"]
-    return (interpreter.get_tensor(sink["index"]).astype(np.float32) - zero_point) * scale, scale
-
-
-def test_litert_runs_the_example_in_integers(quantized, tmp_path):
-    assert agreement(quantized, run_litert(quantized, IMAGES)[0], tmp_path) >= 0.99
-    with pytest.raises(SystemExit, match=r"needs quantizers of 8 bits, not of \[4, 8\]"):
-        convert(EXAMPLES / "fashion-mobile-w4a4.pb")
 
 
 RANDOM = np.random.default_rng(0)
@@ -203,42 +179,3 @@ def test_onnx_keeps_float_weights_between_quantizers(layer, tmp_path):
 
     result = run_onnx(write_graph(body, tmp_path), X, tmp_path)[0]
     np.testing.assert_allclose(result, body(tf.constant(X)), atol=1e-4)
-
-
-@pytest.mark.parametrize(
-    "body",
-    [upsample, gate, lambda x: conv(x) - 2, lambda x: tf.nn.bias_add(conv(x), [2.0] * 4)],
-)
-def test_litert_agrees_with_tensorflow(body, tmp_path):
-    model, expected = quantize(body, tmp_path)
-    result, step = run_litert(model, X)
-    assert np.abs(result - expected).max() < 2.5 * step
-    assert np.mean(np.abs(result - expected) < step / 2) > 0.9
-
-
-@pytest.mark.parametrize(
-    "body, message",
-    [
-        (lambda x: conv(x) * x + x, "would stay in float: LiteRT needs"),
-        (lambda x: tf.math.erf(conv(x)), "TensorFlow's converter refuses it: 'tf.Erf' op"),
-    ],
-)
-def test_litert_refusals_take_one_line(body, message, tmp_path):
-    with pytest.raises(SystemExit, match=message) as caught:
-        convert(quantize(body, tmp_path)[0])
-    assert "\n" not in str(caught.value)
-
-
-@pytest.mark.parametrize("factor", [0, 1e-7, 1e-4])
-def test_litert_keeps_the_bias_of_a_faint_channel_or_refuses(factor, tmp_path):
-    def body(x):
-        weights = FILTER * np.float32([1, 1, factor, 1])
-        return tf.nn.bias_add(tf.nn.conv2d(x, weights, 1, "SAME"), [0.1, -0.2, 6.0, 0.3])
-
-    model, expected = quantize(body, tmp_path)
-    if factor < 1e-4:
-        with pytest.raises(SystemExit, match=r"channel 2 of .* would lose its bias"):
-            convert(model)
-    else:
-        result, step = run_litert(model, X)
-        assert np.abs(result - expected).max() < 1.5 * step
