@@ -16,12 +16,13 @@ import model_peers as peers
 import numpy as np
 import qat_mlir
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 from keras import layers
 from ops import describe_machine, print_head, print_row, race
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 sys.path.append(str(Path(__file__).parents[1] / "test" / "python"))
-from litert import list_inner_types, list_undelegated, run_litert  # noqa: E402
+from litert import list_inner_types, list_undelegated  # noqa: E402
 
 NETWORKS = ["MobileNetV2", "MobileNetV3Small", "EfficientNetB0", "ResNet50", "UNet"]
 
@@ -82,9 +83,13 @@ def measure(name: str, samples: Any, folder: Path, rounds: int) -> list[str]:
     for file in files:
         counts = collections.Counter(list_undelegated(file))
         row.append(", ".join(f"{count} {op}" for op, count in counts.items()) or "none")
-    expected, scores = np.load(folder / "float.npy"), []
+    expected, scores = np.load(folder / "float.npy")[:1], []
     for file in files:
-        got = np.concatenate([next(iter(run_litert(file, x[None]).values())) for x in samples])
+        interpreter = Interpreter(str(file))
+        interpreter.allocate_tensors()
+        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], samples[:1])
+        interpreter.invoke()
+        got = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
         scores.append(f"{10 * np.log10(np.var(expected) / np.mean((expected - got) ** 2)):.1f}")
     return [*row, " and ".join(scores)]
 

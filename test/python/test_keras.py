@@ -186,13 +186,15 @@ keras.utils.set_random_seed(0)
 x = np.random.default_rng(0).normal(size=(256, 4)).astype("f4")
 L = keras.layers
 def make(*first):
-    return keras.Sequential([*first, L.Dense(8), L.BatchNormalization(), L.Dropout(0.1), L.Dense(2)])
+    hidden = [L.Dense(8), L.BatchNormalization(), L.Dropout(0.1)]
+    return keras.Sequential([*first, *hidden, L.Dense(2)])
 outside = make(keras.Input((4,)))
 with strategy.scope():
     for model in (make(keras.Input((4,))), outside, make()):
         quantized = qat_mlir.keras.quantize_model(model)
         quantized.compile(keras.optimizers.Adam(0.03), "mse")
-        losses = quantized.fit(x, x[:, :2], epochs=3, validation_split=0.25, verbose=0).history["loss"]
+        run = quantized.fit(x, x[:, :2], epochs=3, validation_split=0.25, verbose=0)
+        losses = run.history["loss"]
         assert losses[-1] < losses[0] / 2
         for weight in quantized.weights:
             assert np.array_equal(*strategy.experimental_local_results(weight.value)), weight
