@@ -5,9 +5,11 @@
 #include "qat/Codegen/Passes.h"
 #include "qat/Pipelines/Compile.h"
 #include "qat/Support/Files.h"
+#include "qat/Support/OpenSizes.h"
 #include "qat/Target/Compile.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/JSON.h"
 #include "llvm/Support/Path.h"
 
 using namespace mlir;
@@ -81,10 +83,17 @@ public:
         "Writes this phase as MLIR, which qat compile can go on from",
         stopAfter,
         {"graph", "function", "integer", "kernels", "loops", "llvm"});
+    flags.addSwitch("json",
+                    "Print as JSON whether it compiled, and if not, whether "
+                    "the inputs' shapes may help",
+                    printsJson);
   }
 
   llvm::Error checkUsage(const Flags &flags) override {
     givenFlags = &flags;
+    if (printsJson && isStandardOutput(path))
+      return llvm::createStringError(
+          "--json and the output both need standard output");
     if (!stopAfter.empty() && path != "-" &&
         !StringRef(path).ends_with(".mlir"))
       return llvm::createStringError(
@@ -103,6 +112,21 @@ public:
   }
 
   LogicalResult run(const Console &console) override {
+    bool lacksShapes = false;
+    ScopedDiagnosticHandler watcher(console.context, [&](Diagnostic &error) {
+      lacksShapes |= needsShapes(error);
+      return failure();
+    });
+    LogicalResult result = compile(console);
+    if (printsJson)
+      console.out << llvm::json::Object{{"compiled", succeeded(result)},
+                                        {"needs_shapes", lacksShapes}}
+                  << '\n';
+    return result;
+  }
+
+private:
+  LogicalResult compile(const Console &console) {
     Progress progress(console, "compiling:");
     progress.announce("1/3, reading the model");
     FailureOr<Model> loaded =
@@ -141,7 +165,6 @@ public:
     return success();
   }
 
-private:
   bool isWebAssemblyModule() const {
     return getArtifactKind(path) == ArtifactKind::WebAssemblyModule;
   }
@@ -180,7 +203,7 @@ private:
   CodegenOptions codegen;
   const Flags *givenFlags = nullptr;
   std::string path, stopAfter;
-  bool scalar = false;
+  bool scalar = false, printsJson = false;
 };
 } // namespace
 

@@ -3,6 +3,7 @@
 #include "TensorBuilder.h"
 
 #include "qat/Interpreter/Interpreter.h"
+#include "qat/Support/OpenSizes.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -19,9 +20,7 @@ bool TensorBuilder::requireStatic(bool condition, const Twine &message) {
     return !getRankedType(input).hasStaticShape();
   });
   return require(false, "{0}{1}", message.str(),
-                 open ? "; give the shapes of the inputs in full, as in "
-                        "--input NAME=1x224x224x3"
-                      : "");
+                 open ? StringRef(kShapeAdvice) : "");
 }
 
 int64_t TensorBuilder::getStaticSize(Value x, int64_t axis) {

@@ -12,6 +12,7 @@ qat_add_library(TfLite
   Movement.cpp
   Reductions.cpp
   Simplify.cpp
+  Transposed.cpp
   Writer.cpp
 
   LINK QatDialect QatInterpreter QatNumerics QatQuantization

@@ -12,6 +12,7 @@
 #include "Writer.h"
 #include "qat/Dialect/BlockOps.h"
 #include "qat/Dialect/Shapes.h"
+#include "qat/Support/OpenSizes.h"
 #include "qat/TfLite/Export.h"
 
 namespace mlir::qat::litert {
@@ -99,7 +100,6 @@ private:
   Id getSize(Value size);
   Id emitShape(Shape shape, ValueRange openSizes);
   Id addShape(Id tensor);
-  Id emitSizeOf(Id tensor, int64_t axis);
   /// What a reshape takes to give the shape of `tensor`.
   Id emitShapeOf(Id tensor);
 
@@ -112,12 +112,23 @@ private:
   Id emitWeightedLayer(LayerInterface layer, const Form &form,
                        const Target &target);
   Id emitActivationProduct(MatMulOp op, const Form &form, const Target &target);
-  std::optional<Id> emitTransposedConvolution(Conv2DOp op, Filter filter,
-                                              Encoding input, Encoding result);
+  Id addConvolution(Id image, Window window, Filter filter, Encoding result,
+                    bool roundsInput = false);
   /// Makes up for padding that LiteRT's two kinds lack.
   std::pair<Id, tflite::Padding> padImage(Id image, Window window, double fill);
   Id addDepthwise(Id image, Window window, Filter filter, Encoding result);
   Id emitLookup(LookupOp op, const Form &form, const Target &target);
+
+  // Transposed.cpp
+
+  /// Nothing if `op` is no transposed convolution.
+  std::optional<Id> emitTransposed(Conv2DOp op, const Filter &filter,
+                                   Encoding input, Encoding result,
+                                   Interval bounds);
+  Id addTransposed(Id image, Conv2DOp op, Filter filter, Shape strides,
+                   tflite::Padding padding, Encoding result);
+  Id addPhases(Id image, Conv2DOp op, const Filter &filter, Shape strides,
+               Encoding result, Interval bounds);
 
   // Movement.cpp
 
@@ -161,6 +172,9 @@ private:
   bool hasFailed = false;
 };
 
+/// Along an open size, the padding `SAME` is open too.
+Window getWindow(WindowInterface op);
+bool padsWithZeros(PadOp op);
 /// Whether a window's padding is what LiteRT calls `Same`, or `Valid`.
 std::optional<tflite::Padding> getPadding(const Window &window);
 SmallVector<int64_t> getWindowedShape(Shape image, const Window &window,

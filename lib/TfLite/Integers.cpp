@@ -178,10 +178,6 @@ Id Exporter::addShape(Id tensor) {
                     kIntegers, options);
 }
 
-Id Exporter::emitSizeOf(Id tensor, int64_t axis) {
-  return slice(addShape(tensor), axis, 1, 1);
-}
-
 Id Exporter::emitShapeOf(Id tensor) {
   Shape shape = writer.getShape(tensor);
   return llvm::count(shape, ShapedType::kDynamic) <= 1 ? writer.addInts(shape)
@@ -206,7 +202,7 @@ Id Exporter::getSize(Value size) {
     if (!input || !axis)
       return refuse("a size that does not follow from those of the inputs", 1,
                     kIntegers);
-    return emitSizeOf(inputs[input.getArgNumber()], *axis);
+    return slice(addShape(inputs[input.getArgNumber()]), *axis, 1, 1);
   };
   Id tensor = TypeSwitch<Operation *, Id>(op)
                   .Case<tensor::DimOp>(readSize)

@@ -106,14 +106,24 @@ static Tensor transposeBytes(const Tensor &matrix, int64_t rows, Shape shape) {
 // Windows
 //===----------------------------------------------------------------------===//
 
+Window litert::getWindow(WindowInterface op) {
+  Window window = op.getWindow();
+  bool isSame = !op->getInherentAttr("padding").value_or(Attribute());
+  for (WindowAxis &axis : window)
+    if (isSame && ShapedType::isDynamic(axis.input))
+      axis.padBefore = ShapedType::kDynamic;
+  return window;
+}
+
 std::optional<tflite::Padding> litert::getPadding(const Window &window) {
   auto isValid = [](const WindowAxis &axis) {
     return axis.padBefore == 0 && axis.padAfter == 0;
   };
   auto isSame = [](const WindowAxis &axis) {
     if (ShapedType::isDynamic(axis.input))
-      return axis.stride == 1 && axis.padBefore == (axis.getReach() - 1) / 2 &&
-             axis.padAfter == axis.getReach() / 2;
+      return ShapedType::isDynamic(axis.padBefore) ||
+             (axis.stride == 1 && axis.padBefore == (axis.getReach() - 1) / 2 &&
+              axis.padAfter == axis.getReach() / 2);
     WindowAxis same = makeWindow({1, axis.input, 1}, {axis.taps, 1},
                                  {axis.stride, 1}, {axis.dilation, 1}, {})[0];
     return axis.padBefore == same.padBefore &&
@@ -167,7 +177,18 @@ Id Exporter::addDepthwise(Id image, Window window, Filter filter,
                     getWindowedShape(shape, window, channels), result, options);
 }
 
-static bool padsWithZeros(PadOp op) {
+Id Exporter::addConvolution(Id image, Window window, Filter filter,
+                            Encoding result, bool roundsInput) {
+  SmallVector<int64_t> shape = getWindowedShape(writer.getShape(image), window,
+                                                std::ssize(filter.scales));
+  auto [padded, padding] = padImage(image, window, 0);
+  auto [weights, bias] = addFilter(std::move(filter), writer.getEncoding(image),
+                                   result, roundsInput);
+  return writer.add(Code::Conv, {padded, weights, bias}, shape, result,
+                    describeWindow<tflite::ConvOptionsT>(window, padding));
+}
+
+bool litert::padsWithZeros(PadOp op) {
   return op && op.getValue().getDefiningOp<ConstantOp>() &&
          getRealValues(op.getValue()).front() == 0;
 }
@@ -180,6 +201,8 @@ static void absorbPadding(Value &image, Window &window) {
     return;
   Window wider = window;
   for (auto [side, axis] : llvm::enumerate(wider)) {
+    if (ShapedType::isDynamic(axis.padBefore))
+      return;
     axis.input = getShape(op.getInput())[side + 1];
     axis.padBefore += op.getLow()[side + 1];
     axis.padAfter += op.getHigh()[side + 1];
@@ -188,62 +211,6 @@ static void absorbPadding(Value &image, Window &window) {
     image = op.getInput();
     window = wider;
   }
-}
-
-/// A transposed convolution reaches here as one of an image with gaps.
-std::optional<Id> Exporter::emitTransposedConvolution(Conv2DOp op,
-                                                      Filter filter,
-                                                      Encoding input,
-                                                      Encoding result) {
-  auto gaps = op.getInput().getDefiningOp<PadOp>();
-  Shape shape = getShape(op), weights = filter.levels.getShape();
-  if (!padsWithZeros(gaps) || llvm::count(gaps.getLow(), 0) != 4 ||
-      llvm::count(gaps.getHigh(), 0) != 4 ||
-      (gaps.getInterior()[0] | gaps.getInterior()[3]) ||
-      weights[3] != getShape(gaps)[3])
-    return std::nullopt;
-  Window window = op.getWindow(), forward;
-  for (auto [side, axis] : llvm::enumerate(window))
-    if (axis.stride != 1 || axis.dilation != 1 || shape[side + 1] <= 0)
-      return std::nullopt;
-  std::optional<tflite::Padding> padding;
-  for (tflite::Padding kind : {tflite::Padding::Same, tflite::Padding::Valid}) {
-    std::array<int64_t, 4> none = {};
-    forward = makeWindow(
-        shape, weights.slice(1, 2),
-        {gaps.getInterior()[1] + 1, gaps.getInterior()[2] + 1}, {1, 1},
-        kind == tflite::Padding::Same ? std::nullopt
-                                      : std::optional(Shape(none)));
-    if (llvm::all_of(llvm::seq(2), [&](int side) {
-          return forward[side].getOutput() ==
-                     getShape(gaps.getInput())[side + 1] &&
-                 forward[side].padBefore + window[side].padBefore ==
-                     window[side].taps - 1;
-        }))
-      padding = kind;
-  }
-  if (!padding)
-    return std::nullopt;
-
-  // The taps of each channel go back into their own order.
-  int64_t taps = weights[1] * weights[2], depth = weights[3];
-  int8_t *channel = filter.levels.getMutableValues<int8_t>().data();
-  for (int64_t index = 0; index < weights[0]; ++index, channel += taps * depth)
-    for (int64_t tap = 0; tap < taps / 2; ++tap)
-      std::swap_ranges(channel + tap * depth, channel + (tap + 1) * depth,
-                       channel + (taps - 1 - tap) * depth);
-
-  Id image = get(gaps.getInput(), Target::of(input));
-  Id sizes = writer.addInts(shape.drop_front(ShapedType::isDynamic(shape[0])));
-  if (ShapedType::isDynamic(shape[0]))
-    sizes = concatenate({emitSizeOf(image, 0), sizes}, 0);
-  auto [levels, bias] = addFilter(std::move(filter), input, result);
-  tflite::TransposeConvOptionsT options;
-  options.padding = *padding;
-  options.stride_y = int32_t(forward[0].stride);
-  options.stride_x = int32_t(forward[1].stride);
-  return writer.add(Code::TransposeConv, {sizes, levels, image, bias}, shape,
-                    result, options);
 }
 
 //===----------------------------------------------------------------------===//
@@ -289,11 +256,7 @@ Id Exporter::emitWeightedLayer(LayerInterface layer, const Form &form,
         getShape(result));
   }
 
-  Window window = cast<WindowInterface>(*layer).getWindow();
-  if (ShapedType::isDynamicShape(getShape(data).drop_front()))
-    return refuse("a convolution of images whose size is open; give the shapes "
-                  "of the inputs, as in --input NAME=?x224x224x3",
-                  getShape(result), target.encoding);
+  Window window = getWindow(cast<WindowInterface>(*layer));
   if (isa<DepthwiseConv2DOp>(*layer)) {
     // Integer conversion spells a depth multiplier as repeated channels.
     if (auto copies = data.getDefiningOp<GatherOp>();
@@ -309,17 +272,14 @@ Id Exporter::emitWeightedLayer(LayerInterface layer, const Form &form,
 
   filter.levels =
       transposeBytes(levels, depth, {channels, shape[0], shape[1], shape[2]});
-  if (std::optional<Id> tensor = emitTransposedConvolution(
-          cast<Conv2DOp>(*layer), filter, source.encoding, encoding))
-    return finish(*tensor);
+  if (std::optional<Id> tensor =
+          emitTransposed(cast<Conv2DOp>(*layer), filter, source.encoding,
+                         encoding, form.bounds))
+    return convert(*tensor, target.encoding);
   roundsInput &= shape[2] == getShape(data)[3];
   absorbPadding(data, window);
-  auto [image, padding] = padImage(get(data, source), window, 0);
-  auto [weights, bias] =
-      addFilter(std::move(filter), source.encoding, encoding, roundsInput);
-  return finish(
-      writer.add(Code::Conv, {image, weights, bias}, getShape(result), encoding,
-                 describeWindow<tflite::ConvOptionsT>(window, padding)));
+  return finish(addConvolution(get(data, source), window, std::move(filter),
+                               encoding, roundsInput));
 }
 
 Id Exporter::emitActivationProduct(MatMulOp op, const Form &form,
@@ -391,6 +351,9 @@ Id Exporter::emitLayer(LayerInterface layer, const Form &form,
   if (product &&
       (!levels || llvm::product_of(levels.getShape().drop_back(2)) > 1))
     return emitActivationProduct(product, form, target);
+  if (ShapedType::isDynamic(getShape(layer.getDataOperand().get()).back()))
+    return refuse("a layer whose number of channels is open" + kShapeAdvice,
+                  getShape(result), target.encoding);
   if (!levels || levels.size() == 0)
     return refuse("a layer whose weights are empty or computed",
                   getShape(result), target.encoding);

@@ -28,8 +28,7 @@ Id Exporter::reshape(Id tensor, Shape wanted) {
   if (writer.getShape(tensor) == Shape(shape))
     return tensor;
   if (llvm::count(shape, kOpen) > 1)
-    refuse("this with several open sizes; give the shapes of the inputs, as in "
-           "--input NAME=?x224x224x3");
+    refuse("this with several open sizes" + kShapeAdvice);
   return writer.add(Code::Reshape, {tensor, writer.addInts(shape)}, shape,
                     writer.getEncoding(tensor));
 }
@@ -222,6 +221,10 @@ static std::optional<Form> passThrough(Operation *op, const Form &form) {
 Id Exporter::emitMovement(Operation *op, const Form &whole,
                           const Target &target) {
   Value result = op->getResult(0);
+  if (!isa<ReshapeOp, TransposeOp, SliceOp, BroadcastOp, GatherOp, PadOp,
+           ConcatOp>(op))
+    return refuse("'" + op->getName().stripDialect() + "'" + kShapeAdvice,
+                  getShape(result), target.encoding);
   std::optional<Form> form = passThrough(op, whole);
   if (!form)
     return getThenApply(result, whole, target);
@@ -253,8 +256,7 @@ Id Exporter::emitMovement(Operation *op, const Form &whole,
                      view.getStrides());
       })
       .Case([&](BroadcastOp view) { return emitBroadcast(view, input); })
-      .Case([&](GatherOp picks) { return emitGather(picks, input); })
-      .Default([&](Operation *) { return refuseOp(op, target.encoding); });
+      .Case([&](GatherOp picks) { return emitGather(picks, input); });
 }
 
 Id Exporter::emitResize(Value result, const Resize &resize, const Form &form,

@@ -129,7 +129,7 @@ Id Exporter::emitAveragePool(Value image, Window window, const Form &form,
     source = choose(facts[image], {}, target.tolerance / form.getGain());
   source = source.raise(target.getPrecision());
   Id input = get(image, source);
-  if (padding != tflite::Padding::Valid || !form.isUniform() ||
+  if (padding != tflite::Padding::Valid || !form.isUniform() || channels <= 0 ||
       !source.encoding.isQuantized())
     return apply(writer.add(Code::AveragePool, input, shape, source.encoding,
                             describePool(window, *padding)),
@@ -148,11 +148,7 @@ Id Exporter::emitAveragePool(Value image, Window window, const Form &form,
 }
 
 Id Exporter::emitPool(Pool2DOp op, const Form &form, const Target &target) {
-  Window window = op.getWindow();
-  if (ShapedType::isDynamicShape(getShape(op.getInput()).drop_front()))
-    return refuse("a pool of images whose size is open; give the shapes of the "
-                  "inputs, as in --input NAME=?x224x224x3",
-                  getShape(op), target.encoding);
+  Window window = getWindow(op);
   if (op.getKind() == PoolKind::Average)
     return emitAveragePool(op.getInput(), window, form, target);
   if (!form.isIncreasing() || !form.isPerChannel(getShape(op)[3]))

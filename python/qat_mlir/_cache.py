@@ -139,7 +139,9 @@ def _build_entry(
         flags = [*flags, f"--checkpoint={checkpoint}"]
     with _make_scratch(entry.parent) as scratch:
         built = Path(scratch, entry.name)
-        done = run_tool("qat", "compile", model, "-o", built, f"--prefix={PREFIX}", *flags)
+        done = run_tool(
+            "qat", "compile", model, "-o", built, "--json", f"--prefix={PREFIX}", *flags
+        )
         library = ctypes.CDLL(str(built))
         with contextlib.suppress(OSError):
             with built.open("ab") as file:

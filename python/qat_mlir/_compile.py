@@ -4,7 +4,6 @@ import contextlib
 import copy
 import json
 import os
-import re
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -18,13 +17,11 @@ from qat_mlir._keys import Keys, read_keys
 from qat_mlir._models import open_model
 from qat_mlir._native import Array, NativeFunction, Shape, TensorInfo, check_threads
 from qat_mlir._quantize import QuantizedModel
+from qat_mlir._samples import read_inputs
 from qat_mlir._state import State
-from qat_mlir._tools import ToolError, run_tool, spell_flags, tensor_name
+from qat_mlir._tools import ToolError, spell_flags, tensor_name
 
 OpenShape = Sequence[int | None]
-
-# The compiler gives this advice whenever a size that it needs is open.
-_ADVICE_TO_GIVE_SHAPES = re.compile(r"give the shapes|as in --input")
 
 
 def spell_shapes(shapes: Mapping[str, OpenShape | None]) -> list[str]:
@@ -195,14 +192,10 @@ def compile(
         try:
             function = build(shapes)
         except ToolError as error:
-            if error.status != 1 or not _ADVICE_TO_GIVE_SHAPES.search(error.message):
+            if not (error.output and json.loads(error.output)["needs_shapes"]):
                 raise
             if not shapes:
-                report = json.loads(run_tool("qat", "inspect", path, "--json", *boundary).stdout)
-                bound = {tensor_name(name) for name in consts or ()}
-                shapes = dict.fromkeys(
-                    entry["name"] for entry in report["inputs"] if entry["name"] not in bound
-                )
+                shapes = dict.fromkeys(entry.name for entry in read_inputs(path, boundary))
             model = _compile_per_shape(shapes, build, keys)
             weakref.finalize(model, files.pop_all().close)
             return model

@@ -3,14 +3,15 @@
 import os
 import signal
 import sys
-from pathlib import Path
 from typing import NoReturn
+
+from qat_mlir._tools import PACKAGED_TOOLS
 
 
 def _become(name: str) -> NoReturn:
     # Python ignores this signal, and the executable would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    os.execv(Path(__file__).parent / "bin" / name, [name, *sys.argv[1:]])
+    os.execv(PACKAGED_TOOLS, [name, *sys.argv[1:]])
 
 
 def qat() -> NoReturn:

@@ -13,10 +13,16 @@ class QatError(Exception):
 
 
 class ToolError(QatError):
-    """A tool failed: `message` is what it said, and `command` repeats the failure."""
+    """A tool failed: `message` is what it said, and `command` repeats the failure.
 
-    def __init__(self, message: str, command: Sequence[str], status: int) -> None:
-        super().__init__(message, command, status)
+    `output` is what it wrote to standard output.
+    """
+
+    def __init__(
+        self, message: str, command: Sequence[str], status: int, output: bytes = b""
+    ) -> None:
+        super().__init__(message, command, status, output)
+        self.output = output
         self.message = message
         self.command = list(command)
         self.status = status
@@ -25,9 +31,13 @@ class ToolError(QatError):
         return f"{self.message}\ncommand: {shlex.join(self.command)}"
 
 
+# A wheel has one executable, which is the tool whose name it is run under.
+PACKAGED_TOOLS = Path(__file__).absolute().parent / "bin" / "qat"
+
+
 def find_tool(name: str) -> Path:
     """Looks in the installed package, then on PATH."""
-    found = shutil.which(name, path=Path(__file__).parent / "bin") or shutil.which(name)
+    found = PACKAGED_TOOLS if PACKAGED_TOOLS.exists() else shutil.which(name)
     if found is None:
         raise QatError(f"cannot find {name}: install qat-mlir, or put build/bin on PATH")
     return Path(found).absolute()
@@ -37,9 +47,12 @@ def run_tool(
     name: str, *arguments: str | os.PathLike[str], stdin: bytes = b""
 ) -> subprocess.CompletedProcess[bytes]:
     """Runs a tool to its end and returns what it wrote; raises ToolError if it fails."""
-    command = [str(find_tool(name)), *(os.fspath(word) for word in arguments)]
+    tool = find_tool(name)
+    command = [str(tool) if tool.name == name else name, *(os.fspath(word) for word in arguments)]
     pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as process:
+    with subprocess.Popen(
+        command, executable=tool, stdin=pipe, stdout=pipe, stderr=pipe
+    ) as process:
         try:
             stdout, stderr = process.communicate(stdin)
         except BaseException:
@@ -51,7 +64,10 @@ def run_tool(
     if done.returncode:
         message = done.stderr.decode(errors="replace").strip()
         raise ToolError(
-            message or f"{name} ended with status {done.returncode}", command, done.returncode
+            message or f"{name} ended with status {done.returncode}",
+            command,
+            done.returncode,
+            stdout,
         )
     return done
 

@@ -101,6 +101,10 @@ DELEGATED = {
     "depthwise": (IMAGE, lambda x: L.SeparableConv2D(4, 3, 2, depth_multiplier=2)(x)),
     "dilated depthwise": (IMAGE, L.DepthwiseConv2D(3, padding="same", dilation_rate=2).__call__),
     "one axis": (ROWS, lambda x: L.MaxPooling1D()(L.Conv1D(4, 3, 1, "causal", dilation_rate=2)(x))),
+    "transposed": (IMAGE, transposed(3, 2, "same")),
+    "transposed, valid": (IMAGE, transposed((2, 4), (3, 2), "valid")),
+    "transposed, dilated": (IMAGE, transposed(3, 1, "same", dilation_rate=2)),
+    "transposed, one axis": (ROWS, lambda x: L.Conv1DTranspose(3, 4, 2, "same")(x)),
     "shared": (IMAGE, shared),
     "dense": (IMAGE, lambda x: dense(L.Flatten()(dense(x, activation="relu")))),
     "norms": (IMAGE, lambda x: L.BatchNormalization()(L.ReLU()(L.BatchNormalization()(conv(x))))),
@@ -125,10 +129,6 @@ DELEGATED = {
     **{name: (IMAGE, activated(name)) for name in ("hard_swish", "silu", "tanh", "leaky_relu")},
 }
 OTHERS = {
-    "transposed": (IMAGE, transposed(3, 2, "same")),
-    "transposed, valid": (IMAGE, transposed((2, 4), (3, 2), "valid")),
-    "transposed, dilated": (IMAGE, transposed(3, 1, "same", dilation_rate=2)),
-    "transposed, one axis": (ROWS, lambda x: L.Conv1DTranspose(3, 4, 2, "same")(x)),
     "volumes": ((3, 4, 4, 2), lambda x: L.Conv3DTranspose(2, 2, 2)(L.Conv3D(3, 2)(x))),
     "channels first": (IMAGE, lambda x: conv(x, data_format="channels_first", activation="relu")),
     "padded average": (IMAGE, lambda x: conv(L.AveragePooling2D(3, 2, "same")(conv(x)))),
@@ -176,6 +176,14 @@ def test_layers_alone_give_nearly_the_same_levels(name, tmp_path):
     x = normal(32, *shape)
     path = check(quantize(build(body, x), x), x, tmp_path, 45, integer_io=True)
     assert not {"QUANTIZE", "DEQUANTIZE", "MUL", "MAXIMUM", "MINIMUM"} & set(list_ops(path))
+
+
+@pytest.mark.parametrize("name", ["transposed", "transposed, valid"])
+def test_a_fixed_batch_takes_the_operator_for_transposing(name, tmp_path):
+    x = normal(32, *IMAGE)
+    model = quantize(build(DELEGATED[name][1], x), x)
+    path = check(model, x, tmp_path, 45, inputs={"x": x.shape})
+    assert "TRANSPOSE_CONV" in list_ops(path) and list_undelegated(path) == []
 
 
 def test_quantizers_placed_for_litert_leave_nothing_to_derive(tmp_path):
@@ -242,12 +250,11 @@ def test_run_time_scales(bits, tmp_path):
 
 
 def test_open_sizes(tmp_path):
-    keras.utils.set_random_seed(0)
-    model = keras.Sequential([keras.Input((None, 8)), L.Dense(8, "relu"), L.BatchNormalization()])
-    x = normal(32, *ROWS)
-    quantized = qat_mlir.keras.quantize_model(model)
-    quantized.calibrate(x)
-    check(quantized.freeze(), normal(3, 11, 8), tmp_path, 40)
+    source = keras.Input((None, None, 4))
+    y = L.MaxPooling2D(3, 2, "same")(conv(source, strides=2, activation="relu"))
+    y = L.AveragePooling2D(2)(dense(L.BatchNormalization()(y)))
+    model = quantize(keras.Model(source, y), normal(32, 12, 12, 4))
+    check(model, normal(3, 15, 22, 4), tmp_path, 35)
 
 
 def test_ports_keep_their_names(tmp_path):

@@ -10,6 +10,7 @@
 #include "qat/Dialect/KernelOps.h"
 #include "qat/Dialect/SizeOps.h"
 #include "qat/Dialect/TensorOps.h"
+#include "qat/Support/OpenSizes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -53,8 +54,8 @@ static LogicalResult verifyLayer(Operation *op) {
       ShapedType::isDynamic(getShape(data).back()) &&
       (isa<WindowInterface>(op) ||
        isa<quant::UniformQuantizedPerAxisType>(getElementTypeOrSelf(weights))))
-    return emitError(op->getLoc(), "a layer needs a static number of channels, "
-                                   "but gets ")
+    return markNeedsShapes(emitError(op->getLoc()))
+           << "a layer needs a static number of channels, but gets "
            << data.getType() << "; give the shapes of the model's inputs";
   if (isa<quant::QuantizedType>(getElementTypeOrSelf(weights)) &&
       !weights.getDefiningOp<ConstantOp>() && !multipliesActivations(op))

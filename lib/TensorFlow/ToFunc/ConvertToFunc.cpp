@@ -6,6 +6,7 @@
 #include "../Control/FlowTranslator.h"
 #include "qat/Dialect/TensorOps.h"
 #include "qat/Quantization/Passes.h"
+#include "qat/Support/OpenSizes.h"
 #include "qat/TensorFlow/GraphAnalysis.h"
 #include "qat/TensorFlow/GraphOrder.h"
 #include "qat/TensorFlow/GraphTranslator.h"
@@ -124,9 +125,9 @@ LogicalResult FunctionBuilder::addArguments() {
       return failure();
     auto ranked = dyn_cast<RankedTensorType>(*type);
     if (!ranked && getScalarType(type->getElementType()))
-      return emitError(tensor.getLoc(), "the graph does not state the shape of "
-                                        "input '")
-             << spec.name << "'; give it, as in --input " << spec.name
+      return markNeedsShapes(emitError(tensor.getLoc()))
+             << "the graph does not state the shape of input '" << spec.name
+             << "'; give it, as in --input " << spec.name
              << "=1x28x28, or bind a scalar with --const";
     if (!ranked)
       ranked = RankedTensorType::get({}, type->getElementType());
@@ -150,8 +151,10 @@ LogicalResult FunctionBuilder::addArguments() {
 
 LogicalResult FunctionBuilder::translateNodes() {
   auto report = [](Operation *node, llvm::Error error) -> LogicalResult {
-    return emitError(node->getLoc())
-           << getOpDisplayName(node) << ": " << toString(std::move(error));
+    std::string message = toString(std::move(error));
+    return markNeedsShapes(emitError(node->getLoc()),
+                           StringRef(message).ends_with(kShapeAdvice))
+           << getOpDisplayName(node) << ": " << message;
   };
   auto translate = [&](Operation *node) { return translator.translate(node); };
   if (!flow) {

@@ -2,6 +2,7 @@
 
 #include "qat/Dialect/Constants.h"
 #include "qat/Dialect/TrainingOps.h"
+#include "qat/Support/OpenSizes.h"
 #include "qat/TensorFlow/ControlFlow.h"
 #include "qat/TensorFlow/ConvertToFunc.h"
 #include "qat/TensorFlow/GraphOrder.h"
@@ -140,7 +141,12 @@ LogicalResult qat::reportObstacles(GraphOp graph, ArrayRef<Operation *> nodes,
   if (obstacles.empty())
     return success();
 
-  InFlightDiagnostic error = emitError(graph.getLoc(), "cannot compile ");
+  bool hasLoop = llvm::any_of(obstacles, [](const auto &entry) {
+    return hasTrait(entry.second.front(),
+                    NodeTrait::Loop | NodeTrait::LoopCondition);
+  });
+  InFlightDiagnostic error =
+      markNeedsShapes(emitError(graph.getLoc(), "cannot compile "), hasLoop);
   llvm::interleaveComma(obstacles, error, [&](const auto &entry) {
     error << entry.first << " ('" << getNodeName(entry.second.front()) << "'";
     if (entry.second.size() > 1)
