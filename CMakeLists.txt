@@ -19,8 +19,7 @@ endif()
 
 # scripts/package has built the wheel's tools already.
 if(QAT_PREBUILT_TOOLS)
-  install(DIRECTORY ${QAT_PREBUILT_TOOLS}/ DESTINATION qat_mlir/bin
-    USE_SOURCE_PERMISSIONS COMPONENT Wheel)
+  install(PROGRAMS ${QAT_PREBUILT_TOOLS}/qat DESTINATION qat_mlir/bin COMPONENT Wheel)
   add_custom_target(QatStaticTools)
   return()
 endif()

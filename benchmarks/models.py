@@ -75,7 +75,10 @@ def prepare(name: str, folder: Path) -> tuple[Path, Any]:
     return graph, samples
 
 
-def measure(name: str, folder: Path, scratch: Path, cpu: str, rounds: int) -> dict[str, str]:
+def measure(
+    name: str, folder: Path, scratch: Path, cpu: str, rounds: int
+) -> tuple[dict[str, str], dict[str, float]]:
+    """A column of the table, and the seconds of each contender."""
     graph, samples = prepare(name, folder)
     image = samples[:1]
     np.save(scratch / "samples.npy", samples)
@@ -108,11 +111,12 @@ def measure(name: str, folder: Path, scratch: Path, cpu: str, rounds: int) -> di
         )
         column[label] = f"{seconds * 1e3:.3g} ms, {ratio}"
     arena = ours[8].description
-    return column | {
+    column |= {
         "Library, 4-bit over 8-bit": f"{ours[4].size / ours[8].size:.0%}",
         "Compile time, 8 bits": f"{ours[8].compile_seconds:.1f} s",
         "Arena over largest live set": f"{arena['arena_bytes'] / arena['live_bytes']:.2f}",
     }
+    return column, {"qat, 8 bits": base, **dict(zip(others, times, strict=True))}
 
 
 def main() -> None:
@@ -121,14 +125,21 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder that keeps the converted networks")
     parser.add_argument("--cpu", default="native", help="for qat alone; the peers use the host's")
     parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--chart", type=Path, help="also draws the times, as in docs/speed.svg")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
         folder.mkdir(exist_ok=True)
-        columns = [
-            measure(name, folder, Path(scratch), options.cpu, options.rounds)
+        results = {
+            name: measure(name, folder, Path(scratch), options.cpu, options.rounds)
             for name in options.networks
-        ]
+        }
+    columns = [column for column, _ in results.values()]
+    if options.chart:
+        import chart
+
+        times = {name: seconds for name, (_, seconds) in results.items() if name != "example"}
+        chart.draw(times, describe_machine(), options.chart)
     print(describe_machine())
     print_head("Ratios are against qat at 8 bits on one thread", "", *options.networks)
     for label in max(columns, key=len):

@@ -249,7 +249,9 @@ Facts FactTable::inferCurve(Value curve, Value source) const {
     result = within(fixed->getRange());
   }
   result.isSteep = ::isSteep(op) || (from.isSteep && !fixed);
-  if (!result.isSteep && result.range.isFinite())
+  // A range that is derived is wider than the values, and a curve may magnify
+  // that.
+  if (!result.isSteep && result.range.isFinite() && (from.natural || fixed))
     result.grain = Encoding::covering(result.range, Precision::Narrow).scale;
   if (fixed && fixed->scale <= kFixedEncodingSlack * result.grain)
     result.natural = fixed;
@@ -319,6 +321,16 @@ Facts FactTable::inferReduction(ReduceOp op) const {
   return result;
 }
 
+/// The bounds of any other layer's sums are too far apart to be of use.
+Facts FactTable::inferPooling(DepthwiseConv2DOp op) const {
+  quant::UniformQuantizedType ones = getLevelType(op.getFilter());
+  if (!ones || ones.getStorageTypeMin() != 0 || ones.getStorageTypeMax() != 1)
+    return {};
+  int64_t taps = llvm::product_of(getShape(op.getFilter()).take_front(2));
+  return within((*this)[op.getInput()].range *
+                Interval{0, double(taps) / getUnit(op.getInput())});
+}
+
 Facts FactTable::inferUnrounded(Operation *op) const {
   Value result = op->getResult(0);
   if (!isReal(result))
@@ -344,6 +356,7 @@ Facts FactTable::inferUnrounded(Operation *op) const {
       .Case([&](LookupOp lookup) { return getLookupFacts(lookup); })
       .Case([&](BinaryOp binary) { return inferBinary(binary); })
       .Case([&](ReduceOp reduce) { return inferReduction(reduce); })
+      .Case([&](DepthwiseConv2DOp sums) { return inferPooling(sums); })
       .Case([&](SelectOp) { return inferJoin(op->getOperands().drop_front()); })
       .Default(Facts());
 }

@@ -76,6 +76,7 @@ private:
   Facts inferJoin(ValueRange operands) const;
   Facts inferBinary(BinaryOp op) const;
   Facts inferReduction(ReduceOp op) const;
+  Facts inferPooling(DepthwiseConv2DOp op) const;
   Facts inferCurve(Value curve, Value source) const;
   Value findSource(Operation *op) const;
   void record(Value value, Facts found);

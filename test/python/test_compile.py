@@ -1,6 +1,7 @@
 """qat_mlir.compile: its arguments, its errors and its cache."""
 
 import gc
+import json
 import os
 import subprocess
 import sys
@@ -201,3 +202,23 @@ def test_inputs_by_the_keys_of_a_signature(tmp_path, inputs):
     run_tool("qat", "freeze", tmp_path, "-o", tmp_path / "frozen.pb")
     [y] = qat_mlir.compile(tmp_path / "frozen.pb", inputs)(b=X * X, a=X)
     assert np.array_equal(y, 2 * X - X * X)
+
+
+def test_progress_shows_only_on_a_terminal(tmp_path):
+    tf.io.write_graph(make_difference(), str(tmp_path), "model.pb", as_text=False)
+    command = ["qat", "compile", tmp_path / "model.pb", "-o", tmp_path / "model.so", "--json"]
+    done = subprocess.run(command, capture_output=True, check=True)
+    assert not done.stderr and json.loads(done.stdout) == {"compiled": True, "needs_shapes": False}
+    screen, terminal = os.openpty()
+    subprocess.run(command[:-1], stderr=terminal, check=True)
+    shown = os.read(screen, 4096)
+    os.close(screen), os.close(terminal)
+    assert b"1/3, reading" in shown and shown.endswith(b"3/3, machine code\r\x1b[K")
+
+
+def test_other_errors_are_not_put_off_until_the_first_call():
+    with tf.Graph().as_default() as graph:
+        tf.math.lgamma(v1.placeholder(tf.float32, [None, None]), name="give_the_shapes")
+    with pytest.raises(qat_mlir.ToolError, match="Lgamma") as caught:
+        qat_mlir.compile(graph)
+    assert json.loads(caught.value.output) == {"compiled": False, "needs_shapes": False}

@@ -10,6 +10,7 @@ PROGRAM = """
 import importlib.util, pathlib, sys
 import numpy as np
 import qat_mlir
+from qat_mlir._tools import run_tool
 
 assert importlib.util.find_spec("tensorflow") is None
 assert pathlib.Path(qat_mlir.__file__).with_name("py.typed").exists()
@@ -17,6 +18,9 @@ examples = pathlib.Path(sys.argv[1])
 model = qat_mlir.compile("int8.pb")
 logits = model(np.load(examples / "test-pixels.npy") / np.float32(255))[0]
 assert np.mean(logits.argmax(1) == np.load(examples / "test-labels.npy")) > 0.9
+qat_mlir.export("int8.pb", "model.tflite")
+assert pathlib.Path("model.tflite").read_bytes()[4:8] == b"TFL3"
+assert b"qat.graph" in run_tool("qat-translate", "--import-graphdef", "int8.pb").stdout
 """
 
 
@@ -28,13 +32,14 @@ def test_wheel(tmp_path):
 
     call(EXAMPLES.parent / "scripts/package", tmp_path)
     (wheel,) = tmp_path.glob("qat_mlir-*.whl")
+    assert "manylinux_2_28" in wheel.name and wheel.stat().st_size < 70e6
     scripts = tmp_path / "venv/bin"
     call(sys.executable, "-m", "venv", "venv")
     call(scripts / "pip", "install", "--no-compile", wheel)
 
     tools = list(tmp_path.glob("venv/lib/*/site-packages/qat_mlir/bin/*"))
     needed = set(re.findall(r"\blib([\w+]+)\.so", call("ldd", *tools)))
-    assert len(tools) == 3 and needed <= {"c", "m", "stdc++", "gcc_s"}
+    assert len(tools) == 1 and needed <= {"c", "m", "dl", "pthread", "gcc_s"}
 
     # No compiler or linker is within reach.
     empty = {"env": {"PATH": str(scripts), "HOME": str(tmp_path)}}
