@@ -224,7 +224,9 @@ OpFoldResult SizeResolver::max(OpFoldResult lhs, OpFoldResult rhs) {
 
 static bool isSizeArithmetic(Operation *op) {
   return isa<arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::FloorDivSIOp,
-             arith::MinSIOp, arith::MaxSIOp, ScaleSizeOp>(op);
+             arith::MinSIOp, arith::MaxSIOp, arith::DivSIOp, arith::DivUIOp,
+             arith::CeilDivSIOp, arith::RemSIOp, arith::RemUIOp, ScaleSizeOp>(
+      op);
 }
 
 static bool hasDynamicSize(Value value) {
@@ -312,6 +314,9 @@ OpFoldResult SizeResolver::rebuild(Operation *op) {
       .Case([&](arith::MulIOp) { return mul(lhs, rhs); })
       .Case([&](arith::FloorDivSIOp) { return floorDiv(lhs, rhs); })
       .Case([&](arith::MinSIOp) { return min(lhs, rhs); })
+      .Case<arith::DivSIOp, arith::DivUIOp, arith::CeilDivSIOp, arith::RemSIOp,
+            arith::RemUIOp>(
+          [&](auto opaque) { return create<decltype(opaque)>(lhs, rhs); })
       .Default([&](Operation *) { return max(lhs, rhs); });
 }
 

@@ -87,7 +87,7 @@ def test_errors_carry_the_message_and_the_command(tmp_path):
     assert subprocess.run(caught.value.command, capture_output=True).returncode == 1
     with pytest.raises(qat_mlir.ToolError, match="error: .*nowhere"):
         qat_mlir.compile(make_difference(), outputs=["nowhere"])
-    with pytest.raises(TypeError, match="a path or a graph"):
+    with pytest.raises(TypeError, match="a path, a Keras model or a graph"):
         qat_mlir.compile(7)
 
 

@@ -139,9 +139,10 @@ def test_quantizes(name, activations, version, tmp_path):
 def test_a_branch_that_no_sample_takes(tmp_path):
     def branch(x):
         sides = (lambda seed=seed: tf.tanh(x @ matrix(seed=seed)) for seed in (0, 1))
-        return tf.cond(tf.reduce_sum(x) > 0, *sides)
+        return tf.cond(tf.reduce_sum(x[:, 0]) > 0, *sides)
 
-    x = np.abs(normal(64, WIDTH))
+    x = normal(64, WIDTH)
+    x[:, 0] = np.abs(x[:, 0]) + 0.5
     path, expected = write(tmp_path, branch, -x[:1], -x[:2])
     for activations in "auto", "static":
         words = ["--input", save(tmp_path, x), f"--activations={activations}"]

@@ -7,7 +7,8 @@ import onnx
 import pytest
 import tensorflow as tf
 from command_line import qat, refusal, save
-from test_other_runtimes import convert, run_onnx
+from litert import run_litert
+from test_other_runtimes import run_onnx
 
 WORDS, WIDTH, HIDDEN = 2000, 64, 200
 WEIGHTS = WORDS * WIDTH + 2 * WIDTH * HIDDEN
@@ -89,9 +90,15 @@ def test_inspect_names_the_forms(quantized):
     assert ", a table" + (f", in blocks of {sizes[0]}" if sizes else "\n") in text
 
 
-def test_litert_refuses_by_name(quantized):
-    with pytest.raises(SystemExit, match="input_quant: .* a scale found at run time"):
-        convert(quantized[1])
+def test_litert_is_right_or_refuses_by_name(quantized, tmp_path):
+    form, model, expected = quantized
+    path = tmp_path / "model.tflite"
+    if form == "8 bits":
+        assert qat("export", model, "-o", path).returncode == 0
+        [logits] = run_litert(path, IDS).values()
+        assert np.sum(np.square(logits - expected)) < 1e-3 * np.sum(np.square(expected))
+    else:
+        assert "node '" in refusal("export", model, "-o", path)
 
 
 def test_integer_io_refuses_an_unrounded_output(quantized, tmp_path):

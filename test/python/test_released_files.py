@@ -23,10 +23,21 @@ def succeed(*words):
     return done.stdout
 
 
-def run_in_tensorflow(graph_bytes, x):
+def run_in_tensorflow(graph_bytes, x, tensor="y:0"):
     with tf.Graph().as_default(), v1.Session() as session:
         tf.import_graph_def(v1.GraphDef.FromString(graph_bytes), name="")
-        return session.run("y:0", {"x:0": x})
+        return session.run(tensor, {"x:0": x})
+
+
+@pytest.fixture(scope="module")
+def samples():
+    """Those with no sum next to a tie, where TensorFlow's level depends on the CPU."""
+    graph = (STORED / "quantized.pb").read_bytes()
+    step = run_in_tensorflow(graph, WIDE, "Relu/act_quant/max:0") / 255
+    levels = run_in_tensorflow(graph, WIDE, "Relu:0") / step
+    clear = WIDE[np.abs(levels % 1 - 0.5).min(1) > 1e-3]
+    assert len(clear) > 56
+    return clear
 
 
 def assert_has_all_of(current, stored):
@@ -43,17 +54,17 @@ def assert_has_all_of(current, stored):
 
 @pytest.mark.parametrize("suffix", ["mlir", "mlirbc"])
 @pytest.mark.parametrize("form", ["graph", "function", "integer"])
-def test_mlir(tmp_path, form, suffix):
-    expected = run_in_tensorflow((STORED / "quantized.pb").read_bytes(), WIDE)
-    result = run(tmp_path, STORED / f"{form}.{suffix}", "--input", save(tmp_path, WIDE))
+def test_mlir(tmp_path, form, suffix, samples):
+    expected = run_in_tensorflow((STORED / "quantized.pb").read_bytes(), samples)
+    result = run(tmp_path, STORED / f"{form}.{suffix}", "--input", save(tmp_path, samples))
     assert np.array_equal(result, expected)
 
 
-def test_signature_keys(tmp_path):
+def test_signature_keys(tmp_path, samples):
     model = STORED / "quantized.pb"
-    result = run(tmp_path, model, f"--input=features={save(tmp_path, WIDE)}", output="score")
-    assert np.array_equal(result, run_in_tensorflow(model.read_bytes(), WIDE))
-    assert np.array_equal(qat_mlir.compile(model)(features=WIDE)[0], result)
+    result = run(tmp_path, model, f"--input=features={save(tmp_path, samples)}", output="score")
+    assert np.array_equal(result, run_in_tensorflow(model.read_bytes(), samples))
+    assert np.array_equal(qat_mlir.compile(model)(features=samples)[0], result)
 
 
 def test_statistics_and_widths(tmp_path):

@@ -173,14 +173,16 @@ def test_an_init_op_that_draws_at_random_is_refused(tmp_path):
     ],
     ids=["assign", "scatter", "slice", "conditional"],
 )
-def test_an_update_before_a_read_is_refused(update, resource, tmp_path):
+def test_an_update_before_a_read_lasts(update, resource, tmp_path):
     with new_graph(resource):
         x, v = feed(), weights("v")
         with tf.control_dependencies([update(v, x)]):
-            tf.multiply(x, tf.gather(v.read_value(), [2, 1, 0]), "y")
+            y = tf.multiply(x, tf.gather(v.read_value(), [2, 1, 0]), "y")
         prefix = write_checkpoint(tmp_path)
-    error = refuse_to_freeze(tmp_path, f"{prefix}.meta", "--output=y")
-    assert "'v': the outputs depend on this variable" in error
+        model = qat_mlir.compile(f"{prefix}.meta", outputs=["y"])
+        with started_session() as session:
+            for value in (X, -X, X * 2):
+                np.testing.assert_allclose(model(value)[0], session.run(y, {x: value}), rtol=1e-6)
 
 
 def write_module(folder, function, **state):

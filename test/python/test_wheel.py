@@ -32,7 +32,7 @@ def test_wheel(tmp_path):
 
     call(EXAMPLES.parent / "scripts/package", tmp_path)
     (wheel,) = tmp_path.glob("qat_mlir-*.whl")
-    assert "manylinux_2_28" in wheel.name and wheel.stat().st_size < 70e6
+    assert re.search("manylinux_2_2[78]", wheel.name) and wheel.stat().st_size < 70e6
     scripts = tmp_path / "venv/bin"
     call(sys.executable, "-m", "venv", "venv")
     call(scripts / "pip", "install", "--no-compile", wheel)

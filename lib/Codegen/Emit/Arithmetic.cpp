@@ -124,6 +124,7 @@ static Value emitFloatDivision(Emitter &e, BinaryKind kind, ScalarType type,
 static Value emitIntegerDivision(Emitter &e, BinaryKind kind, ScalarType type,
                                  Value lhs, Value rhs) {
   Value zero = e.getInt(lhs.getType(), 0), one = e.getInt(lhs.getType(), 1);
+  rhs = e.settle(rhs);
   // Dividing by 0 traps, and so can dividing by -1: multiply by those instead.
   Value traps = emitCompare(e, Predicate::Eq, type, rhs, zero);
   if (!isUnsigned(type))

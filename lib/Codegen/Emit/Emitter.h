@@ -164,6 +164,9 @@ public:
                 function_ref<int64_t(int64_t)> pick);
   /// `lanes` lanes from `first`; those past the end are undefined.
   Value slice(Value vector, int64_t first, int64_t lanes);
+  /// Gives each undefined lane some value. LLVM deletes code that takes such a
+  /// lane for an address or a divisor.
+  Value settle(Value vector);
   /// Joins vectors of one type.
   Value concat(ArrayRef<Value> vectors);
   Value bitcast(Value vector, Type element);

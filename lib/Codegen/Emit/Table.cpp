@@ -136,7 +136,7 @@ static Value emitLaneLookup(Emitter &e, ArrayRef<int8_t> entries,
   if (lanes == 1)
     return lookUp(indices);
   return e
-      .loop(0, lanes, 1, indices,
+      .loop(0, lanes, 1, e.settle(indices),
             [&](const Index &lane, ValueRange bytes) {
               OpFoldResult position = e.materialize(lane);
               Value found =

@@ -86,6 +86,10 @@ Value Emitter::slice(Value vector, int64_t first, int64_t lanes) {
   });
 }
 
+Value Emitter::settle(Value vector) {
+  return getLaneCount(vector) == 1 ? vector : emit<LLVM::FreezeOp>(vector);
+}
+
 Value Emitter::concat(ArrayRef<Value> vectors) {
   if (vectors.size() == 1)
     return vectors.front();

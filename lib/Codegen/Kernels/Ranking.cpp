@@ -206,7 +206,7 @@ Value SuppressKernel::emitOverlap(const Index &first, const Index &second) {
   std::array<Value, 2> areas;
   for (int64_t side : {0, 1}) {
     Value low, high;
-    for (auto [area, box] : llvm::zip_equal(areas, ArrayRef{first, second})) {
+    for (auto [area, box] : llvm::zip_equal(areas, std::array{first, second})) {
       Value one = e.load(boxes, (firstBox + box) * 4 + side, 1);
       Value other = e.load(boxes, (firstBox + box) * 4 + side + 2, 1);
       Value from = apply(Min, one, other), to = apply(Max, one, other);

@@ -46,7 +46,7 @@ struct WidenHalves : RewritePattern {
       return getRankedType(value).clone(rewriter.getF32Type());
     };
     IRMapping widened;
-    for (Value operand : op->getOperands())
+    for (Value operand : llvm::make_filter_range(op->getOperands(), isHalf))
       widened.map(operand, CastOp::create(rewriter, op->getLoc(),
                                           widen(operand), operand));
     SmallVector<Value> results = rewriter.clone(*op, widened)->getResults();

@@ -288,6 +288,27 @@ void LoopBuilder::finish(scf::WhileOp loop) {
     *tape = variable.now;
 }
 
+/// Whether the condition reads nothing that a step changes.
+static bool hasFixedCondition(scf::WhileOp loop) {
+  Operation *yield = loop.getYieldOp();
+  SetVector<Value> read;
+  read.insert(yield->getOperand(0));
+  for (size_t visited = 0; visited < read.size(); ++visited) {
+    Value value = read[visited];
+    if (value.getParentBlock() != loop.getAfterBody())
+      continue;
+    if (auto carried = dyn_cast<BlockArgument>(value)) {
+      if (yield->getOperand(carried.getArgNumber()) != carried)
+        return false;
+    } else if (value.getDefiningOp()->getNumRegions() != 0) {
+      return false;
+    } else {
+      read.insert_range(value.getDefiningOp()->getOperands());
+    }
+  }
+  return true;
+}
+
 void LoopBuilder::run() {
   llvm::SaveAndRestore nested(outer.loopDepth, outer.loopDepth + 1);
   if (!b.require(outer.loopDepth <= kMostNestedLoops,
@@ -312,8 +333,12 @@ void LoopBuilder::run() {
       return;
     bool holds = false;
     b.within(loop.getAfterBody(), [&] { holds = buildBody(loop); });
-    if (holds && !b.failed())
+    if (holds && !b.failed()) {
+      Tensor starts = b.folder.getTensor(predicate);
+      if (starts && starts.getInt(0) != 0 && hasFixedCondition(loop))
+        b.fail("a loop that never ends, since no step changes its condition");
       return finish(loop);
+    }
     outer.drafts.push_back(loop);
   }
   b.fail("the shapes of the loop's variables do not settle");

@@ -139,6 +139,11 @@ LogicalResult Effects::check(GraphOp graph, ArrayRef<Value> outputs,
   for (auto [constant, variable] : constants)
     if (sources.contains(constant) || (hasBranches && stays.contains(constant)))
       bound.insert(getStorageName(variable));
+  // The update of a reference gives the new value, so it is a read too.
+  for (auto [state, writer] : updates)
+    if (sources.contains(writer) && isVariable(state) &&
+        getVariableValue(state))
+      bound.insert(getStorageName(state));
 
   for (auto [state, writer] : updates) {
     StringRef name = getStorageName(state);

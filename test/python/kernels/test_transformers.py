@@ -213,7 +213,8 @@ def test_pairs_that_could_saturate(harness, seed, cpu, dynamic):
     harness.check(f, cpu)
     loops = harness.transform(f, "--qat-lower-to-affine=target=x86_64-linux-gnu cpu=haswell")
     kernels = re.findall(r"func.func private @main.matmul.*?\n  }", loops, re.S)
-    assert ["pmadd.ub.sw" in kernel for kernel in kernels] == [True] * 4
+    # With open rows, a product may have a second kernel, for few of them.
+    assert sum("pmadd.ub.sw" in kernel for kernel in kernels) == 4
 
 
 def test_levels_next_to_every_tie(harness, seed, cpu):
