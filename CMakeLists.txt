@@ -28,6 +28,12 @@ option(QAT_ENABLE_ASSERTIONS "Keep assertions in the project's own code" ON)
 option(QAT_SANITIZE "Build with ASan and UBSan, and build the fuzzers" OFF)
 option(QAT_ENABLE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 
+# Most of the time that a source takes goes to MLIR's templates, which a batch
+# shares. So no two sources of a library may have a local name in common.
+option(QAT_UNITY_BUILD "Compile sources in batches" ON)
+set(CMAKE_UNITY_BUILD ${QAT_UNITY_BUILD})
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)

@@ -1,7 +1,8 @@
-"""Times whole models against LiteRT, ONNX Runtime and TensorFlow, at batch 1.
+"""Times whole models against OpenVINO, LiteRT, ONNX Runtime and TensorFlow, at batch 1.
 
 The contenders take turns in one process, and each keeps its least time. All take float images and
-give float logits. qat's tools must be on PATH.
+give float logits. qat's tools must be on PATH, and the packages of benchmarks/requirements.txt
+installed.
 """
 
 import argparse
@@ -17,7 +18,14 @@ import model_peers as peers
 import numpy as np
 from ops import describe_machine, print_head, print_row, race
 
-NETWORKS = ["MobileNet", "MobileNetV2", "ResNet50"]
+NETWORKS = [
+    "MobileNet",
+    "MobileNetV2",
+    "ResNet50",
+    "MobileNetV3Large",
+    "EfficientNetB0",
+    "DenseNet121",
+]
 # Long enough for a contender to get its weights back into the caches, whoever ran before it.
 TURN_SECONDS = 0.1
 EXAMPLE = Path(__file__).parent.parent / "examples" / "fashion-mobile.pb"
@@ -96,7 +104,10 @@ def measure(
         "TensorFlow, float": peers.tensorflow_runner(graph, image),
     }
     if name != "example":
-        onnx = folder / f"{name}.onnx"
+        onnx, xml = folder / f"{name}.onnx", folder / f"{name}.xml"
+        if not xml.exists():
+            peers.write_openvino(graph, samples, xml)
+        others["OpenVINO, int8"] = peers.openvino_runner(xml, image)
         others["LiteRT with XNNPACK, int8"] = peers.litert_runner(folder / f"{name}.tflite", image)
         others["ONNX Runtime, int8, exact"] = peers.onnx_runner(onnx, image, exact=True)
         others["ONNX Runtime, int8, default"] = peers.onnx_runner(onnx, image, exact=False)

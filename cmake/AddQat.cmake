@@ -63,8 +63,10 @@ endfunction()
 # qat_always_optimize(<sources>...) is for loops over whole tensors, which must
 # be quick in a debug build too. Their flags rule out the precompiled header.
 function(qat_always_optimize)
-  set_source_files_properties(${ARGN} PROPERTIES
-    COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+  if(NOT CMAKE_BUILD_TYPE MATCHES Rel)
+    set_source_files_properties(${ARGN} PROPERTIES
+      COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+  endif()
 endfunction()
 
 # qat_add_protos(<target> <file.proto>...) compiles private protobuf classes in.

@@ -6,6 +6,7 @@ are checked as one unit. A unit whose sources clash is split until they do not.
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -22,7 +23,11 @@ def read_flags(build: Path) -> dict[Path, tuple[str, ...]]:
     flags = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
-        flags[Path(entry["file"]).resolve()] = tuple(words[1 : words.index("-o")])
+        unit = Path(entry["file"])
+        # A batch of a unity build includes its sources.
+        batch = re.findall('#include "(.*)"', unit.read_text()) if unit.parent.name == "Unity" else []
+        for source in batch or [unit]:
+            flags[Path(source).resolve()] = tuple(words[1 : words.index("-o")])
     return flags
 
 
@@ -48,7 +53,7 @@ def main() -> int:
     flags = read_flags(build)
     units = defaultdict(list)
     for source in sorted(sources):
-        units[source.parent, flags.get(source, ())].append(source)
+        units[Path(*source.relative_to(ROOT).parts[:2]), flags.get(source, ())].append(source)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         findings = "".join(pool.map(lambda key: check(units[key], key[1], build), units))
     print(findings, end="")

@@ -12,7 +12,7 @@ constexpr double kFairDecibels = 25;
 /// By so much, chance alone moves a score on the held-out samples.
 constexpr double kScatter = 1.5;
 constexpr size_t kMostGroups = 24;
-constexpr int64_t kFewSamples = 64;
+constexpr int64_t kSparseSamples = 64;
 /// With more matrix products than this to each, convolutions are only a stem.
 constexpr int64_t kProductsPerConvolution = 4;
 
@@ -175,7 +175,7 @@ FailureOr<Trial> ActivationChoice::relax(Recipe recipe, double toBeat,
   for (Step step : {Step{true, 0.1, 0.7, 34}, Step{false, 0.05, 0.3, 36}}) {
     recipe = bare->recipe;
     if (!step.edges && !bare->hasFixedRanges)
-      recipe.room = getRoom(kFewSamples);
+      recipe.room = getRoom(kSparseSamples);
     double spare = toNoise(step.ampleDecibels) - bare->score.getNoise();
     if (!restore(step.edges, std::max(step.share * noise, spare)))
       continue;
@@ -339,7 +339,7 @@ float ActivationChoice::getRoom(int64_t fewerThan) const {
 
 LogicalResult ActivationChoice::addRoom(Trial &best) {
   constexpr double kMostLoss = 0.5;
-  float room = getRoom(kFewSamples);
+  float room = getRoom(kSparseSamples);
   if (room == 1 || best.recipe.room > 1 || !best.hasFixedRanges)
     return success();
   Recipe recipe = best.recipe;

@@ -11,8 +11,8 @@
 using namespace mlir;
 using namespace mlir::qat;
 
-constexpr int64_t kMostPositions = 8192, kFewestPositions = 32;
-constexpr int64_t kMostSamples = 1024;
+constexpr int64_t kMostFeedbackPositions = 8192, kFewestFeedbackPositions = 32;
+constexpr int64_t kMostFeedbackSamples = 1024;
 constexpr int64_t kMostBytesAtOnce = 3 << 26;
 
 namespace {
@@ -64,7 +64,7 @@ void Weights::add(Positions rows, int64_t most, std::minstd_rand &random) {
 bool Weights::round(CalibrationModel &model) {
   constexpr int64_t kColumnsAtOnce = 1024;
   std::vector<InputCovariance> covariances = std::move(parts);
-  if (positions < kFewestPositions)
+  if (positions < kFewestFeedbackPositions)
     return false;
   // The fewer the positions, the less they tell of the inputs that will come.
   double damping = 0.03 + 0.2 * double(getStart(1)) / double(positions);
@@ -165,7 +165,8 @@ static LogicalResult observe(MutableArrayRef<Weights> some,
     for (Weights &weights : some)
       for (Operation *reader : weights.readers)
         weights.add(Positions(*next++, getPlacementRole(reader)),
-                    llvm::divideCeilSigned(kMostPositions, batches), random);
+                    llvm::divideCeilSigned(kMostFeedbackPositions, batches),
+                    random);
   }
   return success();
 }
@@ -176,7 +177,7 @@ FailureOr<int64_t> qat::roundWithFeedback(CalibrationModel &model,
                                           const ProgressFn &progress) {
   constexpr int64_t kMostBatches = 64;
   Samples picked = samples.pick(
-      std::min(kMostSamples, kMostBatches * samples.getBatchSize()));
+      std::min(kMostFeedbackSamples, kMostBatches * samples.getBatchSize()));
   std::vector<Weights> all = findWeights(model, quantizers, picked.getBatch(0));
   int64_t corrected = 0;
   for (MutableArrayRef<Weights> rest = all; !rest.empty();) {

@@ -13,7 +13,7 @@ constexpr int64_t kEnoughSamples = 32, kFewSamples = 64;
 constexpr int64_t kMostScoredSamples = 256;
 /// Outputs this clean gain too little from a correction to wait for it.
 constexpr double kCleanDecibels = 25, kSpotlessDecibels = 36;
-constexpr double kFairDecibels = 17;
+constexpr double kPassableDecibels = 17;
 
 namespace {
 
@@ -61,7 +61,7 @@ Correction Calibrator::chooseCorrection(const Candidate &candidate) const {
     return Correction::None;
   // A fit learns what a few samples have in common, which may well outweigh an
   // error this slight. The held-out ones are too like them to show that.
-  if (isWide && decibels >= kFairDecibels &&
+  if (isWide && decibels >= kPassableDecibels &&
       seen->samples.getCount() < kFewSamples)
     return Correction::Feedback;
   // Nothing would show that a fit had only learnt the samples by heart.

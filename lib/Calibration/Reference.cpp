@@ -8,7 +8,7 @@
 using namespace mlir;
 using namespace mlir::qat;
 
-constexpr int64_t kMostKeptBytes = int64_t(1) << 27;
+constexpr int64_t kMostReferenceBytes = int64_t(1) << 27;
 constexpr size_t kMostParts = 256;
 /// Runs of the model, over all the groups that are scored at once.
 constexpr int64_t kMostGroupRuns = 48;
@@ -124,7 +124,7 @@ FailureOr<Reference> Reference::create(const CalibrationModel &model,
     if ((run && failed(outputs = run(index))) ||
         (probe && failed(outputs = probe->run(batch))))
       return failure();
-    if (bytes >= kMostKeptBytes)
+    if (bytes >= kMostReferenceBytes)
       continue;
     ++kept;
     for (auto [batches, output] : llvm::zip_equal(exact, *outputs)) {

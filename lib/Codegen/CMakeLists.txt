@@ -1,5 +1,5 @@
 # The runtime's source is compiled into the library as strings.
-set(runtime "namespace mlir::qat {\n")
+set(runtime "#pragma once\nnamespace mlir::qat {\n")
 foreach(part Api Pool Alone X86 AArch64 RiscV CortexMFpu NoFloatMode)
   file(READ Runtime/${part}.mlir text)
   string(APPEND runtime

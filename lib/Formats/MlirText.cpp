@@ -22,7 +22,7 @@ using namespace mlir::qat;
 static constexpr StringLiteral kSectionStart =
     "\n{-#\n  dialect_resources: {\n    builtin: {\n";
 static constexpr StringLiteral kSectionEnd = "\n    }\n  }\n#-}";
-static constexpr unsigned kMaxNesting = 256;
+static constexpr unsigned kMaxTextNesting = 256;
 static constexpr StringLiteral kIndent = "      ";
 
 static bool isPlainKey(StringRef key) {
@@ -96,7 +96,7 @@ static FailureOr<Blobs> decodeSection(StringRef text,
 llvm::Error qat::checkMlirNesting(llvm::MemoryBufferRef source) {
   if (isBytecode(source))
     return llvm::Error::success();
-  if (llvm::Error error = checkNesting(source.getBuffer(), kMaxNesting))
+  if (llvm::Error error = checkNesting(source.getBuffer(), kMaxTextNesting))
     return makeFileError(source.getBufferIdentifier(),
                          toString(std::move(error)));
   return llvm::Error::success();
@@ -107,8 +107,10 @@ namespace {
 class NestingCheck {
 public:
   bool fits(Operation *op, unsigned depth = 0) {
-    auto isShallow = [&](auto part) { return measure(part, 0) <= kMaxNesting; };
-    if (depth > kMaxNesting || !isShallow(op->getAttrDictionary()) ||
+    auto isShallow = [&](auto part) {
+      return measure(part, 0) <= kMaxTextNesting;
+    };
+    if (depth > kMaxTextNesting || !isShallow(op->getAttrDictionary()) ||
         !isShallow(Attribute(op->getLoc())) ||
         !llvm::all_of(op->getResultTypes(), isShallow))
       return false;
@@ -127,7 +129,7 @@ private:
   template <typename T>
   unsigned measure(T part, unsigned depth) {
     auto known = heights.find(part.getAsOpaquePointer());
-    if (known != heights.end() || depth > kMaxNesting)
+    if (known != heights.end() || depth > kMaxTextNesting)
       return known != heights.end() ? known->second : depth;
     unsigned height = 0;
     auto visit = [&](auto inner) {
@@ -164,7 +166,7 @@ parseBytecode(std::unique_ptr<llvm::MemoryBuffer> source,
   // Even its destructor would recurse.
   module.release();
   emitError(loc, "the IR nests deeper than the limit of ")
-      << kMaxNesting << " levels";
+      << kMaxTextNesting << " levels";
   return nullptr;
 }
 

@@ -10,7 +10,7 @@
 using namespace mlir;
 using namespace mlir::qat;
 
-static Tensor readConstant(Value tensor) {
+static Tensor foldToTensor(Value tensor) {
   Attribute attr;
   return matchPattern(tensor, m_Constant(&attr))
              ? Tensor::fromAttr(attr).value_or(Tensor())
@@ -39,7 +39,7 @@ struct FunctionFacts : TensorFacts {
   Tensor getConstant(Value tensor) override {
     Value moved = getMovedTensor(tensor);
     if (!moved || !isConstant(moved))
-      return readConstant(tensor);
+      return foldToTensor(tensor);
     auto results = evaluate(tensor.getDefiningOp(), getConstant(moved));
     return failed(results) ? Tensor() : results->front();
   }
@@ -66,7 +66,7 @@ public:
               const SliceEdits &edits) const override;
 
   Tensor getStored(Value tensor) const override {
-    return tensor.getDefiningOp<ConstantOp>() ? readConstant(tensor) : Tensor();
+    return tensor.getDefiningOp<ConstantOp>() ? foldToTensor(tensor) : Tensor();
   }
   void setStored(Value tensor, const Tensor &value) override {
     tensor.getDefiningOp<ConstantOp>().setValueAttr(value.toAttr(getContext()));

@@ -51,9 +51,9 @@ Id Exporter::addTransposed(Id image, Conv2DOp op, Filter filter, Shape strides,
 namespace {
 /// The results along one axis whose positions leave the same remainder by the
 /// stride. They are an ordinary convolution, with every so many taps.
-struct Phase {
-  Phase(const WindowAxis &whole, int64_t size, int64_t stride,
-        int64_t remainder) {
+struct TapPhase {
+  TapPhase(const WindowAxis &whole, int64_t size, int64_t stride,
+           int64_t remainder) {
     // Tap `t` reads pixel `i + (t - origin) / stride` for result `i`.
     int64_t origin = whole.padBefore - remainder;
     int64_t before =
@@ -66,7 +66,7 @@ struct Phase {
     axis = {size, taps, 1, 1, before, results + taps - 1 - before - size};
   }
 
-  bool hasWindowOf(const Phase &other) const {
+  bool hasWindowOf(const TapPhase &other) const {
     return axis.taps == other.axis.taps &&
            axis.padBefore == other.axis.padBefore;
   }
@@ -79,14 +79,14 @@ struct Phase {
 
 /// The channels of each phase in turn. They all have the same window.
 static Filter pickTaps(const Filter &whole, Shape strides,
-                       ArrayRef<std::array<Phase, 2>> phases) {
+                       ArrayRef<std::array<TapPhase, 2>> phases) {
   Shape shape = whole.levels.getShape();
   int64_t rows = phases[0][0].axis.taps, columns = phases[0][1].axis.taps;
   Filter filter = {Tensor(ScalarType::I8, {std::ssize(phases) * shape[0], rows,
                                            columns, shape[3]})};
   const int8_t *from = whole.levels.getValues<int8_t>().data();
   int8_t *to = filter.levels.getMutableValues<int8_t>().data();
-  for (const std::array<Phase, 2> &phase : phases) {
+  for (const std::array<TapPhase, 2> &phase : phases) {
     llvm::append_range(filter.scales, whole.scales);
     llvm::append_range(filter.biases, whole.biases);
     for (int64_t channel = 0; channel < shape[0]; ++channel)
@@ -106,14 +106,14 @@ Id Exporter::addPhases(Id image, Conv2DOp op, const Filter &filter,
                        Shape strides, Encoding result, Interval bounds) {
   Window window = op.getWindow();
   Shape sides = writer.getShape(image), shape = getShape(op);
-  SmallVector<std::array<Phase, 2>> phases;
+  SmallVector<std::array<TapPhase, 2>> phases;
   for (int64_t y = 0; y < strides[0]; ++y)
     for (int64_t x = 0; x < strides[1]; ++x)
-      phases.push_back({Phase(window[0], sides[1], strides[0], y),
-                        Phase(window[1], sides[2], strides[1], x)});
+      phases.push_back({TapPhase(window[0], sides[1], strides[0], y),
+                        TapPhase(window[1], sides[2], strides[1], x)});
   SmallVector<Id> parts;
-  for (ArrayRef<std::array<Phase, 2>> rest = phases; !rest.empty();) {
-    auto alike = rest.take_while([&](const std::array<Phase, 2> &phase) {
+  for (ArrayRef<std::array<TapPhase, 2>> rest = phases; !rest.empty();) {
+    auto alike = rest.take_while([&](const std::array<TapPhase, 2> &phase) {
       return phase[0].hasWindowOf(rest[0][0]) &&
              phase[1].hasWindowOf(rest[0][1]);
     });

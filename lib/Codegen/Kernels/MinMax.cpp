@@ -13,7 +13,7 @@ using namespace mlir::qat;
 static constexpr int64_t kLeastPartElements = 1 << 18;
 static constexpr int64_t kMostParts = 64;
 /// A channel's runs of at least this length are reduced in registers.
-static constexpr int64_t kLongRun = 256;
+static constexpr int64_t kLongScan = 256;
 /// Shorter ones are reduced into a strip of at most this many columns, which
 /// stays in the first cache; it holds several rows if they are narrow.
 static constexpr int64_t kWidestStrip = 4096;
@@ -207,9 +207,9 @@ void MinMaxKernel::launch(const Index &groups, Value isNeeded,
 void MinMaxKernel::emit() {
   // Emptying a strip is scalar work, which only many rows repay.
   constexpr int64_t kManyRows = 16;
-  Value usesStrips = e.both(e.isWithin(run, kLongRun),
+  Value usesStrips = e.both(e.isWithin(run, kLongScan),
                             e.isAtLeast(rows, run == 1 ? 0 : kManyRows));
-  Index perStrip = Index(kWidestStrip) / run.max(1).min(kLongRun);
+  Index perStrip = Index(kWidestStrip) / run.max(1).min(kLongScan);
   Index group = e.select(usesStrips, rows * perStrip.min(channels), rows) * run;
   if (e.target.hasThreads)
     parts = (group / kLeastPartElements).min(kMostParts).max(1);

@@ -11,7 +11,7 @@ using namespace mlir::qat;
 
 /// Up to this many rows, laying out the right-hand side costs more than it
 /// saves.
-static constexpr int64_t kFewRows = 3;
+static constexpr int64_t kFewOpenRows = 3;
 static constexpr int64_t kTileRows = 6;
 /// A panel of this depth stays in the nearest cache.
 static constexpr int64_t kLongestChunk = 256;
@@ -345,7 +345,7 @@ void OpenProduct::emitManyRows(const Index &count) {
 }
 
 void OpenProduct::emit() {
-  auto [few, many] = splitRows(e, rows, kFewRows);
+  auto [few, many] = splitRows(e, rows, kFewOpenRows);
   emitFewRows(few);
   emitManyRows(many);
 }

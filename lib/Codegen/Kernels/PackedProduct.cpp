@@ -29,7 +29,7 @@ using Values = Emitter::Values;
 using MatrixBlock = PackedMatrix::Block;
 
 /// Sums that stay in registers: `tileRows` by `tileVectors`.
-struct Tile {
+struct PackedTile {
   Index panel;
   /// Which of the panel's groups of `tileVectors` registers it covers.
   Index part;
@@ -60,17 +60,18 @@ private:
   Index locateUnpacked(const Index &part, const Index &step,
                        int64_t vector) const;
   void unpackPanel(const Index &panel);
-  Values emitStep(const Tile &tile, const Index &step, ArrayRef<Value> weights,
-                  Values sums, bool narrow);
-  Values emitPackedChunk(const Tile &tile, const MatrixBlock &block,
+  Values emitStep(const PackedTile &tile, const Index &step,
+                  ArrayRef<Value> weights, Values sums, bool narrow);
+  Values emitPackedChunk(const PackedTile &tile, const MatrixBlock &block,
                          const Index &chunk, Values sums, bool narrow);
-  Values emitUnpackedStep(const Tile &tile, const Index &step, ValueRange sums,
-                          bool narrow);
-  Values emitChunks(const Tile &tile, const MatrixBlock &block,
+  Values emitUnpackedStep(const PackedTile &tile, const Index &step,
+                          ValueRange sums, bool narrow);
+  Values emitChunks(const PackedTile &tile, const MatrixBlock &block,
                     ValueRange initial);
-  Values emitBlock(const Tile &tile, const MatrixBlock &block,
+  Values emitBlock(const PackedTile &tile, const MatrixBlock &block,
                    ValueRange totals);
-  void emitTile(const Tile &tile, const Index &firstRow, const Index &count);
+  void emitTile(const PackedTile &tile, const Index &firstRow,
+                const Index &count);
 
   Program &program;
   Emitter &e;
@@ -225,7 +226,7 @@ void PackedProduct::unpackPanel(const Index &panel) {
 }
 
 /// `step` counts through the panel.
-Values PackedProduct::emitStep(const Tile &tile, const Index &step,
+Values PackedProduct::emitStep(const PackedTile &tile, const Index &step,
                                ArrayRef<Value> weights, Values sums,
                                bool narrow) {
   for (int64_t row : llvm::seq(std::ssize(sums) / tileVectors)) {
@@ -244,7 +245,7 @@ Values PackedProduct::emitStep(const Tile &tile, const Index &step,
   return sums;
 }
 
-Values PackedProduct::emitPackedChunk(const Tile &tile,
+Values PackedProduct::emitPackedChunk(const PackedTile &tile,
                                       const MatrixBlock &block,
                                       const Index &chunk, Values sums,
                                       bool narrow) {
@@ -263,8 +264,9 @@ Values PackedProduct::emitPackedChunk(const Tile &tile,
   return sums;
 }
 
-Values PackedProduct::emitUnpackedStep(const Tile &tile, const Index &step,
-                                       ValueRange sums, bool narrow) {
+Values PackedProduct::emitUnpackedStep(const PackedTile &tile,
+                                       const Index &step, ValueRange sums,
+                                       bool narrow) {
   // The tiles of a panel share out the fetching of the next one.
   int64_t stride = llvm::divideCeilSigned(
       matrix.getPanelWords(), getSteps() * getParts() * (bandRows / tileRows));
@@ -283,8 +285,8 @@ Values PackedProduct::emitUnpackedStep(const Tile &tile, const Index &step,
 
 /// Adds the products of a block to `initial`, in 16 bits for as long as that
 /// holds them.
-Values PackedProduct::emitChunks(const Tile &tile, const MatrixBlock &block,
-                                 ValueRange initial) {
+Values PackedProduct::emitChunks(const PackedTile &tile,
+                                 const MatrixBlock &block, ValueRange initial) {
   auto walk = [&](const Index &first, int64_t count, ValueRange sums,
                   bool narrow) {
     if (!unpacksPanels)
@@ -321,8 +323,8 @@ Values PackedProduct::emitChunks(const Tile &tile, const MatrixBlock &block,
                               : sums;
 }
 
-Values PackedProduct::emitBlock(const Tile &tile, const MatrixBlock &block,
-                                ValueRange totals) {
+Values PackedProduct::emitBlock(const PackedTile &tile,
+                                const MatrixBlock &block, ValueRange totals) {
   if (dot.isFloat())
     return emitChunks(tile, block, totals);
   Values sums =
@@ -354,7 +356,7 @@ Values PackedProduct::emitBlock(const Tile &tile, const MatrixBlock &block,
 }
 
 /// Only the first `count` rows of the tile exist, from `firstRow` on.
-void PackedProduct::emitTile(const Tile &tile, const Index &firstRow,
+void PackedProduct::emitTile(const PackedTile &tile, const Index &firstRow,
                              const Index &count) {
   Values totals =
       matrix.forEachBlock(Values(tileRows * tileVectors,

@@ -12,7 +12,7 @@ using namespace mlir::qat;
 using arith::CmpIPredicate;
 using Values = Emitter::Values;
 
-static constexpr ScalarType kF32 = ScalarType::F32;
+static constexpr ScalarType kScore = ScalarType::F32;
 
 /// Runs `body` on the values that it gives, for as long as `goesOn` holds.
 static Values repeat(Emitter &e, ValueRange initial,
@@ -157,10 +157,10 @@ public:
 
 private:
   Value apply(BinaryKind kind, Value x, Value y) {
-    return emitBinary(e, kind, kF32, x, y);
+    return emitBinary(e, kind, kScore, x, y);
   }
   Value exceeds(Value x, Value y) {
-    return emitCompare(e, Predicate::Gt, kF32, x, y);
+    return emitCompare(e, Predicate::Gt, kScore, x, y);
   }
   Value readScalar(Value tensor) {
     return e.load(program.getBuffer(tensor), 0, 1);
@@ -187,7 +187,7 @@ private:
 Value SuppressKernel::encode(Value score, const Index &box) {
   Type i64 = e.getI64Type();
   // Adding a zero makes -0 equal to +0.
-  score = apply(BinaryKind::Add, score, emitConstant(e, kF32, 1, 0));
+  score = apply(BinaryKind::Add, score, emitConstant(e, kScore, 1, 0));
   Value bits = e.resize(e.bitcast(score, e.getI32Type()), 64, false);
   Value flip = e.emit<arith::ShRUIOp>(
       e.emit<arith::ShRSIOp>(bits, e.getInt(i64, 63)), e.getInt(i64, 33));
@@ -202,7 +202,7 @@ Value SuppressKernel::emitOverlap(const Index &first, const Index &second) {
   Buffer boxes = program.getBuffer(op.getBoxes());
   if (op.getOverlaps())
     return e.load(boxes, (firstBox + first) * count + second, 1);
-  Value zero = emitConstant(e, kF32, 1, 0), shared;
+  Value zero = emitConstant(e, kScore, 1, 0), shared;
   std::array<Value, 2> areas;
   for (int64_t side : {0, 1}) {
     Value low, high;
@@ -231,10 +231,11 @@ Values SuppressKernel::meetPicks(const Heap &heap, const Index &box,
   Value own = e.load(program.getBuffer(op.getScores()), start + box, 1);
   Value yes = e.getInt(e.getI1Type(), 1), isSoft, scale;
   if (op.getSigma()) {
-    Value sigma = readScalar(op.getSigma()), zero = emitConstant(e, kF32, 1, 0);
+    Value sigma = readScalar(op.getSigma()),
+          zero = emitConstant(e, kScore, 1, 0);
     isSoft = exceeds(sigma, zero);
     scale = e.emit<arith::SelectOp>(
-        isSoft, apply(BinaryKind::Div, emitConstant(e, kF32, 1, -0.5), sigma),
+        isSoft, apply(BinaryKind::Div, emitConstant(e, kScore, 1, -0.5), sigma),
         zero);
   }
   return repeat(
@@ -251,7 +252,7 @@ Values SuppressKernel::meetPicks(const Heap &heap, const Index &box,
           Value power = apply(BinaryKind::Mul,
                               apply(BinaryKind::Mul, scale, overlap), overlap);
           score = apply(BinaryKind::Mul, score,
-                        emitUnary(e, UnaryKind::Exp, kF32, power));
+                        emitUnary(e, UnaryKind::Exp, kScore, power));
           stays = e.emit<arith::OrIOp>(stays, isSoft);
           stays = e.both(stays, exceeds(score, leastScore));
         }
@@ -305,7 +306,7 @@ void SuppressKernel::finishRow(const Heap &heap, const Index &picks) {
   });
   e.loop(picks, count, 1, [&](const Index &place) {
     heap.set(place, e.getInt(e.getI64Type(), -1));
-    e.store(emitConstant(e, kF32, 1, 0),
+    e.store(emitConstant(e, kScore, 1, 0),
             program.getBuffer(op.getPickedScores()), start + place, 1);
   });
 }

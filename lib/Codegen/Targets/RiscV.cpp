@@ -13,7 +13,7 @@ using namespace mlir;
 using namespace mlir::qat;
 
 // The words are AT_HWCAP, and the sizes that a vector register reaches.
-static constexpr CpuFeature kVectors = {"v", 0, 21};
+static constexpr CpuFeature kVectorExtension = {"v", 0, 21};
 static constexpr CpuFeature kWideVectors = {"zvl256b", 1, 5};
 
 namespace {
@@ -50,9 +50,9 @@ public:
   void describe(TargetInfo &target, const Features &present) const override {
     target.vectorRegisters = 32;
     target.instructions = std::make_shared<RiscVInstructions>();
-    if (!present.lookup(kVectors.name))
+    if (!present.lookup(kVectorExtension.name))
       return;
-    target.features.push_back(kVectors);
+    target.features.push_back(kVectorExtension);
     target.vectorBytes = 16;
     if (present.lookup(kWideVectors.name)) {
       target.features.push_back(kWideVectors);

@@ -57,29 +57,33 @@ static void attachLinalgRoles(MLIRContext *context, linalg::LinalgDialect *) {
       context, [](Operation *) { return PlacementRole{Kind::Affine, {0, 1}}; });
   attachRoles<MaxOp, MinOp>(
       context, [](Operation *) { return PlacementRole{Kind::Clamp, {0, 1}}; });
-  attachRoles<TransposeOp, BroadcastOp, PoolingNhwcMaxOp, PoolingNchwMaxOp>(
+  attachRoles<linalg::TransposeOp, linalg::BroadcastOp, PoolingNhwcMaxOp,
+              PoolingNchwMaxOp>(
       context, [](Operation *) { return PlacementRole{Kind::Movement, {0}}; });
   attachRoles<PoolingNhwcSumOp, PoolingNchwSumOp>(
       context, [](Operation *) { return PlacementRole{Kind::Average, {0}}; });
 }
 
 static void attachTosaRoles(MLIRContext *context, tosa::TosaDialect *) {
-  using namespace tosa;
-  attachRoles<Conv2DOp, Conv3DOp, TransposeConv2DOp>(
+  attachRoles<tosa::Conv2DOp, tosa::Conv3DOp, tosa::TransposeConv2DOp>(
       context, [](Operation *) { return makeLayerRole({0}); });
-  attachRoles<DepthwiseConv2DOp>(
+  attachRoles<tosa::DepthwiseConv2DOp>(
       context, [](Operation *) { return makeLayerRole({-2, 2}); });
-  attachRoles<MatMulOp>(context, [](Operation *) {
+  attachRoles<tosa::MatMulOp>(context, [](Operation *) {
     return makeLayerRole({-1}, ChannelAxes{-2});
   });
-  attachKind<Kind::Affine, AddOp, SubOp, MulOp>(context);
-  attachKind<Kind::Clamp, ClampOp, MaximumOp, MinimumOp>(context);
-  attachKind<Kind::Pointwise, SigmoidOp, TanhOp, ErfOp, AbsOp>(context);
-  attachKind<Kind::Steep, ExpOp, LogOp, RsqrtOp, ReciprocalOp>(context);
-  attachKind<Kind::Movement, ReshapeOp, TransposeOp, SliceOp, TileOp,
-             MaxPool2dOp, ReduceMaxOp>(context);
-  attachKind<Kind::Average, AvgPool2dOp, ReduceSumOp, ResizeOp>(context);
-  attachKind<Kind::Join, ConcatOp>(context);
+  attachKind<Kind::Affine, tosa::AddOp, tosa::SubOp, tosa::MulOp>(context);
+  attachKind<Kind::Clamp, tosa::ClampOp, tosa::MaximumOp, tosa::MinimumOp>(
+      context);
+  attachKind<Kind::Pointwise, tosa::SigmoidOp, tosa::TanhOp, tosa::ErfOp,
+             tosa::AbsOp>(context);
+  attachKind<Kind::Steep, tosa::ExpOp, tosa::LogOp, tosa::RsqrtOp,
+             tosa::ReciprocalOp>(context);
+  attachKind<Kind::Movement, tosa::ReshapeOp, tosa::TransposeOp, tosa::SliceOp,
+             tosa::TileOp, tosa::MaxPool2dOp, tosa::ReduceMaxOp>(context);
+  attachKind<Kind::Average, tosa::AvgPool2dOp, tosa::ReduceSumOp,
+             tosa::ResizeOp>(context);
+  attachKind<Kind::Join, tosa::ConcatOp>(context);
 }
 
 void qat::registerUpstreamRoles(DialectRegistry &registry) {

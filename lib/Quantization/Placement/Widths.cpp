@@ -9,7 +9,7 @@ using namespace mlir;
 using namespace mlir::qat;
 namespace json = llvm::json;
 
-constexpr int64_t kFileVersion = 1;
+constexpr int64_t kWidthsVersion = 1;
 
 static llvm::Error checkWidth(const Twine &what, unsigned bits) {
   if (bits >= kFewestBits && bits <= kMostBits)
@@ -104,9 +104,9 @@ static llvm::Expected<std::vector<WidthRule>> parseRules(StringRef text) {
     return root.takeError();
   const json::Object *file = root->getAsObject();
   const json::Array *layers = file ? file->getArray("layers") : nullptr;
-  if (!layers || file->getInteger("version") != kFileVersion)
+  if (!layers || file->getInteger("version") != kWidthsVersion)
     return llvm::createStringError(
-        "expected \"version\": " + Twine(kFileVersion) +
+        "expected \"version\": " + Twine(kWidthsVersion) +
         " and a list of \"layers\"");
   std::vector<WidthRule> rules;
   for (const json::Value &value : *layers) {
@@ -140,7 +140,7 @@ llvm::Expected<std::vector<WidthRule>> qat::readWidthRules(StringRef path) {
 void qat::writeWidthRules(ArrayRef<WidthRule> rules, raw_ostream &os) {
   json::OStream out(os, /*IndentSize=*/2);
   out.object([&] {
-    out.attribute("version", kFileVersion);
+    out.attribute("version", kWidthsVersion);
     out.attributeArray("layers", [&] {
       for (const WidthRule &rule : rules)
         out.value(json::Object{{"pattern", json::fixUTF8(rule.pattern)},

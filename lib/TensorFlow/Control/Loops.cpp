@@ -155,9 +155,9 @@ bool LoopBuilder::adaptForm(Variable &variable, scf::WhileOp loop) {
 
 Limit LoopBuilder::findRoom(Trips &trips, const Variable &variable,
                             int64_t axis) {
-  Progress size{getExtent(b, variable.first, axis),
-                getExtent(b, variable.now, axis),
-                getExtent(b, variable.next, axis)};
+  Course size{getExtent(b, variable.first, axis),
+              getExtent(b, variable.now, axis),
+              getExtent(b, variable.next, axis)};
   Limit room = trips.project(size);
   if (b.maxSize && !room.isExact)
     return {room ? b.sizes.min(room.most, b.size(*b.maxSize))
@@ -177,7 +177,7 @@ Limit LoopBuilder::findRoom(Trips &trips, const Variable &variable,
 }
 
 void LoopBuilder::makeRoom(Value predicate) {
-  SmallVector<Progress> integers;
+  SmallVector<Course> integers;
   for (const Variable &variable : variables) {
     auto read = [&](const Item &item) {
       std::optional<Sizes> elements = b.readSizes(item.tensor);

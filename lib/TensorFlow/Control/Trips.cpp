@@ -9,9 +9,9 @@ using namespace mlir::qat;
 
 static constexpr unsigned kMostDepth = 8;
 
-Trips::Trips(TensorBuilder &b, ArrayRef<Progress> integers, Value predicate)
+Trips::Trips(TensorBuilder &b, ArrayRef<Course> integers, Value predicate)
     : b(b), sizes(b.sizes) {
-  for (const Progress &value : integers)
+  for (const Course &value : integers)
     if (std::optional<int64_t> step =
             getConstantIntValue(sizes.sub(value.next, value.now));
         step && *step != 0 && llvm::isInt<32>(*step))
@@ -87,7 +87,7 @@ Limit Trips::readPredicate(Value predicate, unsigned depth) {
 }
 
 /// `size` becomes the greatest of several parts, of which this is one.
-Limit Trips::projectPart(OpFoldResult part, const Progress &size,
+Limit Trips::projectPart(OpFoldResult part, const Course &size,
                          unsigned depth) {
   if (part == size.now)
     return makeLimit(size.first, /*isExact=*/true);
@@ -113,7 +113,7 @@ Limit Trips::projectPart(OpFoldResult part, const Progress &size,
   return {sizes.max(lhs.most, rhs.most), lhs.isExact && rhs.isExact};
 }
 
-Limit Trips::project(const Progress &size) {
+Limit Trips::project(const Course &size) {
   OpFoldResult first = sizes.getBound(size.first);
   if (sizes.isAtLeast(size.now, size.next))
     return {first};

@@ -8,7 +8,7 @@
 namespace mlir::qat {
 
 /// An integer or a size of a loop: at its start, before a step and after it.
-struct Progress {
+struct Course {
   OpFoldResult first, now, next;
 };
 
@@ -24,24 +24,24 @@ struct Limit {
 class Trips {
 public:
   /// `predicate` is computed from what a step gives.
-  Trips(TensorBuilder &b, ArrayRef<Progress> integers, Value predicate);
+  Trips(TensorBuilder &b, ArrayRef<Course> integers, Value predicate);
 
   /// The most steps; null if the predicate does not tell.
   OpFoldResult getMost() const { return steps.most; }
 
   /// The greatest that `size` becomes, if it grows evenly or follows a counter.
   /// If that is exact, it is also the size at the end.
-  Limit project(const Progress &size);
+  Limit project(const Course &size);
 
 private:
   struct Counter {
-    Progress value;
+    Course value;
     int64_t step;
   };
 
   Limit readPredicate(Value predicate, unsigned depth);
   Limit readComparison(CompareOp test);
-  Limit projectPart(OpFoldResult part, const Progress &size, unsigned depth);
+  Limit projectPart(OpFoldResult part, const Course &size, unsigned depth);
   Limit makeLimit(OpFoldResult size, bool isExact);
 
   TensorBuilder &b;
