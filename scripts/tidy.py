@@ -25,7 +25,9 @@ def read_flags(build: Path) -> dict[Path, tuple[str, ...]]:
         words = shlex.split(entry["command"])
         unit = Path(entry["file"])
         # A batch of a unity build includes its sources.
-        batch = re.findall('#include "(.*)"', unit.read_text()) if unit.parent.name == "Unity" else []
+        batch = (
+            re.findall('#include "(.*)"', unit.read_text()) if unit.parent.name == "Unity" else []
+        )
         for source in batch or [unit]:
             flags[Path(source).resolve()] = tuple(words[1 : words.index("-o")])
     return flags

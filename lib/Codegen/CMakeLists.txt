@@ -1,6 +1,6 @@
 # The runtime's source is compiled into the library as strings.
 set(runtime "#pragma once\nnamespace mlir::qat {\n")
-foreach(part Api Pool Alone X86 AArch64 RiscV CortexMFpu NoFloatMode)
+foreach(part Api Pool Alone Clock X86 AArch64 RiscV CortexMFpu NoFloatMode)
   file(READ Runtime/${part}.mlir text)
   string(APPEND runtime
     "inline constexpr const char *k${part}Source = R\"mlir(${text})mlir\";\n")
@@ -41,6 +41,7 @@ qat_add_library(Codegen
   Kernels/GemmPanels.cpp
   Kernels/GemmPlan.cpp
   Kernels/GemmRegions.cpp
+  Kernels/GemmSteps.cpp
   Kernels/Kernels.cpp
   Kernels/Lookup.cpp
   Kernels/Map.cpp
@@ -57,6 +58,8 @@ qat_add_library(Codegen
   Kernels/SmallProduct.cpp
   Kernels/Window.cpp
   Kernels/WindowSides.cpp
+  Kernels/Winograd.cpp
+  Kernels/WinogradPlan.cpp
   Passes.cpp
   Pipeline.cpp
   Plan/Arena.cpp
@@ -74,6 +77,7 @@ qat_add_library(Codegen
   Plan/Sizes.cpp
   Plan/Strides.cpp
   Plan/Ties.cpp
+  Profiler.cpp
   Program.cpp
   ProgramControl.cpp
   ProgramSizes.cpp

@@ -4,6 +4,7 @@
 #include "Kernels/Kernels.h"
 #include "Plan/Legalize.h"
 #include "Plan/Overflow.h"
+#include "Profiler.h"
 #include "qat/Codegen/EntryPoint.h"
 #include "qat/Codegen/Passes.h"
 #include "qat/Dialect/Phases.h"
@@ -38,7 +39,7 @@ public:
       : source(source), e(source.getLoc(), target),
         entryPoint(EntryPoint::fromTensorFunction(source)) {}
 
-  LogicalResult run();
+  LogicalResult run(bool profiles);
 
 private:
   func::FuncOp createFunction(const Twine &suffix, FunctionType type);
@@ -157,7 +158,7 @@ void FunctionLowering::emitMeasure(const Arena &arena, SizeResolver &resolver,
       e, e.both(consistent, emitNothingOverflows(e, source, sizes, batch)));
 }
 
-LogicalResult FunctionLowering::run() {
+LogicalResult FunctionLowering::run(bool profiles) {
   bool bySample = source->hasAttr(kBatchTypeAttr);
   Arena arena(source);
   Schedule schedule(source);
@@ -167,6 +168,9 @@ LogicalResult FunctionLowering::run() {
 
   func::FuncOp entry = createEntry(bySample ? ".sample" : "");
   Program program(entry, source, resolver, schedule, arena, e.target);
+  std::optional<Profiler> profiler;
+  if (profiles)
+    program.profiler = &profiler.emplace(program, source);
   if (failed(emitBlock(program, source.front())))
     return failure();
   SmallVector<Value> bounded;
@@ -199,6 +203,8 @@ LogicalResult FunctionLowering::run() {
     return failure();
 
   entryPoint.messages = llvm::to_vector(program.getMessages());
+  if (profiler)
+    entryPoint.profiled = profiler->labels;
   entryPoint.triple = e.target.triple.str();
   entryPoint.cpu = e.target.cpu;
   entryPoint.features = e.target.getFeatureString();
@@ -253,7 +259,7 @@ LogicalResult EmitKernelsPass::lowerModule(ModuleOp module) {
   auto lower = [&](func::FuncOp source) {
     found = true;
     if (failed(verifyFusion(source)) || failed(verifyBuffers(source)) ||
-        failed(FunctionLowering(source, *target).run()))
+        failed(FunctionLowering(source, *target).run(profile)))
       return failure();
     source.erase();
     return success();

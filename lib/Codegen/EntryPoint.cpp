@@ -111,6 +111,14 @@ void EntryPoint::writeTo(func::FuncOp entry) const {
        {"live_bytes", builder.getI64IntegerAttr(liveBytes)}}));
   if (workspaceBytes)
     fields.set("workspace_bytes", builder.getI64IntegerAttr(*workspaceBytes));
+  if (!profiled.empty())
+    fields.set("profiled",
+               builder.getArrayAttr(llvm::map_to_vector(
+                   profiled, [&](const KernelLabel &label) -> Attribute {
+                     return builder.getStrArrayAttr(
+                         {label.node, label.op,
+                          label.multipliesFloats ? "floats" : "integers"});
+                   })));
   entry->setAttr(kEntryPointAttr, fields.getDictionary(entry.getContext()));
 }
 
@@ -134,6 +142,12 @@ EntryPoint EntryPoint::readFrom(Operation *entry) {
   for (auto message :
        attr.getAs<ArrayAttr>("messages").getAsRange<StringAttr>())
     entryPoint.messages.push_back(message.str());
+  if (auto labels = attr.getAs<ArrayAttr>("profiled"))
+    for (auto label : labels.getAsRange<ArrayAttr>()) {
+      auto words = llvm::to_vector(label.getAsValueRange<StringAttr>());
+      entryPoint.profiled.push_back(
+          {words[0].str(), words[1].str(), words[2] == "floats"});
+    }
   entryPoint.triple = attr.getAs<StringAttr>("triple").str();
   entryPoint.cpu = attr.getAs<StringAttr>("cpu").str();
   entryPoint.features = attr.getAs<StringAttr>("features").str();

@@ -35,7 +35,8 @@ void qat::buildCodegenPipeline(OpPassManager &manager,
   if (reaches(Phase::Loops))
     manager.addPass(createEmitKernelsPass({.triple = options.triple,
                                            .cpu = options.cpu,
-                                           .vectorize = options.vectorize}));
+                                           .vectorize = options.vectorize,
+                                           .profile = options.profile}));
   if (reaches(Phase::LLVM)) {
     manager.addPass(createEmitCApiPass({.prefix = options.prefix}));
     buildLowerToLLVMPipeline(manager);
@@ -82,7 +83,15 @@ static FailureOr<TargetInfo> findTarget(ModuleOp module, StringRef triple,
 LogicalResult qat::verifyTarget(ModuleOp module,
                                 const CodegenOptions &options) {
   if (getPhase(module) < Phase::Loops)
-    return findTarget(module, options.triple, options.cpu);
+    return success(llvm::all_of(llvm::split(options.cpu, ','),
+                                [&](StringRef cpu) {
+                                  return succeeded(
+                                      findTarget(module, options.triple, cpu));
+                                }) &&
+                   (!options.cpu.empty() ||
+                    succeeded(findTarget(module, options.triple, ""))));
+  if (options.profile)
+    return emitContradiction(module, "--profile", "the kernels");
   FailureOr<EntryPoint> fixed = EntryPoint::find(module);
   if (failed(fixed))
     return failure();

@@ -13,6 +13,8 @@
 
 namespace mlir::qat {
 
+class Profiler;
+
 /// A tensor in a buffer. Strides count elements.
 struct View {
   static View getDense(Buffer buffer, ArrayRef<Index> sizes);
@@ -49,6 +51,8 @@ public:
 
   Emitter e;
   const Schedule &schedule;
+  /// Null unless the code is for a profile.
+  Profiler *profiler = nullptr;
 
   SmallVector<Index> getSizes(Value tensor) { return sizes->get(tensor); }
   Index getIndex(Value index) { return sizes->getIndex(index); }

@@ -74,8 +74,9 @@ public:
               codegen.prefix);
     flags.add("target", "TRIPLE", "The target; by default the host",
               codegen.triple);
-    flags.add("cpu", "NAME",
-              "The CPU; by default the host's, or the baseline of --target",
+    flags.add("cpu", "NAME,...",
+              "The CPU, or several to pick from at run time; by default the "
+              "host's, or the baseline of --target",
               codegen.cpu);
     flags.addSwitch("no-vectorize", "Emit scalar loops", scalar);
     flags.addChoice(

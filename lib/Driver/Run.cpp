@@ -27,6 +27,11 @@ public:
                      threads, 1, 1024);
     flags.addSwitch("interpret", "Use the slow reference interpreter",
                     useInterpreter);
+    flags.add("cpu", "NAME",
+              "Run the code for this CPU; the host's own by default", cpu);
+    flags.addSwitch(
+        "profile", "Print each kernel's time, and its share of the CPU's limit",
+        profiles);
   }
 
   llvm::Error checkUsage(const Flags &flags) override {
@@ -37,6 +42,12 @@ public:
                        : file.empty())
         return llvm::createStringError(
             "--output must be TENSOR=FILE.npy, not '" + output + "'");
+    if (profiles &&
+        (useInterpreter || threads > 1 || StringRef(cpu).contains(',')))
+      return llvm::createStringError(
+          "--profile times the native code for one CPU, on one thread");
+    if (useInterpreter && !cpu.empty())
+      return llvm::createStringError("--interpret runs no code for a --cpu");
     return modelFlags.checkUsage();
   }
 
@@ -45,7 +56,8 @@ public:
 private:
   ModelFlags modelFlags;
   int threads = 1;
-  bool useInterpreter = false;
+  std::string cpu;
+  bool useInterpreter = false, profiles = false;
 };
 } // namespace
 
@@ -61,6 +73,27 @@ static void printTensor(raw_ostream &os, StringRef name, const Tensor &tensor,
     else
       os << ' ' << tensor.getInt(index);
   os << (tensor.size() > kShownValues ? " ...\n" : "\n");
+}
+
+static void printProfile(raw_ostream &os, ArrayRef<KernelProfile> kernels) {
+  double total = 0;
+  for (const KernelProfile &kernel : kernels)
+    total += kernel.seconds;
+  os << "  time, us   share   GMAC/s    GB/s  of the limit   op                "
+        "layer\n";
+  for (const KernelProfile &kernel : kernels) {
+    double seconds = kernel.seconds;
+    double limit = std::max(kernel.productSeconds, kernel.copySeconds);
+    os << llvm::formatv(
+        "{0,10:f1} {1,7:p1} {2,8:f1} {3,7:f1} {4,5:p0} {5,-9} {6,-17} {7}\n",
+        1e6 * seconds, seconds / total,
+        1e-9 * double(kernel.products) / seconds,
+        1e-9 * double(kernel.bytes) / seconds, limit / seconds,
+        limit == kernel.copySeconds ? "memory" : "products", kernel.label.op,
+        escapeForDisplay(kernel.label.node));
+  }
+  os << llvm::formatv("{0,10:f1} in {1} kernels\n", 1e6 * total,
+                      kernels.size());
 }
 
 static llvm::Error writeOutputs(ArrayRef<std::string> paths,
@@ -97,12 +130,13 @@ LogicalResult RunCommand::run(const Console &console) {
   if (failed(model))
     return failure();
   bool hadGraph = model->getGraph() != nullptr;
+  SmallVector<KernelProfile> kernels;
   std::optional<Progress> progress(std::in_place, console, "batch");
-  FailureOr<SmallVector<NamedTensor>> results =
-      runModel(*model->module, model->options, model->feeds,
-               {threads, useInterpreter, [&](int64_t done, int64_t total) {
-                  progress->update(done, total);
-                }});
+  FailureOr<SmallVector<NamedTensor>> results = runModel(
+      *model->module, model->options, model->feeds,
+      {threads, useInterpreter,
+       [&](int64_t done, int64_t total) { progress->update(done, total); }, cpu,
+       profiles ? &kernels : nullptr});
   progress.reset();
   if (failed(results))
     return failure();
@@ -114,6 +148,11 @@ LogicalResult RunCommand::run(const Console &console) {
   if (model->outputFiles.empty())
     for (const auto &[name, result] : *results)
       printTensor(console.out, name, result, console.context);
+  if (profiles)
+    printProfile(llvm::any_of(model->outputFiles, isStandardOutput)
+                     ? console.err
+                     : console.out,
+                 kernels);
   return console.report(writeOutputs(
       model->outputFiles, llvm::map_to_vector(*selected, [&](size_t position) {
         return (*results)[position].tensor;

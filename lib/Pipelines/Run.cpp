@@ -103,9 +103,10 @@ FailureOr<SmallVector<NamedTensor>> qat::runModel(ModuleOp module,
   for (Attribute first :
        how.interprets ? getInitialState(*function) : ArrayRef<Attribute>())
     state.push_back(Tensor::fromAttr(first).value_or(Tensor()));
+  CodegenOptions codegen{.cpu = how.cpu, .profile = how.profile != nullptr};
   FailureOr<NativeModel> native;
   if (!how.interprets &&
-      failed(native = NativeModel::compile(module, {}, how.threads)))
+      failed(native = NativeModel::compile(module, codegen, how.threads)))
     return failure();
 
   for (int64_t batch : llvm::seq(batches->size())) {
@@ -124,6 +125,12 @@ FailureOr<SmallVector<NamedTensor>> qat::runModel(ModuleOp module,
         return emitError(nowhere, "output '")
                << output.name << "' has no batch axis, so the input must hold "
                << "exactly as many samples as the model takes";
+    if (how.profile && batch == batches->size() - 1) {
+      auto kernels = profileModel(*native, inputs);
+      if (failed(kernels))
+        return failure();
+      *how.profile = std::move(*kernels);
+    }
   }
   return outputs;
 }

@@ -6,12 +6,14 @@ file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/include/qat/Target/Loader.inc
 
 qat_add_library(Target
   Compile.cpp
+  Dispatch.cpp
   Footprint.cpp
   Header.cpp
   Link.cpp
   Loader.cpp
   MachineCode.cpp
   NativeModel.cpp
+  Profile.cpp
 
   LINK
   QatCodegen

@@ -8,6 +8,10 @@
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSet.h"
+
+#include <map>
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -27,29 +31,49 @@ static llvm::Error checkKind(const TargetInfo &target, ArtifactKind kind) {
   return llvm::Error::success();
 }
 
-/// Fills in all that follows from the artifact's entry point and `module`.
-static llvm::Error emitCode(llvm::Module &module, ArtifactKind kind,
-                            Artifact &artifact) {
-  const EntryPoint &entryPoint = artifact.entryPoint;
-  llvm::Expected<TargetInfo> target =
-      TargetInfo::get(entryPoint.triple, entryPoint.cpu, entryPoint.features);
-  if (!target)
-    return target.takeError();
-  if (llvm::Error error = checkKind(*target, kind))
+/// Fills in all that follows from the code of `versions`.
+static llvm::Error emitCode(MutableArrayRef<CpuVersion> versions,
+                            ArtifactKind kind, Artifact &artifact) {
+  const TargetInfo &target = versions.back().target;
+  if (llvm::Error error = checkKind(target, kind))
     return error;
   llvm::Expected<MachineCode> code =
-      emitMachineCode(module, *target, kind == ArtifactKind::Assembly);
+      emitMachineCode(versions, kind == ArtifactKind::Assembly);
   if (!code)
     return code.takeError();
   artifact.stackBytes = code->stackBytes;
   if (kind == ArtifactKind::SharedLibrary)
-    return linkSharedLibrary(code->bytes, *target).moveInto(artifact.code);
+    return linkSharedLibrary(code->bytes, target).moveInto(artifact.code);
   if (kind == ArtifactKind::WebAssemblyModule)
     return linkWebAssemblyModule(*code).moveInto(artifact.code);
   artifact.code = std::move(code->bytes);
-  if (kind == ArtifactKind::Object && target->hasLittleMemory)
+  if (kind == ArtifactKind::Object && target.hasLittleMemory)
     return measureFlash(artifact.code).moveInto(artifact.flash);
   return llvm::Error::success();
+}
+
+/// The CPUs of `options`, those with more extensions first. Of several with the
+/// same extensions only the first could ever be picked.
+static llvm::Expected<SmallVector<std::string>>
+orderCpus(const CodegenOptions &options) {
+  if (!StringRef(options.cpu).contains(','))
+    return SmallVector<std::string>{options.cpu};
+  std::multimap<size_t, std::string, std::greater<>> ordered;
+  llvm::StringSet<> seen;
+  for (StringRef cpu : llvm::split(options.cpu, ',')) {
+    if (cpu.empty())
+      return llvm::createStringError("a name is missing in --cpu=" +
+                                     options.cpu);
+    TargetInfo target = llvm::cantFail(TargetInfo::get(options.triple, cpu));
+    if (target.architecture->getLinking(target.triple).product !=
+        Linking::Product::SharedLibrary)
+      return llvm::createStringError(
+          "code for " + target.triple.getArchName() +
+          " cannot ask which CPU it runs on, so --cpu takes one name");
+    if (seen.insert(target.getFeatureString()).second)
+      ordered.emplace(target.features.size(), cpu);
+  }
+  return llvm::to_vector_of<std::string>(llvm::make_second_range(ordered));
 }
 
 namespace {
@@ -66,30 +90,27 @@ struct StepReporter : PassInstrumentation {
 };
 } // namespace
 
-FailureOr<Artifact> qat::compileFunction(ModuleOp module,
+/// Consumes `module`.
+static FailureOr<CpuVersion> lowerForCpu(ModuleOp module,
                                          const CodegenOptions &options,
-                                         ArtifactKind kind,
-                                         function_ref<void(StringRef)> onStep) {
+                                         llvm::LLVMContext &llvmContext,
+                                         function_ref<void(StringRef)> onStep,
+                                         EntryPoint &entryPoint) {
   // The caller, or a clone, may hold the resources that the module has now.
   PrivateResources packedWeights;
-  MLIRContext *context = module.getContext();
-  registerBuiltinDialectTranslation(*context);
-  registerLLVMDialectTranslation(*context);
-
-  if (failed(verifyTarget(module, options)))
-    return failure();
-  PassManager passes(context);
+  PassManager passes(module.getContext());
   buildCodegenPipeline(passes, options, getPhase(module), Phase::LLVM);
   passes.addInstrumentation(std::make_unique<StepReporter>(onStep));
   forgetPhase(module);
-  FailureOr<EntryPoint> entryPoint;
-  if (failed(passes.run(module)) ||
-      failed(entryPoint = EntryPoint::find(module)))
+  FailureOr<EntryPoint> found;
+  if (failed(passes.run(module)) || failed(found = EntryPoint::find(module)))
     return failure();
+  entryPoint = std::move(*found);
+  llvm::Expected<TargetInfo> target =
+      TargetInfo::get(entryPoint.triple, entryPoint.cpu, entryPoint.features);
+  if (!target)
+    return emitError(module.getLoc(), llvm::toString(target.takeError()));
 
-  onStep("machine code");
-  llvm::LLVMContext llvmContext;
-  llvmContext.setDiscardValueNames(true);
   ResourceReleaser constants(module);
   std::unique_ptr<llvm::Module> translated =
       translateModuleToLLVMIR(module, llvmContext, options.prefix);
@@ -97,9 +118,42 @@ FailureOr<Artifact> qat::compileFunction(ModuleOp module,
   constants.release();
   if (!translated)
     return failure();
+  return CpuVersion{std::move(translated), std::move(*target)};
+}
 
-  Artifact artifact{.entryPoint = std::move(*entryPoint)};
-  if (llvm::Error error = emitCode(*translated, kind, artifact))
+FailureOr<Artifact> qat::compileFunction(ModuleOp module,
+                                         const CodegenOptions &options,
+                                         ArtifactKind kind,
+                                         function_ref<void(StringRef)> onStep) {
+  registerBuiltinDialectTranslation(*module.getContext());
+  registerLLVMDialectTranslation(*module.getContext());
+  if (failed(verifyTarget(module, options)))
+    return failure();
+  llvm::Expected<SmallVector<std::string>> cpus = orderCpus(options);
+  if (!cpus)
+    return emitError(module.getLoc(), llvm::toString(cpus.takeError()));
+
+  llvm::LLVMContext llvmContext;
+  llvmContext.setDiscardValueNames(true);
+  SmallVector<CpuVersion, 0> versions;
+  Artifact artifact;
+  std::optional<int64_t> workspaceBytes;
+  for (const std::string &cpu : *cpus) {
+    CodegenOptions own = options;
+    own.cpu = cpu;
+    OwningOpRef<ModuleOp> copy = cpu == cpus->back() ? nullptr : module.clone();
+    FailureOr<CpuVersion> version = lowerForCpu(
+        copy ? *copy : module, own, llvmContext, onStep, artifact.entryPoint);
+    if (failed(version))
+      return failure();
+    versions.push_back(std::move(*version));
+    workspaceBytes =
+        std::max(workspaceBytes, artifact.entryPoint.workspaceBytes);
+  }
+  artifact.entryPoint.workspaceBytes = workspaceBytes;
+
+  onStep("machine code");
+  if (llvm::Error error = emitCode(versions, kind, artifact))
     return emitError(module.getLoc(), llvm::toString(std::move(error)));
   artifact.header = emitHeader(artifact, options.prefix);
   return artifact;

@@ -117,8 +117,9 @@ std::string qat::emitHeader(const Artifact &artifact, StringRef prefix) {
   printPorts(os, entryPoint.inputs, prefix, "input");
   printPorts(os, entryPoint.outputs, prefix, "output");
   if (entryPoint.workspaceBytes)
-    os << "\n/* What " << prefix << "_workspace_size gives. */\n#define "
-       << prefix.upper() << "_WORKSPACE_BYTES " << *entryPoint.workspaceBytes;
+    os << "\n/* The most that " << prefix
+       << "_workspace_size gives. */\n#define " << prefix.upper()
+       << "_WORKSPACE_BYTES " << *entryPoint.workspaceBytes;
   os << "\n/* The most stack that a call takes. */\n#define " << prefix.upper()
      << "_STACK_BYTES " << artifact.stackBytes << '\n';
   os << "/* What " << prefix << "_state_size gives. */\n#define "

@@ -99,7 +99,7 @@ static void describeTarget(llvm::Module &module, const TargetInfo &target,
 }
 
 static void optimize(llvm::Module &module, llvm::TargetMachine &machine,
-                     const TargetInfo &target) {
+                     StringRef pipeline) {
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;
   llvm::CGSCCAnalysisManager calls;
@@ -111,13 +111,13 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine,
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, calls, modules);
   llvm::ModulePassManager passes;
-  llvm::cantFail(builder.parsePassPipeline(passes, getOptimizations(target)));
+  llvm::cantFail(builder.parsePassPipeline(passes, pipeline));
   passes.run(module, modules);
 }
 
-llvm::Expected<MachineCode> qat::emitMachineCode(llvm::Module &module,
-                                                 const TargetInfo &target,
-                                                 bool assembly) {
+llvm::Expected<MachineCode>
+qat::emitMachineCode(MutableArrayRef<CpuVersion> versions, bool assembly) {
+  const TargetInfo &target = versions.back().target;
   std::string error;
   const llvm::Target *backEnd = findBackEnd(target, error);
   if (!backEnd)
@@ -133,10 +133,20 @@ llvm::Expected<MachineCode> qat::emitMachineCode(llvm::Module &module,
   std::unique_ptr<llvm::TargetMachine> machine(backEnd->createTargetMachine(
       target.triple, baseline.cpu, baseline.features, options,
       baseline.relocation));
-  module.setTargetTriple(target.triple);
-  module.setDataLayout(machine->createDataLayout());
-  describeTarget(module, target, baseline);
-  optimize(module, *machine, target);
+  for (auto &[own, cpu] : versions) {
+    own->setTargetTriple(cpu.triple);
+    own->setDataLayout(machine->createDataLayout());
+    describeTarget(*own, cpu, baseline);
+    if (versions.size() > 1)
+      own->getFunction(kCpuTestName)
+          ->setLinkage(llvm::Function::ExternalLinkage);
+    optimize(*own, *machine, getOptimizations(cpu));
+  }
+  if (versions.size() > 1) {
+    versions.front().module = joinVersions(versions);
+    optimize(*versions.front().module, *machine, "constmerge,globaldce");
+  }
+  llvm::Module &module = *versions.front().module;
   StackMeter stack(module);
 
   SmallString<0> code;

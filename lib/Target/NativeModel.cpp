@@ -110,6 +110,18 @@ void NativeModel::reset() {
   state->call<void>("reset", state->variables.getBytes().data());
 }
 
+SmallVector<KernelProfile> NativeModel::takeCounts() {
+  SmallVector<KernelProfile> kernels;
+  for (const KernelLabel &label : state->entryPoint.profiled) {
+    std::string name = (kCountersPrefix + Twine(kernels.size())).str();
+    auto *counters = static_cast<std::array<int64_t, 3> *>(
+        dlsym(state->library, name.c_str()));
+    auto [nanoseconds, products, bytes] = std::exchange(*counters, {});
+    kernels.push_back({label, 1e-9 * double(nanoseconds), products, bytes});
+  }
+  return kernels;
+}
+
 FailureOr<SmallVector<Tensor>> NativeModel::run(ArrayRef<Tensor> inputs) {
   FailureOr<SmallVector<int64_t>> dims = state->readDims(inputs);
   if (failed(dims))

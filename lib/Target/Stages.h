@@ -18,9 +18,20 @@ struct MachineCode {
   int64_t stackBytes;
 };
 
-/// Optimizes `module`, and gives its object code or its assembly.
+/// A model's code for one CPU.
+struct CpuVersion {
+  std::unique_ptr<llvm::Module> module;
+  TargetInfo target;
+};
+
+/// Optimizes and consumes `versions`, and gives object code or assembly.
 llvm::Expected<MachineCode>
-emitMachineCode(llvm::Module &module, const TargetInfo &target, bool assembly);
+emitMachineCode(MutableArrayRef<CpuVersion> versions, bool assembly);
+
+/// Gives one module, whose exported functions call the first version that the
+/// CPU can run. Each version must export `kCpuTestName`.
+std::unique_ptr<llvm::Module>
+joinVersions(MutableArrayRef<CpuVersion> versions);
 
 /// Links one object into a shared library, with no tools or libraries at hand.
 llvm::Expected<std::string> linkSharedLibrary(StringRef object,

@@ -4,6 +4,7 @@
 // RUN: qat compile %s -o %t.s --target=x86_64 --cpu=alderlake && FileCheck %s --check-prefix=VNNI --implicit-check-not=zmm < %t.s
 // RUN: qat compile %s -o %t.s --target=x86_64 --cpu=znver3 && FileCheck %s --check-prefix=AVX2 --implicit-check-not=vpdp < %t.s
 // RUN: qat compile %s -o %t.s --target=x86_64 --cpu=x86-64 && FileCheck %s --check-prefix=SSE2 --implicit-check-not=ymm < %t.s
+// RUN: qat compile %s -o %t.s --target=aarch64 --cpu=neoverse-v1 && FileCheck %s --check-prefix=I8MM < %t.s
 // RUN: qat compile %s -o %t.s --target=aarch64 --cpu=neoverse-n1 && FileCheck %s --check-prefix=SDOT < %t.s
 // RUN: qat compile %s -o %t.s --target=aarch64 --cpu=cortex-a53 && FileCheck %s --check-prefix=NEON --implicit-check-not=sdot < %t.s
 // RUN: qat compile %s -o %t.s --target=riscv64 --cpu=spacemit-x60 && FileCheck %s --check-prefix=RVV < %t.s
@@ -16,7 +17,8 @@
 // VNNI: {vex} vpdpbusd {{.*}}%ymm
 // AVX2: vpmaddwd {{.*}}%ymm
 // SSE2: pmaddwd
-// SDOT: sdot v{{[0-9]+}}.4s
+// I8MM: usmmla
+// SDOT: sdot {{.*}}.4b[3]
 // NEON: smlal
 // RVV: vmacc.vx
 // WASM: i32x4.dot_i16x8_s

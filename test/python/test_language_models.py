@@ -93,7 +93,7 @@ def test_inspect_names_the_forms(quantized):
 def test_litert_is_right_or_refuses_by_name(quantized, tmp_path):
     form, model, expected = quantized
     path = tmp_path / "model.tflite"
-    if form == "8 bits":
+    if "blocks" not in form:
         assert qat("export", model, "-o", path).returncode == 0
         [logits] = run_litert(path, IDS).values()
         assert np.sum(np.square(logits - expected)) < 1e-3 * np.sum(np.square(expected))

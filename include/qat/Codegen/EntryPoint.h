@@ -18,6 +18,15 @@ constexpr StringLiteral kEntryName = "qat.model";
 /// Starts the names of pure functions that kernels call, though rarely.
 constexpr StringLiteral kRarePrefix = "qat.rare.";
 
+/// The function of the runtime that tells whether the CPU can run the model.
+constexpr StringLiteral kCpuTestName = "qat.cpu_fits";
+
+/// With a kernel's number, this names its counters in a profile: three `i64`
+/// of nanoseconds, products and bytes.
+constexpr StringLiteral kCountersPrefix = "qat.counters";
+/// A profile starts with the quickest products of integers, and of floats.
+constexpr int64_t kLimitKernels = 2;
+
 /// Statuses below this one are the runtime's own.
 constexpr int kFirstCheckStatus = 16;
 
@@ -30,6 +39,12 @@ struct Port {
   RankedTensorType type;
   /// Whether a size depends on data, so that only a bound precedes the call.
   bool isBounded = false;
+};
+
+struct KernelLabel {
+  std::string node;
+  std::string op;
+  bool multipliesFloats = false;
 };
 
 /// Lowering leaves this on the entry function, for the passes that wrap it.
@@ -62,6 +77,8 @@ struct EntryPoint {
   SmallVector<Attribute> initialState;
   /// The message of each status from `kFirstCheckStatus` on.
   SmallVector<std::string> messages;
+  /// The kernels that have counters.
+  SmallVector<KernelLabel> profiled;
   std::string triple;
   std::string cpu;
   std::string features;

@@ -76,7 +76,9 @@ def EmitKernelsPass : Pass<"qat-emit-kernels", "::mlir::ModuleOp"> {
     Option<"cpu", "cpu", "std::string", "\"\"",
            "The CPU; the host's by default">,
     Option<"vectorize", "vectorize", "bool", "true",
-           "Emit vector loops, not scalar ones">
+           "Emit vector loops, not scalar ones">,
+    Option<"profile", "profile", "bool", "false",
+           "Count the time and the work of each kernel, on one thread">
   ];
   let dependentDialects = [
     "::mlir::affine::AffineDialect", "::mlir::arith::ArithDialect",

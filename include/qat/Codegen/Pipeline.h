@@ -17,10 +17,13 @@ struct CodegenOptions {
   /// Empty for the host's.
   std::string triple;
   /// Empty for the host's CPU, or the baseline of another triple.
+  /// `compileFunction` also takes several, with commas between them.
   std::string cpu;
   /// Starts the name of every exported symbol; a C identifier.
   std::string prefix = "model";
   bool vectorize = true;
+  /// Whether the code counts the time and the work of each kernel.
+  bool profile = false;
 };
 
 /// Adds the passes that take a module from the phase `from` to `to`, as far as

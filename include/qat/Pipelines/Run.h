@@ -5,6 +5,7 @@
 
 #include "qat/Formats/Npy.h"
 #include "qat/Pipelines/Inference.h"
+#include "qat/Target/Profile.h"
 
 namespace mlir::qat {
 
@@ -29,6 +30,10 @@ struct RunOptions {
   bool interprets = false;
   std::function<void(int64_t done, int64_t total)> progress = [](int64_t,
                                                                  int64_t) {};
+  /// Empty for the host's.
+  std::string cpu;
+  /// Unless it is null, this gets a profile of the last batch, on one thread.
+  SmallVector<KernelProfile> *profile = nullptr;
 };
 
 /// Returns all the outputs of the function that `module` becomes. Where the

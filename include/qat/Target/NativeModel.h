@@ -5,6 +5,7 @@
 
 #include "qat/Support/Tensor.h"
 #include "qat/Target/Compile.h"
+#include "qat/Target/Profile.h"
 
 #include <memory>
 
@@ -26,6 +27,9 @@ public:
 
   /// Gives the state, which lasts from run to run, its first values again.
   void reset();
+
+  /// Of code for a profile: what each kernel has counted since the last call.
+  SmallVector<KernelProfile> takeCounts();
 
 private:
   struct State;

@@ -153,9 +153,13 @@ Value Table::emitLookup(Emitter &e, Value levels) const {
   if (width == 0 ||
       e.instructions.getLookup() == InstructionSet::Lookup::LaneByLane)
     return emitLaneLookup(e, bytes, levels);
+  if (width > 16 && 2 * lanes <= width)
+    width /= 2;
+  // Undefined lanes must not spread to the word that they share.
+  Value indices = e.settle(e.slice(levels, 0, llvm::alignTo(lanes, width)));
   SmallVector<Value> parts;
   for (int64_t first = 0; first < lanes; first += width)
     parts.push_back(
-        e.instructions.emitLookup(e, bytes, e.slice(levels, first, width)));
+        e.instructions.emitLookup(e, bytes, e.slice(indices, first, width)));
   return e.slice(e.concat(parts), 0, lanes);
 }

@@ -79,7 +79,8 @@ static DotProduct chooseForActivations(const TargetInfo &target,
   return dot;
 }
 
-DotProduct DotProduct::choose(const TargetInfo &target, Operation *layer,
+static DotProduct chooseAmong(ArrayRef<DotInstruction> instructions,
+                              const TargetInfo &target, Operation *layer,
                               const std::optional<Weights> &weights,
                               bool limitsSums) {
   DotProduct dot;
@@ -117,8 +118,7 @@ DotProduct DotProduct::choose(const TargetInfo &target, Operation *layer,
       !fit(ScalarType::I16, ScalarType::I16))
     return dot;
 
-  for (const DotInstruction &instruction :
-       target.instructions->getDotInstructions()) {
+  for (const DotInstruction &instruction : instructions) {
     if (!fit(instruction.operand, instruction.weight))
       continue;
     DotProduct candidate = withTypes(instruction.operand, instruction.weight);
@@ -138,6 +138,49 @@ DotProduct DotProduct::choose(const TargetInfo &target, Operation *layer,
       return candidate;
   }
   return withTypes(ScalarType::I16, ScalarType::I16);
+}
+
+DotProduct DotProduct::choose(const TargetInfo &target, Operation *layer,
+                              const std::optional<Weights> &weights,
+                              bool limitsSums) {
+  return chooseAmong(target.instructions->getDotInstructions(), target, layer,
+                     weights, limitsSums);
+}
+
+static SmallVector<DotInstruction> getAllDots(const TargetInfo &target) {
+  SmallVector<DotInstruction> all = target.instructions->getDotInstructions();
+  if (auto matrix = target.instructions->getMatrixInstruction())
+    all.insert(all.begin(), *matrix);
+  return all;
+}
+
+DotProduct DotProduct::chooseForTiles(const TargetInfo &target,
+                                      Operation *layer,
+                                      const std::optional<Weights> &weights) {
+  return chooseAmong(getAllDots(target), target, layer, weights,
+                     /*limitsSums=*/false);
+}
+
+DotProduct DotProduct::chooseWords(const TargetInfo &target, Operation *layer,
+                                   const std::optional<Weights> &weights) {
+  SmallVector<DotInstruction> all = target.instructions->getDotInstructions();
+  llvm::erase_if(all, [](const DotInstruction &instruction) {
+    return instruction.operand != ScalarType::I16;
+  });
+  return chooseAmong(all, target, layer, weights, /*limitsSums=*/false);
+}
+
+DotProduct DotProduct::getQuickest(const TargetInfo &target, bool ofFloats) {
+  DotProduct dot;
+  dot.operand = dot.weight = ofFloats ? ScalarType::F32 : ScalarType::I16;
+  dot.accumulator = ofFloats ? ScalarType::F32 : ScalarType::I32;
+  if (auto all = getAllDots(target); !ofFloats && !all.empty()) {
+    dot.instruction = all.front();
+    std::tie(dot.group, dot.operand, dot.weight) =
+        std::tie(all.front().group, all.front().operand, all.front().weight);
+  }
+  dot.input = dot.operand;
+  return dot;
 }
 
 int64_t DotProduct::getTemporaries(const TargetInfo &target) const {

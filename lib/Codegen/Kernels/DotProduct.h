@@ -42,6 +42,14 @@ struct DotProduct {
   static DotProduct choose(const TargetInfo &target, Operation *layer,
                            const std::optional<Weights> &weights,
                            bool limitsSums = false);
+  /// The same for a kernel that can take rows in pairs.
+  static DotProduct chooseForTiles(const TargetInfo &target, Operation *layer,
+                                   const std::optional<Weights> &weights);
+  /// The same with no instruction that takes bytes.
+  static DotProduct chooseWords(const TargetInfo &target, Operation *layer,
+                                const std::optional<Weights> &weights);
+  /// The most that the CPU can do, on whatever numbers suit it.
+  static DotProduct getQuickest(const TargetInfo &target, bool ofFloats);
 
   int64_t getLanes(const TargetInfo &target) const {
     return target.getLanes(std::max<int64_t>(4, getByteSize(accumulator)));
@@ -51,6 +59,8 @@ struct DotProduct {
 
   /// Whether products are first summed in 16 bits.
   bool isNarrow() const { return instruction && instruction->emitNarrowPairs; }
+  bool takesLanes() const { return instruction && instruction->takesLanes; }
+  bool pairsRows() const { return instruction && instruction->pairsRows; }
   /// Whether the layer's stored input is already what the instruction takes.
   bool takesInputAsStored() const { return input == operand && shift == 0; }
   /// Converts stored input elements.

@@ -6,6 +6,7 @@
 #include "Kernels/GemmOutliers.h"
 #include "Kernels/GemmPlan.h"
 #include "Kernels/GemmRegions.h"
+#include "Kernels/GemmSteps.h"
 #include "Kernels/PackedMatrix.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -13,7 +14,6 @@
 using namespace mlir;
 using namespace mlir::qat;
 
-static constexpr int64_t kLineBytes = 64;
 /// Even one row of operands must fit a thread's stack.
 static constexpr int64_t kLongestPackedRowBytes = 2 << 20;
 
@@ -27,39 +27,6 @@ struct Slice {
   Index firstColumn;
 };
 
-/// The columns that the tiles of one task share.
-struct Panel {
-  Index column;
-  Lanes lanes;
-  int64_t vectors;
-  Index weightStart;
-  /// Where the weights of the next panel start.
-  Index next;
-};
-
-struct Tile {
-  const Panel &panel;
-  /// Its place among the tiles of the task.
-  Index number;
-  /// The parts of the steps that it needs.
-  Index firstPart;
-  Index endPart;
-  /// The first row of the tile before it, if that is parked.
-  Index previousTop = 0;
-  SmallVector<Index> rows;
-  SmallVector<Index> rowStarts;
-  /// The steps before the present part.
-  Index stepsBefore = 0;
-
-  Tile advance(const Index &steps, const Index &operands) const {
-    Tile later = *this;
-    later.stepsBefore = stepsBefore + steps;
-    for (Index &start : later.rowStarts)
-      start = start + operands;
-    return later;
-  }
-};
-
 class GemmKernel {
 public:
   GemmKernel(Program &program, const Step &step, const GemmPlan &plan,
@@ -68,35 +35,22 @@ public:
 
 private:
   Slice locate(const Index &slice);
-  Panel openPanel(const Slice &slice, const Index &number, int64_t count);
-  void emitTilesOfRows(const Slice &slice, const Panel &panel,
+  GemmPanel openPanel(const Slice &slice, const Index &number, int64_t count);
+  void emitTilesOfRows(const Slice &slice, const GemmPanel &panel,
                        const Index &firstRow, const Index &endRow);
-  void emitTilesOfRegion(const Slice &slice, const Panel &panel,
+  void emitTilesOfRegion(const Slice &slice, const GemmPanel &panel,
                          const Index &count);
-  void emitTilesOfLines(const Slice &slice, const Panel &panel,
+  void emitTilesOfLines(const Slice &slice, const GemmPanel &panel,
                         const Index &firstRow, const Index &endRow);
-  Emitter::Values getInitialSums(const Slice &slice, const Tile &tile);
-  void emitTile(const Slice &slice, const Tile &tile);
-  void finishRow(const Slice &slice, const Panel &panel, const Index &row,
+  Emitter::Values getInitialSums(const Slice &slice, const GemmTile &tile);
+  void emitTile(const Slice &slice, const GemmTile &tile);
+  void finishRow(const Slice &slice, const GemmPanel &panel, const Index &row,
                  Value sums);
-  void finishParkedRow(const Slice &slice, const Panel &panel, const Index &top,
-                       const Index &offset);
-  Emitter::Values emitTapsWithinLine(const Tile &tile, Emitter::Values sums);
-  Emitter::Values emitSteps(const Tile &tile, int64_t steps,
-                            ValueRange initial);
-  Emitter::Values emitStep(const Tile &tile, const Index &step, ValueRange sums,
-                           bool narrow);
-  Emitter::Values emitTwoSteps(const Tile &tile, const Index &first,
-                               ValueRange sums);
-  void prefetchNextPanel(const Tile &tile, const Index &step, int64_t steps);
-  void prefetchResults(const Slice &slice, const Tile &tile);
-  Value loadWeights(const Panel &panel, const Index &step, int64_t vector);
+  void finishParkedRow(const Slice &slice, const GemmPanel &panel,
+                       const Index &top, const Index &offset);
+  void prefetchResults(const Slice &slice, const GemmTile &tile);
   void unpackPanel(const Index &start, int64_t count);
   void copySharedPanel(const Index &column, int64_t vectors);
-  Value broadcastOperands(const Index &offset) {
-    return emitBroadcastGroup(e, plan.packsRows ? scratch : input, offset,
-                              dot.group, plan.width);
-  }
 
   Program &program;
   Emitter &e;
@@ -206,137 +160,8 @@ void GemmKernel::copySharedPanel(const Index &column, int64_t vectors) {
   });
 }
 
-Value GemmKernel::loadWeights(const Panel &panel, const Index &step,
-                              int64_t vector) {
-  int64_t lanes = plan.width * dot.group;
-  Index first = panel.weightStart + vector * lanes;
-  if (!plan.weights && !plan.packsPanels)
-    return e.load(weights, first + step * (plan.columns * plan.groups),
-                  {lanes, (panel.lanes.active - vector * lanes).min(lanes)});
-  Value stored = e.load(unpacked.memref ? unpacked : weights,
-                        first + step * (panel.vectors * lanes), lanes);
-  return emitCast(e, stored, plan.storedWeight, dot.weight);
-}
-
-void GemmKernel::prefetchNextPanel(const Tile &tile, const Index &step,
-                                   int64_t steps) {
-  const Panel &panel = tile.panel;
-  Index ofRow = tile.stepsBefore + step;
-  auto weightBytes = int64_t(getByteSize(plan.storedWeight));
-  Index number = plan.rows.isStatic() || plan.prefetchStride == 0
-                     ? tile.number
-                     : tile.number.min(GemmPlan::kPrefetchingTiles - 1);
-  for (int64_t line = 0; line < steps * plan.prefetchStride;
-       line += kLineBytes / weightBytes) {
-    Value position = e.materialize(
-        (panel.next + (number * plan.getSteps() + ofRow) * plan.prefetchStride +
-         line) /
-        (weights.getElementBytes() / weightBytes));
-    memref::PrefetchOp::create(e, weights.memref, position, /*isWrite=*/false,
-                               /*localityHint=*/2, /*isDataCache=*/true);
-  }
-}
-
-/// Widens each 16-bit sum at once, so the accumulators can stay in registers.
-Emitter::Values GemmKernel::emitTwoSteps(const Tile &tile, const Index &first,
-                                         ValueRange sums) {
-  const Panel &panel = tile.panel;
-  prefetchNextPanel(tile, first, 2);
-  Emitter::Values factors[2], next;
-  for (int64_t step : {0, 1})
-    for (int64_t vector = 0; vector < panel.vectors; ++vector)
-      factors[step].push_back(
-          loadWeights(panel, tile.stepsBefore + first + step, vector));
-  for (const Index &start : tile.rowStarts) {
-    Emitter::Values narrowSums(panel.vectors);
-    for (int64_t step : {0, 1}) {
-      Value operands = broadcastOperands(start + (first + step) * dot.group);
-      for (auto [sum, factor] : llvm::zip_equal(narrowSums, factors[step]))
-        sum = dot.emitNarrowStep(e, sum, operands, factor);
-    }
-    for (Value sum : narrowSums)
-      next.push_back(dot.emitWiden(e, sums[next.size()], sum));
-  }
-  return next;
-}
-
-Emitter::Values GemmKernel::emitStep(const Tile &tile, const Index &step,
-                                     ValueRange sums, bool narrow) {
-  const Panel &panel = tile.panel;
-  Index ofRow = tile.stepsBefore + step;
-  prefetchNextPanel(tile, step, 1);
-  Emitter::Values factors, next;
-  for (int64_t vector = 0; vector < panel.vectors; ++vector)
-    factors.push_back(loadWeights(panel, ofRow, vector));
-  for (const Index &start : tile.rowStarts) {
-    Value operands = broadcastOperands(start + step * dot.group);
-    for (Value factor : factors) {
-      Value sum = sums[next.size()];
-      next.push_back(narrow ? dot.emitNarrowStep(e, sum, operands, factor)
-                            : dot.emitStep(e, sum, operands, factor));
-    }
-  }
-  return next;
-}
-
-Emitter::Values GemmKernel::emitSteps(const Tile &tile, int64_t steps,
-                                      ValueRange initial) {
-  auto walk = [&](const Index &first, int64_t count, ValueRange sums,
-                  bool narrow) {
-    return e.loop(0, count, 1, sums, [&](Index step, ValueRange in) {
-      return emitStep(tile, first + step, in, narrow);
-    });
-  };
-  int64_t burst = std::min(steps, dot.narrowSteps);
-  if (!dot.isNarrow() || burst < 2)
-    return walk(0, steps, initial, /*narrow=*/false);
-
-  auto emitBurst = [&](const Index &first, int64_t count, ValueRange sums) {
-    if (plan.takesTwoSteps())
-      return count == 2 ? emitTwoSteps(tile, first, sums)
-                        : emitStep(tile, first, sums, /*narrow=*/false);
-    Emitter::Values zeros(sums.size(),
-                          emitConstant(e, ScalarType::I16, 2 * plan.width, 0));
-    Emitter::Values next = walk(first, count, zeros, /*narrow=*/true);
-    for (auto [narrowSum, sum] : llvm::zip_equal(next, sums))
-      narrowSum = dot.emitWiden(e, sum, narrowSum);
-    return next;
-  };
-  int64_t whole = steps / burst * burst;
-  Emitter::Values sums =
-      e.loop(0, whole, burst, initial, [&](Index first, ValueRange in) {
-        return emitBurst(first, burst, in);
-      });
-  return whole < steps ? emitBurst(whole, steps - whole, sums) : sums;
-}
-
-/// Takes a row of taps for a tile that is a whole line. Each tap leaves out the
-/// rows for which it lies in the padding.
-Emitter::Values GemmKernel::emitTapsWithinLine(const Tile &tile,
-                                               Emitter::Values sums) {
-  const WindowAxis &axis = (*plan.window)[1];
-  int64_t steps = plan.getSteps() / plan.runs / axis.taps;
-  int64_t vectors = tile.panel.vectors;
-  for (int64_t tap = 0; tap < axis.taps; ++tap) {
-    auto countRowsBefore = [&](int64_t x) {
-      return std::clamp<int64_t>(
-          llvm::divideCeilSigned(x + axis.padBefore - tap, axis.stride), 0,
-          plan.tileRows);
-    };
-    int64_t first = countRowsBefore(0), end = countRowsBefore(axis.input);
-    Tile inside = tile.advance(tap * steps, tap * steps * dot.group);
-    inside.rowStarts.truncate(end);
-    inside.rowStarts.erase(inside.rowStarts.begin(),
-                           inside.rowStarts.begin() + first);
-    auto own =
-        MutableArrayRef(sums).slice(first * vectors, (end - first) * vectors);
-    llvm::copy(emitSteps(inside, steps, own), own.begin());
-  }
-  return sums;
-}
-
-Panel GemmKernel::openPanel(const Slice &slice, const Index &number,
-                            int64_t count) {
+GemmPanel GemmKernel::openPanel(const Slice &slice, const Index &number,
+                                int64_t count) {
   Index column = number * plan.getPanelWidth();
   int64_t vectors = llvm::divideCeil(count, plan.width);
   if (plan.packsPanels) {
@@ -371,8 +196,8 @@ Panel GemmKernel::openPanel(const Slice &slice, const Index &number,
 }
 
 Emitter::Values GemmKernel::getInitialSums(const Slice &slice,
-                                           const Tile &tile) {
-  const Panel &panel = tile.panel;
+                                           const GemmTile &tile) {
+  const GemmPanel &panel = tile.panel;
   int64_t vectors = panel.vectors;
   Emitter::Values initial;
   for (int64_t vector = 0; vector < vectors; ++vector)
@@ -392,7 +217,7 @@ Emitter::Values GemmKernel::getInitialSums(const Slice &slice,
   return initial;
 }
 
-void GemmKernel::finishRow(const Slice &slice, const Panel &panel,
+void GemmKernel::finishRow(const Slice &slice, const GemmPanel &panel,
                            const Index &row, Value sums) {
   epilogue.store(sums,
                  slice.firstRow + (regions ? regions->getPixel(row) : row),
@@ -400,7 +225,7 @@ void GemmKernel::finishRow(const Slice &slice, const Panel &panel,
 }
 
 /// `top` is the first row of the parked tile.
-void GemmKernel::finishParkedRow(const Slice &slice, const Panel &panel,
+void GemmKernel::finishParkedRow(const Slice &slice, const GemmPanel &panel,
                                  const Index &top, const Index &offset) {
   int64_t lanes = panel.lanes.width;
   finishRow(slice, panel, top + offset, e.load(parked, offset * lanes, lanes));
@@ -408,7 +233,7 @@ void GemmKernel::finishParkedRow(const Slice &slice, const Panel &panel,
 
 /// A tile's rows lie far apart, where no hardware prefetcher follows them, and
 /// a store that waits for its line holds up those behind it.
-void GemmKernel::prefetchResults(const Slice &slice, const Tile &tile) {
+void GemmKernel::prefetchResults(const Slice &slice, const GemmTile &tile) {
   constexpr int64_t kLeastBytes = 128 << 10;
   Buffer buffer = program.getBuffer(result);
   int64_t bytes = buffer.getElementBytes();
@@ -425,21 +250,24 @@ void GemmKernel::prefetchResults(const Slice &slice, const Tile &tile) {
   }
 }
 
-void GemmKernel::emitTile(const Slice &slice, const Tile &tile) {
-  const Panel &panel = tile.panel;
+void GemmKernel::emitTile(const Slice &slice, const GemmTile &tile) {
+  const GemmPanel &panel = tile.panel;
   prefetchResults(slice, tile);
+  TileSteps walk{e,       plan,    dot, plan.packsRows ? scratch : input,
+                 weights, unpacked};
   // The steps are taken in parts, with room between them for parked rows.
   int64_t parts = plan.getParts(), partSteps = plan.getSteps() / parts;
   Index lineSize = regions ? regions->getLineSize() : plan.lineSize;
   Index partStride =
       plan.isDirect ? lineSize * plan.sides[0].dilation : partSteps * dot.group;
   auto emitPart = [&](const Index &part, int64_t steps, ValueRange sums) {
-    Tile shifted = tile.advance(part * partSteps, part * partStride);
-    return plan.skipsSides() ? emitTapsWithinLine(shifted, sums)
-                             : emitSteps(shifted, steps, sums);
+    GemmTile shifted = tile.advance(part * partSteps, part * partStride);
+    return plan.skipsSides() ? walk.emitTapsWithinLine(shifted, sums)
+                             : walk.emitSteps(shifted, steps, sums);
   };
   Emitter::Values sums =
-      e.loop(tile.firstPart, tile.endPart, 1, getInitialSums(slice, tile),
+      e.loop(tile.firstPart, tile.endPart, 1,
+             walk.enter(getInitialSums(slice, tile), panel.vectors),
              [&](const Index &part, ValueRange in) {
                Emitter::Values next = emitPart(part, partSteps, in);
                if (plan.overlapsEpilogue)
@@ -450,6 +278,7 @@ void GemmKernel::emitTile(const Slice &slice, const Tile &tile) {
              });
   if (int64_t rest = plan.getSteps() % parts)
     sums = emitPart(parts, rest, sums);
+  sums = walk.leave(sums, panel.vectors);
 
   for (auto [index, row] : llvm::enumerate(tile.rows)) {
     Value line =
@@ -461,13 +290,13 @@ void GemmKernel::emitTile(const Slice &slice, const Tile &tile) {
   }
 }
 
-void GemmKernel::emitTilesOfRows(const Slice &slice, const Panel &panel,
+void GemmKernel::emitTilesOfRows(const Slice &slice, const GemmPanel &panel,
                                  const Index &firstRow, const Index &endRow) {
   int64_t rowStride = getShape(op->getOperand(0)).back();
   e.loop(firstRow, endRow, plan.tileRows, [&](const Index &nominal) {
     // The last tile repeats rows: of the tile before it, or else its own last.
-    Tile tile{panel, (nominal - firstRow) / plan.tileRows, 0, plan.getParts(),
-              nominal - plan.tileRows};
+    GemmTile tile{panel, (nominal - firstRow) / plan.tileRows, 0,
+                  plan.getParts(), nominal - plan.tileRows};
     Index top = nominal;
     if (plan.rows.isStatic() && plan.rows % plan.tileRows != 0)
       top = top.min(endRow - plan.tileRows);
@@ -486,10 +315,10 @@ void GemmKernel::emitTilesOfRows(const Slice &slice, const Panel &panel,
   });
 }
 
-void GemmKernel::emitTilesOfRegion(const Slice &slice, const Panel &panel,
+void GemmKernel::emitTilesOfRegion(const Slice &slice, const GemmPanel &panel,
                                    const Index &count) {
   e.loop(0, count, plan.tileRows, [&](const Index &top) {
-    Tile tile{panel, top / plan.tileRows, 0, plan.runs};
+    GemmTile tile{panel, top / plan.tileRows, 0, plan.runs};
     for (int64_t offset = 0; offset < plan.tileRows; ++offset) {
       tile.rows.push_back((top + offset).min(count - 1));
       tile.rowStarts.push_back(regions->getStart(tile.rows.back()));
@@ -498,7 +327,7 @@ void GemmKernel::emitTilesOfRegion(const Slice &slice, const Panel &panel,
   });
 }
 
-void GemmKernel::emitTilesOfLines(const Slice &slice, const Panel &panel,
+void GemmKernel::emitTilesOfLines(const Slice &slice, const GemmPanel &panel,
                                   const Index &firstRow, const Index &endRow) {
   auto [vertical, horizontal] = *plan.window;
   int64_t length = horizontal.getOutput();
@@ -510,7 +339,8 @@ void GemmKernel::emitTilesOfLines(const Slice &slice, const Panel &panel,
     Index start = plan.packsRows ? (line - firstLine) * lineStride
                                  : slice.input + line * lineStride;
     e.loop(0, tiles, 1, [&](const Index &number) {
-      Tile tile{panel, (line - firstLine) * tiles + number, 0, vertical.taps};
+      GemmTile tile{panel, (line - firstLine) * tiles + number, 0,
+                    vertical.taps};
       if (plan.skipsPadding) {
         Index above = Index(vertical.padBefore) - line * vertical.stride;
         tile.firstPart = above.max(0);
@@ -584,7 +414,7 @@ void GemmKernel::emit() {
       auto emitColumns = [&](const Index &number, int64_t count) {
         if (count == 0)
           return;
-        Panel panel = openPanel(slice, number, count);
+        GemmPanel panel = openPanel(slice, number, count);
         if (regions)
           emitTilesOfRegion(slice, panel, endRow);
         else if (plan.isDirect)

@@ -7,19 +7,19 @@
 using namespace mlir;
 using namespace mlir::qat;
 
-// An entry has 32 bits: from the lowest, the weight, its column in the panel,
-// and its place in the column.
-static constexpr int kColumnShift = 8;
-static constexpr int kDepthShift = 16;
+// An entry has two bytes: how far it lies behind the one before it in the
+// packed panel, and its weight. Zeros bridge longer gaps.
+static constexpr int64_t kLongestGap = 255;
 
-// Cycles for each row, as measured with AVX2: of one weight in 16-bit products,
-// of one in 16-bit sums over so many steps, and of one outlier.
-static constexpr double kWordCycles = 1 / 26.0;
+// Cycles for each row, between those of Zen 3 and Zen 5 with AVX2: of one
+// weight in 16-bit products, of one in 16-bit sums over so many steps, and of
+// one outlier.
+static constexpr double kWordCycles = 1 / 24.0;
 static constexpr std::pair<int64_t, double> kByteCycles[] = {
-    {1, 1 / 31.0}, {2, 1 / 36.0}, {4, 1 / 37.5}, {8, 1 / 40.0}};
-static constexpr double kOutlierCycles = 0.25;
-/// Keeps the entries to a few hundredths of the matrix's size.
-static constexpr double kLargestShare = 0.012;
+    {1, 1 / 30.0}, {2, 1 / 38.0}, {4, 1 / 40.0}, {8, 1 / 42.0}};
+static constexpr double kOutlierCycles = 0.22;
+/// Keeps the entries to a twentieth of the matrix's size, unless it is small.
+static constexpr double kLargestShare = 0.024, kFewOutliers = 8192;
 
 /// Takes the largest weights out of each 16-bit sum, until it cannot overflow.
 /// Looks at one column in `stride`, and fails if the outliers are too many.
@@ -27,8 +27,9 @@ static std::optional<std::vector<GemmPlan::Outlier>>
 findOutliers(const Weights &weights, const DotProduct &dot, int64_t stride) {
   int64_t columns = weights.columns, burst = dot.narrowSteps * dot.group;
   const int32_t *values = weights.values.getValues<int32_t>().data();
-  double most = kLargestShare * double(weights.depth) *
-                double(llvm::divideCeil(columns, stride));
+  double most =
+      std::max(kLargestShare * double(weights.depth * columns), kFewOutliers) /
+      double(stride);
   std::vector<GemmPlan::Outlier> found;
   for (int64_t first = 0; first < weights.depth; first += burst)
     for (int64_t pair = first; pair < first + dot.group; pair += 2) {
@@ -65,13 +66,13 @@ findOutliers(const Weights &weights, const DotProduct &dot, int64_t stride) {
 }
 
 void GemmPlan::considerOutliers(Program &program, Operation *op) {
-  constexpr int64_t kLeastRows = 16, kSampledColumns = 128;
+  constexpr int64_t kLeastRows = 16, kSampledColumns = 128,
+                    kMostDepth = 1 << 16;
   DotProduct bytes =
       DotProduct::choose(program.e.target, op, weights, /*limitsSums=*/true);
   if (bytes.largestSum == 0 || !bytes.takesInputAsStored() || window ||
       groups != 1 || !batch.empty() || depth % bytes.group != 0 ||
-      !llvm::isUIntN(32 - kDepthShift, depth) ||
-      (rows.isStatic() && rows.getStatic() < kLeastRows))
+      depth > kMostDepth || (rows.isStatic() && rows.getStatic() < kLeastRows))
     return;
 
   // Some columns tell how long the sums should be. Costs are per weight.
@@ -103,19 +104,22 @@ OutlierSums::OutlierSums(Program &program, const GemmPlan &plan)
     : e(program.e), plan(plan),
       height(llvm::alignTo(plan.blockRows, plan.width)),
       usedRows(plan.rows.isStatic() ? height : plan.getFirstRow(1)) {
-  int64_t panelWidth = plan.getPanelWidth();
-  std::vector<SmallVector<int64_t, 0>> panels(plan.getPanels());
+  std::vector<std::map<int64_t, int32_t>> panels(plan.getPanels());
   for (const GemmPlan::Outlier &outlier : plan.outliers)
-    panels[outlier.column / panelWidth].push_back(int32_t(
-        outlier.depth << kDepthShift |
-        outlier.column % panelWidth << kColumnShift | uint8_t(outlier.weight)));
+    panels[outlier.column / plan.getPanelWidth()][plan.locateInPanel(outlier)] =
+        outlier.weight;
   SmallVector<int64_t> all, firsts = {0};
-  for (ArrayRef<int64_t> panel : panels) {
-    llvm::append_range(all, panel);
+  for (const auto &panel : panels) {
+    int64_t last = 0;
+    for (auto [position, weight] : panel) {
+      for (; position - last > kLongestGap; last += kLongestGap)
+        all.append({kLongestGap, 0});
+      all.append({position - std::exchange(last, position), uint8_t(weight)});
+    }
     firsts.push_back(std::ssize(all));
   }
   entries =
-      program.addConstant(Tensor::fromInts(all.size(), all, ScalarType::I32));
+      program.addConstant(Tensor::fromInts(all.size(), all, ScalarType::U8));
   starts = program.addConstant(
       Tensor::fromInts(firsts.size(), firsts, ScalarType::I64));
 }
@@ -166,27 +170,22 @@ void OutlierSums::openBlock(const Buffer &input, const Index &begin,
   });
 }
 
-void OutlierSums::addEntry(const Index &position, int64_t vectors,
-                           const Buffer &copy) {
-  Value entry = e.load(entries, position, 1);
-  auto getField = [&](int shift, int64_t mask) {
-    return e.emit<arith::AndIOp>(
-        e.emit<arith::ShRUIOp>(entry, e.getInt(entry.getType(), shift)),
-        e.getInt(entry.getType(), mask));
-  };
-  auto getIndex = [&](Value field) {
-    return Index(e, e.emit<arith::IndexCastOp>(e.getIndexType(), field));
-  };
-  Index column = getIndex(getField(kColumnShift, 0xff));
-  Index step = getIndex(getField(kDepthShift + 2, 0x3fff));
+Index OutlierSums::addEntry(const Index &place, const Index &last,
+                            int64_t vectors, const Buffer &copy) {
+  Index position =
+      last + Index(e, e.emit<arith::IndexCastUIOp>(e.getIndexType(),
+                                                   e.load(entries, place, 1)));
+  Value byte = e.load(entries, place + 1, 1);
   if (copy.memref)
-    e.store(e.getInt(e.getI8Type(), 0), copy,
-            (step * (vectors * plan.width) + column) * plan.dot.group +
-                getIndex(getField(kDepthShift, 3)),
-            1);
-  // The two lowest bits of its place pick the weight's byte in the group.
-  Value weight =
-      e.emit<arith::ShLIOp>(getField(0, 0xff), getField(kDepthShift - 3, 24));
+    e.store(e.emit<arith::SubIOp>(e.load(copy, position, 1), byte), copy,
+            position, 1);
+  Index lane = position / plan.dot.group;
+  Index step = lane / (vectors * plan.width);
+  Index column = lane % (vectors * plan.width);
+  Value weight = e.emit<arith::ShLIOp>(
+      e.resize(byte, 32, /*isUnsigned=*/true),
+      e.emit<arith::IndexCastOp>(e.getI32Type(),
+                                 e.materialize(position % plan.dot.group * 8)));
   Value weights = e.bitcast(e.splat(weight, plan.width), e.getI8Type());
   e.loop(0, usedRows, plan.width, [&](const Index &row) {
     Value bytes = e.bitcast(e.load(operands, step * height + row, plan.width),
@@ -195,6 +194,7 @@ void OutlierSums::addEntry(const Index &position, int64_t vectors,
     e.store(plan.dot.emitStep(e, sums, bytes, weights), byColumn,
             column * height + row, plan.width);
   });
+  return position;
 }
 
 void OutlierSums::openPanel(const Index &number, int64_t vectors,
@@ -210,8 +210,11 @@ void OutlierSums::openPanel(const Index &number, int64_t vectors,
               column * height + top, width);
     });
   });
-  e.loop(getStart(number), getStart(number + 1), 1,
-         [&](const Index &position) { addEntry(position, vectors, copy); });
+  e.loop(getStart(number), getStart(number + 1), 2, e.materialize(0),
+         [&](const Index &place, ValueRange last) {
+           Index position = addEntry(place, {e, last.front()}, vectors, copy);
+           return Emitter::Values{e.materialize(position)};
+         });
   e.loop(0, vectors * width, width, [&](const Index &left) {
     e.loop(0, usedRows, width, [&](const Index &top) {
       Emitter::Values sums;

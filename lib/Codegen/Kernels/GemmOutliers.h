@@ -27,7 +27,9 @@ public:
   Value load(const Index &row, int64_t vector);
 
 private:
-  void addEntry(const Index &position, int64_t vectors, const Buffer &copy);
+  /// Gives its position in the panel; `last` is that of the one before.
+  Index addEntry(const Index &place, const Index &last, int64_t vectors,
+                 const Buffer &copy);
 
   Emitter &e;
   const GemmPlan &plan;

@@ -24,7 +24,8 @@ static int64_t getBlockBytes(const TargetInfo &target) {
 GemmPlan::GemmPlan(Program &program, Operation *op) {
   readShape(program, op);
   weights = Weights::read(op->getOperand(1), depth, columns * groups);
-  dot = DotProduct::choose(program.e.target, op, weights);
+  dot = rows == 1 ? DotProduct::choose(program.e.target, op, weights)
+                  : DotProduct::chooseForTiles(program.e.target, op, weights);
   auto isPlain = [](const WindowAxis &axis) {
     return axis.taps == 1 && axis.stride == 1 && axis.padBefore == 0 &&
            axis.padAfter == 0;
@@ -200,6 +201,9 @@ double GemmPlan::chooseTile(const TargetInfo &target, int64_t totalRows) {
     if (vectors == 0)
       return 0;
     int64_t products = height * vectors + (convertsWeights ? vectors : 0);
+    // Each pair of rows is joined first.
+    if (dot.pairsRows())
+      products = llvm::divideCeil(height, 2) * (2 * vectors + 1);
     // Widening takes the multiplier too.
     if (dot.largestSum != 0 && dot.narrowSteps == 1)
       products *= 2;
@@ -214,7 +218,8 @@ double GemmPlan::chooseTile(const TargetInfo &target, int64_t totalRows) {
   };
   // The weights of each step take registers, and so do sums of two steps.
   int64_t rowsOfOthers = takesTwoSteps() ? 3 : 1;
-  int64_t perRow = target.instructions->loadsAhead();
+  int64_t perRow = target.instructions->loadsAhead() || dot.takesLanes();
+  int64_t rowGroup = dot.pairsRows() ? 2 : 1;
   double best = INFINITY;
   int64_t mostVectors = width == 1 ? 1 : std::min<int64_t>(totalVectors, 8);
   if (nibbles || packsPanels)
@@ -223,7 +228,10 @@ double GemmPlan::chooseTile(const TargetInfo &target, int64_t totalRows) {
   for (int64_t vectors = 1; vectors <= mostVectors; ++vectors)
     for (int64_t height = 1;
          height <= mostRows &&
-         (height + rowsOfOthers) * vectors + (height - 1) * perRow <= registers;
+         (llvm::divideCeilSigned(height, rowGroup) * rowGroup + rowsOfOthers) *
+                     vectors +
+                 (height - 1) * perRow <=
+             registers;
          ++height) {
       double cost = double(llvm::divideCeil(totalRows, height)) *
                     (double(int64_t(totalVectors / vectors)) *
@@ -287,7 +295,7 @@ void GemmPlan::choosePrefetching(int64_t tiles) {
 bool GemmPlan::skipsSides() const {
   // Each tap gets a loop of its own.
   constexpr int64_t kMostTaps = 3, kLeastSteps = 16;
-  if (!skipsPadding)
+  if (!skipsPadding || dot.pairsRows())
     return false;
   const WindowAxis &axis = (*window)[1];
   int64_t channels = depth / runs / axis.taps;
@@ -372,6 +380,14 @@ static void copyNibbles(const GemmPlan &plan, Tensor &packed) {
       });
 }
 
+int64_t GemmPlan::locateInPanel(const Outlier &outlier) const {
+  int64_t column = outlier.column % getPanelWidth();
+  int64_t count = std::min(getPanelWidth(), columns - outlier.column + column);
+  int64_t lane =
+      outlier.depth / dot.group * llvm::alignTo(count, width) + column;
+  return lane * dot.group + outlier.depth % dot.group;
+}
+
 Tensor GemmPlan::packWeights() const {
   if (depth == 0)
     return {storedWeight, 0};
@@ -392,13 +408,9 @@ Tensor GemmPlan::packWeights() const {
     copy = copyWeights<int64_t, int64_t>;
   copy(*this, packed);
   int64_t panelWidth = getPanelWidth();
-  for (const Outlier &outlier : outliers) {
-    int64_t panel = outlier.column / panelWidth;
-    int64_t count = std::min(panelWidth, columns - panel * panelWidth);
-    int64_t lane = outlier.depth / dot.group * llvm::alignTo(count, width) +
-                   outlier.column % panelWidth;
-    packed.getMutableBytes()[panel * getPanelSize(panelWidth) +
-                             lane * dot.group + outlier.depth % dot.group] = 0;
-  }
+  for (const Outlier &outlier : outliers)
+    packed.getMutableBytes()[outlier.column / panelWidth *
+                                 getPanelSize(panelWidth) +
+                             locateInPanel(outlier)] = 0;
   return packed;
 }

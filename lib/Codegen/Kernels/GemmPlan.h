@@ -85,6 +85,7 @@ struct GemmPlan {
   };
   /// These are stored as zeros.
   std::vector<Outlier> outliers;
+  int64_t locateInPanel(const Outlier &outlier) const;
   /// A row is read in so many runs, each padded to whole steps.
   int64_t runs = 1;
   int64_t paddedDepth;

@@ -5,6 +5,7 @@
 #include "Emit/Pointwise.h"
 #include "Interfaces.h"
 #include "Plan/Fusion.h"
+#include "Profiler.h"
 #include "qat/Dialect/BlockOps.h"
 #include "qat/Dialect/QuantizerOps.h"
 
@@ -189,8 +190,13 @@ LogicalResult qat::emitSteps(Program &program, ArrayRef<Step> steps) {
   while (!steps.empty()) {
     size_t count = steps.take_while(std::mem_fn(&Step::joinsNext)).size() + 1;
     program.reach(steps[count - 1].root);
-    if (failed(count == 1 ? emitStep(program, steps.front())
-                          : emitJoined(program, steps.take_front(count))))
+    ArrayRef<Step> own = steps.take_front(count);
+    auto emit = [&] {
+      return count == 1 ? emitStep(program, own.front())
+                        : emitJoined(program, own);
+    };
+    if (failed(program.profiler ? program.profiler->measure(own, emit)
+                                : emit()))
       return failure();
     steps = steps.drop_front(count);
   }
@@ -208,8 +214,9 @@ static LogicalResult emitMatMul(Program &program, const Step &step) {
 }
 
 static LogicalResult emitConv(Program &program, const Step &step) {
-  return tryEmitSmallProduct(program, step) ? success()
-                                            : emitGemm(program, step);
+  return success(tryEmitSmallProduct(program, step) ||
+                 tryEmitWinograd(program, step) ||
+                 succeeded(emitGemm(program, step)));
 }
 
 static void emitDepthwise(Program &program, const Step &step) {

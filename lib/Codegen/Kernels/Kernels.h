@@ -53,6 +53,8 @@ void emitMinMax(Program &program, MinMaxOp op);
 void emitArgReduce(Program &program, ArgReduceOp op);
 /// `qat.matmul` and `qat.conv2d`.
 LogicalResult emitGemm(Program &program, const Step &step);
+/// A 3x3 convolution of levels; false unless fewer products pay.
+bool tryEmitWinograd(Program &program, const Step &step);
 /// A `qat.matmul` whose depth or columns are open.
 void emitOpenProduct(Program &program, const Step &step);
 void emitBlockMatMul(Program &program, const Step &step);

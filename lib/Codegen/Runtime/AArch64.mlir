@@ -26,5 +26,8 @@ func.func private @qat.read_cpu() -> (i32, i32, i32, i32) {
   %at_hwcap = arith.constant 16 : i64
   %all = call @getauxval(%at_hwcap) : (i64) -> i64
   %low = arith.trunci %all : i64 to i32
-  return %low, %c0, %c0, %c0 : i32, i32, i32, i32
+  %at_hwcap2 = arith.constant 26 : i64
+  %more = call @getauxval(%at_hwcap2) : (i64) -> i64
+  %second = arith.trunci %more : i64 to i32
+  return %low, %second, %c0, %c0 : i32, i32, i32, i32
 }

@@ -12,18 +12,25 @@
 using namespace mlir;
 using namespace mlir::qat;
 
-// The word is AT_HWCAP.
+// The words are AT_HWCAP and AT_HWCAP2.
 static constexpr CpuFeature kDotProduct = {"dotprod", 0, 20};
+static constexpr CpuFeature kMatrixProduct = {"i8mm", 1, 13};
 
 static Value emitSdot(Emitter &e, Value sums, Value operands, Value weights) {
   return e.callIntrinsic("aarch64.neon.sdot", sums.getType(),
                          {sums, weights, operands});
 }
 
+static Value emitUsmmla(Emitter &e, Value sums, Value operands, Value weights) {
+  return e.callIntrinsic("aarch64.neon.usmmla", sums.getType(),
+                         {sums, operands, weights});
+}
+
 namespace {
 class AArch64Instructions : public InstructionSet {
 public:
-  explicit AArch64Instructions(bool hasSdot) : hasSdot(hasSdot) {}
+  AArch64Instructions(bool hasSdot, bool hasI8mm)
+      : hasSdot(hasSdot), hasI8mm(hasI8mm) {}
 
   SmallVector<DotInstruction> getDotInstructions() const override {
     if (!hasSdot)
@@ -32,7 +39,18 @@ public:
                            .operand = ScalarType::I8,
                            .weight = ScalarType::I8,
                            .accumulatesInPlace = true,
+                           .takesLanes = true,
                            .emitStep = emitSdot}};
+  }
+  std::optional<DotInstruction> getMatrixInstruction() const override {
+    if (!hasI8mm)
+      return std::nullopt;
+    return DotInstruction{.group = 8,
+                          .operand = ScalarType::U8,
+                          .weight = ScalarType::I8,
+                          .accumulatesInPlace = true,
+                          .pairsRows = true,
+                          .emitStep = emitUsmmla};
   }
   bool hasMultiplyAdd(ScalarType) const override { return true; }
 
@@ -53,7 +71,7 @@ public:
   }
 
 private:
-  bool hasSdot;
+  bool hasSdot, hasI8mm;
 };
 
 class AArch64Architecture : public LinuxArchitecture {
@@ -71,16 +89,19 @@ public:
     Features features;
     features[kDotProduct.name] =
         info->getImpliedExtensions().test(llvm::AArch64::AEK_DOTPROD);
+    features[kMatrixProduct.name] =
+        info->getImpliedExtensions().test(llvm::AArch64::AEK_I8MM);
     return features;
   }
 
   void describe(TargetInfo &target, const Features &present) const override {
-    bool hasSdot = present.lookup(kDotProduct.name);
-    if (hasSdot)
-      target.features.push_back(kDotProduct);
+    for (const CpuFeature &feature : {kDotProduct, kMatrixProduct})
+      if (present.lookup(feature.name))
+        target.features.push_back(feature);
     target.vectorBytes = 16;
     target.vectorRegisters = 32;
-    target.instructions = std::make_shared<AArch64Instructions>(hasSdot);
+    target.instructions = std::make_shared<AArch64Instructions>(
+        present.lookup(kDotProduct.name), present.lookup(kMatrixProduct.name));
   }
 
   void initializeBackEnd() const override {

@@ -20,6 +20,12 @@ struct DotInstruction {
   bool accumulatesInPlace = false;
   /// Whether other vector work runs beside the steps at no cost.
   bool leavesUnitsIdle = false;
+  /// Whether it can take its operands from any lane of a register, so that one
+  /// load serves several steps.
+  bool takesLanes = false;
+  /// Whether a register holds two rows of operands, two columns of weights, or
+  /// their four sums by rows.
+  bool pairsRows = false;
 
   /// Gives the new sums. Null if the instruction has only the two parts below.
   Value (*emitStep)(Emitter &e, Value sums, Value operands,
@@ -59,6 +65,10 @@ public:
 
   /// The best first. A layer takes the first one that holds its numbers.
   virtual SmallVector<DotInstruction> getDotInstructions() const { return {}; }
+  /// One that `pairsRows`, and beats those where a product has several rows.
+  virtual std::optional<DotInstruction> getMatrixInstruction() const {
+    return std::nullopt;
+  }
   /// Whether one instruction multiplies and adds. For floats it is fused.
   virtual bool hasMultiplyAdd(ScalarType type) const { return false; }
 
@@ -128,6 +138,7 @@ public:
     Fast
   };
   virtual Lookup getLookup() const { return Lookup::LaneByLane; }
+  /// `indices` fill a register, or half of one if that is 16 bytes or more.
   virtual Value emitLookup(Emitter &e, ArrayRef<int8_t> entries,
                            Value indices) const;
 

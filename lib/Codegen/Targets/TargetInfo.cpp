@@ -50,6 +50,9 @@ TargetInfo::get(StringRef triple, StringRef cpu,
               .moveInto(target.architecture))
     return error;
 
+  if (cpu.contains(','))
+    return llvm::createStringError(
+        "the phases from 'loops' on are for one CPU, not for '" + cpu + "'");
   FailureOr<Architecture::Features> present;
   bool unnamed = cpu.empty() || cpu == "native";
   if (featureString) {

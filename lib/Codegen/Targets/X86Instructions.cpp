@@ -241,28 +241,89 @@ static Value emitVbmiLookup(Emitter &e, ArrayRef<int8_t> entries,
   return e.emit<arith::SelectOp>(isHigh, high, low);
 }
 
-/// `pshufb` reads 16 entries, or gives zero if an index's top bit is set.
-static Value emitShuffleLookup(Emitter &e, ArrayRef<int8_t> entries,
+/// Finds the pair of entries around each of 32 words, by their bits 1 to 7, and
+/// gives the entry in the low byte.
+static Value emitWordLookup(Emitter &e, ArrayRef<int8_t> entries, Value words) {
+  Type type = words.getType();
+  auto constant = [&](int64_t value) { return e.getInt(type, value); };
+  Value pair = e.emit<arith::ShRUIOp>(words, constant(1));
+  auto lookUpHalf = [&](int64_t first) {
+    auto getPairs = [&](int64_t from) {
+      return e.bitcast(emitTableEntries(e, entries, from, 64, 64),
+                       e.getI16Type());
+    };
+    return e.callIntrinsic("x86.avx512.vpermi2var.hi.512", type,
+                           {getPairs(first), pair, getPairs(first + 64)});
+  };
+  auto hasBit = [&](int64_t bit) {
+    return e.emit<arith::CmpIOp>(arith::CmpIPredicate::ne,
+                                 e.emit<arith::AndIOp>(words, constant(bit)),
+                                 constant(0));
+  };
+  Value low = lookUpHalf(0), high = lookUpHalf(128);
+  Value found = e.emit<arith::SelectOp>(hasBit(128), high, low);
+  Value upper = e.emit<arith::ShRUIOp>(found, constant(8));
+  return e.emit<arith::SelectOp>(hasBit(1), upper, found);
+}
+
+static Value emitLookupByWords(Emitter &e, ArrayRef<int8_t> entries,
                                Value indices) {
+  if (getLaneCount(indices) == 32)
+    return e.resize(emitWordLookup(e, entries, e.resize(indices, 16, true)), 8,
+                    true);
+  Value words = e.bitcast(indices, e.getI16Type());
+  Value eight = e.getInt(words.getType(), 8);
+  Value even = e.emit<arith::AndIOp>(emitWordLookup(e, entries, words),
+                                     e.getInt(words.getType(), 0xff));
+  Value odd = emitWordLookup(e, entries, e.emit<arith::ShRUIOp>(words, eight));
+  return e.bitcast(
+      e.emit<arith::OrIOp>(even, e.emit<arith::ShLIOp>(odd, eight)),
+      e.getI8Type());
+}
+
+/// `pshufb` reads 16 entries, or gives zero for a negative index. So within a
+/// half of the table, an index collects the changes of the rows up to its own.
+/// Each 128 bits of `indices` read the half that starts at one of `halves`.
+static Value emitHalfLookup(Emitter &e, ArrayRef<int8_t> entries, Value indices,
+                            ArrayRef<int64_t> halves) {
   Type type = indices.getType();
   int64_t lanes = getLaneCount(indices);
-  StringRef name = lanes == 16   ? "x86.ssse3.pshuf.b.128"
-                   : lanes == 32 ? "x86.avx2.pshuf.b"
-                                 : "x86.avx512.pshuf.b.512";
+  indices = e.emit<arith::AndIOp>(indices, e.getInt(type, 127));
   Value result = e.getInt(type, 0);
-  for (int64_t first = 0; first < std::ssize(entries); first += 16) {
-    Value selector =
-        e.callIntrinsic("uadd.sat", type, {indices, e.getInt(type, 0x70)});
+  for (int64_t row = 0; row < 128; row += 16) {
+    SmallVector<int8_t> changes;
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      int64_t at = halves[lane / 16 % halves.size()] + row + lane % 16;
+      changes.push_back(int8_t(entries[at] ^ (row ? entries[at - 16] : 0)));
+    }
     Value found = e.callIntrinsic(
-        name, type, {emitTableEntries(e, entries, first, 16, lanes), selector});
-    result = e.emit<arith::OrIOp>(result, found);
-    indices = e.emit<arith::SubIOp>(indices, e.getInt(type, 16));
+        lanes == 16 ? "x86.ssse3.pshuf.b.128" : "x86.avx2.pshuf.b", type,
+        {emitTableEntries(e, changes, 0, lanes, lanes),
+         e.emit<arith::SubIOp>(indices, e.getInt(type, row))});
+    result = e.emit<arith::XOrIOp>(result, found);
   }
   return result;
 }
 
 Value X86Instructions::emitLookup(Emitter &e, ArrayRef<int8_t> entries,
                                   Value indices) const {
-  return has("avx512vbmi") ? emitVbmiLookup(e, entries, indices)
-                           : emitShuffleLookup(e, entries, indices);
+  int64_t lanes = getLaneCount(indices);
+  if (has("avx512vbmi"))
+    return e.slice(emitVbmiLookup(e, entries, e.slice(indices, 0, 64)), 0,
+                   lanes);
+  if (has("avx512bw"))
+    return emitLookupByWords(e, entries, indices);
+  Value low, high;
+  if (lanes < e.target.vectorBytes) {
+    Value both =
+        emitHalfLookup(e, entries, e.concat({indices, indices}), {0, 128});
+    low = e.slice(both, 0, lanes);
+    high = e.slice(both, lanes, lanes);
+  } else {
+    low = emitHalfLookup(e, entries, indices, {0});
+    high = emitHalfLookup(e, entries, indices, {128});
+  }
+  Value isHigh = e.emit<arith::CmpIOp>(arith::CmpIPredicate::slt, indices,
+                                       e.getInt(indices.getType(), 0));
+  return e.emit<arith::SelectOp>(isHigh, high, low);
 }

@@ -35,6 +35,7 @@ CPUS = {
     "avx2": Cpu("x86_64", "haswell", ("avx2",), "max"),
     "ssse3": Cpu("x86_64", "core2", ("ssse3",), "core2duo"),
     "sse2": Cpu("x86_64", "x86-64", ("emulate",), "qemu64"),
+    "i8mm": Cpu("aarch64", "neoverse-v1", ("i8mm",), "max"),
     "sdot": Cpu("aarch64", "neoverse-n1", ("asimddp",), "max"),
     "neon": Cpu("aarch64", "cortex-a53", ("asimd",), "cortex-a53"),
     "rv64gc": Cpu("riscv64", "generic-rv64", (), "rv64"),
