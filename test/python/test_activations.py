@@ -45,6 +45,14 @@ def transformer(x, w):
     return tf.tanh(x @ (w(32, 8) / loud[:, None]) / 2)
 
 
+def test_integer_io_refuses_an_input_with_a_run_time_scale(tmp_path):
+    path = write(tmp_path, lambda x, w: x @ w(16, 8), [None, 16])
+    words = [path, "-o", tmp_path / "q.pb", "--activations=dynamic"]
+    assert qat("quantize", *words).returncode == 0
+    line = refusal("compile", tmp_path / "q.pb", "-o", tmp_path / "q.so", "--integer-io")
+    assert "needs a quantizer on input 'x:0'" in line
+
+
 def test_a_residual_stream_with_an_outlier_stays_unrounded():
     graph, x, fresh = (
         build(transformer, [None, 6, 16]),

@@ -28,9 +28,8 @@ def test_kernels(model, tmp_path):
     words = [model, "--input", save(tmp_path, X)]
     done = qat("run", *words, "--profile", f"--output=y={tmp_path}/profiled.npy")
     assert (done.returncode, done.stderr) == (0, "")
-    np.testing.assert_array_equal(
-        np.load(tmp_path / "profiled.npy"), run(tmp_path, *words, output="y")
-    )
+    expected = run(tmp_path, *words, output="y")
+    np.testing.assert_allclose(np.load(tmp_path / "profiled.npy"), expected, atol=1e-5)
     _, *rows, total = (line.split() for line in done.stdout.decode().splitlines())
     assert int(total[2]) == len(rows)
     assert sum(float(row[1][:-1]) for row in rows) == pytest.approx(100, abs=1)

@@ -61,8 +61,8 @@ static void rewriteOnly(ArrayRef<Operation *> ops, RewritePatternSet patterns) {
 /// shuffle of bytes does the same, and leaves the multipliers to the
 /// arithmetic.
 static void lookUpCoefficients(Operation *root, const TargetInfo &target) {
-  if (!target.vectorBytes ||
-      target.instructions->getLookup() != InstructionSet::Lookup::Slow)
+  if (!target.vectorBytes || target.hasLittleMemory ||
+      target.instructions->getLookup() == InstructionSet::Lookup::LaneByLane)
     return;
   Emitter e(root->getLoc(), target);
   int64_t width = target.getLanes();

@@ -26,6 +26,7 @@ private:
 
   void choosePasses();
   Place locate(Value leaf, Value user);
+  Place locateResult(Value tensor, const Index &place);
   void bindOperands(PointwiseEmitter &pointwise, Operation *op,
                     const Index &column, const Lanes &lanes,
                     DenseSet<Value> &seen);
@@ -33,7 +34,9 @@ private:
   Value compute(Value tensor, const Index &column, const Lanes &lanes);
   Value emitTotal(ReduceOp op);
   Value emitReduction(ReduceOp op);
-  void emitRow();
+  void enterRow(const Index &number, const Index &place);
+  void emitPass(Operation *op, const Index &place);
+  void emitBundle(const Index &first, const Index &count);
 
   Program &program;
   Emitter &e;
@@ -41,7 +44,12 @@ private:
   RowOps rows;
   /// The tensors of whole rows that have a pass of their own.
   SetVector<Value> kept;
+  /// So many rows take each pass in turn. A short row alone would leave the CPU
+  /// waiting for its reductions.
+  int64_t bundle = 1;
   DenseMap<Value, Buffer> scratch;
+  /// The tensors whose pass has been emitted.
+  SmallVector<Value> done;
 
   // Of the present row.
   Index row;
@@ -55,7 +63,12 @@ private:
 RowKernel::RowKernel(Program &program, const Step &step)
     : program(program), e(program.e), step(step),
       rows(*RowOps::match(step.rowOps)) {
+  constexpr int64_t kShortRow = 512, kBundleElements = 1024, kMostRows = 8;
   choosePasses();
+  if (e.target.vectorBytes && !e.target.hasLittleMemory &&
+      rows.getLength() <= kShortRow)
+    bundle = std::min(kMostRows,
+                      kBundleElements / std::max<int64_t>(1, rows.getLength()));
 }
 
 void RowKernel::choosePasses() {
@@ -174,7 +187,12 @@ Value RowKernel::emitReduction(ReduceOp op) {
                     emitConstant(e, kType, 1, double(rows.getLength())));
 }
 
-void RowKernel::emitRow() {
+/// `place` is that of the row in its bundle.
+void RowKernel::enterRow(const Index &number, const Index &place) {
+  row = number;
+  leaves.clear();
+  places.clear();
+  singles.clear();
   for (Operation *op : step.rowOps)
     for (Value operand : op->getOperands()) {
       if (rows.computes(operand) || operand.getType().isIndex())
@@ -184,26 +202,60 @@ void RowKernel::emitRow() {
         leaves.try_emplace({operand, user}, locate(operand, user));
     }
 
-  for (Operation *op : step.rowOps) {
-    Value tensor = op->getResult(0);
-    bool isStored = llvm::is_contained(step.stored, tensor);
-    if (rows.isSingle(tensor)) {
-      auto reduce = dyn_cast<ReduceOp>(op);
-      Value single = reduce ? emitReduction(reduce) : compute(tensor, 0, 1);
-      singles[tensor] = single;
-      if (isStored)
-        e.store(single, program.getBuffer(tensor), row, 1);
-    } else if (kept.contains(tensor)) {
-      Place place =
-          isStored ? Place{program.getBuffer(tensor), row * rows.getLength()}
-                   : Place{scratch.at(tensor), 0};
-      e.vectorLoop(0, rows.getLength(), e.target.getLanes(1),
-                   [&](const Index &column, const Lanes &lanes) {
-                     e.store(compute(tensor, column, lanes), place.buffer,
-                             place.start + column, lanes);
-                   });
-      places.try_emplace(tensor, place);
-    }
+  for (Value tensor : done)
+    if (rows.isSingle(tensor))
+      singles[tensor] = e.load(scratch.at(tensor), place, 1);
+    else
+      places.try_emplace(tensor, locateResult(tensor, place));
+}
+
+RowKernel::Place RowKernel::locateResult(Value tensor, const Index &place) {
+  if (llvm::is_contained(step.stored, tensor))
+    return {program.getBuffer(tensor), row * rows.getLength()};
+  return {scratch.at(tensor), place * rows.getLength()};
+}
+
+void RowKernel::emitPass(Operation *op, const Index &place) {
+  Value tensor = op->getResult(0);
+  if (rows.isSingle(tensor)) {
+    auto reduce = dyn_cast<ReduceOp>(op);
+    Value single = reduce ? emitReduction(reduce) : compute(tensor, 0, 1);
+    singles[tensor] = single;
+    if (bundle > 1)
+      e.store(single, scratch.at(tensor), place, 1);
+    if (llvm::is_contained(step.stored, tensor))
+      e.store(single, program.getBuffer(tensor), row, 1);
+    return;
+  }
+  Place result = locateResult(tensor, place);
+  e.vectorLoop(0, rows.getLength(), e.target.getLanes(1),
+               [&](const Index &column, const Lanes &lanes) {
+                 e.store(compute(tensor, column, lanes), result.buffer,
+                         result.start + column, lanes);
+               });
+  places.try_emplace(tensor, result);
+}
+
+void RowKernel::emitBundle(const Index &first, const Index &count) {
+  auto passes = llvm::filter_to_vector(step.rowOps, [&](Operation *op) {
+    return rows.isSingle(op->getResult(0)) || kept.contains(op->getResult(0));
+  });
+  // The rows take turns wherever whole rows have to wait for single values.
+  auto givesSingle = [&](Operation *op) {
+    return rows.isSingle(op->getResult(0));
+  };
+  for (ArrayRef<Operation *> rest = passes; !rest.empty();) {
+    size_t size = rest.take_until(givesSingle).size();
+    size += rest.drop_front(size).take_while(givesSingle).size();
+    ArrayRef<Operation *> turn = bundle == 1 ? rest : rest.take_front(size);
+    e.loop(0, count, 1, [&](const Index &place) {
+      enterRow(first + place, place);
+      for (Operation *op : turn)
+        emitPass(op, place);
+    });
+    for (Operation *op : turn)
+      done.push_back(op->getResult(0));
+    rest = rest.drop_front(turn.size());
   }
 }
 
@@ -213,14 +265,18 @@ void RowKernel::emit() {
       count * (llvm::divideCeil(rows.getLength(), e.target.getLanes()) *
                step.rowOps.size());
   program.launch(step.anchor, count, work, [&](Index begin, Index end) {
+    auto allocate = [&](Value tensor, int64_t size) {
+      scratch[tensor] = e.allocateScratch(
+          getStorageType(e.getContext(), getScalarTypeOf(tensor)), size);
+    };
+    for (Operation *op : step.rowOps)
+      if (Value tensor = op->getResult(0); rows.isSingle(tensor) && bundle > 1)
+        allocate(tensor, bundle);
     for (Value tensor : kept)
       if (!llvm::is_contained(step.stored, tensor))
-        scratch[tensor] = e.allocateScratch(
-            getStorageType(e.getContext(), getScalarTypeOf(tensor)),
-            rows.getLength());
-    e.loop(begin, end, 1, [&](const Index &number) {
-      row = number;
-      emitRow();
+        allocate(tensor, bundle * rows.getLength());
+    e.loop(begin, end, bundle, [&](const Index &first) {
+      emitBundle(first, bundle == 1 ? 1 : (end - first).min(bundle));
     });
   });
 }

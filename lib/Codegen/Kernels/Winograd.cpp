@@ -3,6 +3,7 @@
 #include "Kernels/Kernels.h"
 
 #include "Emit/Arithmetic.h"
+#include "Kernels/WindowSides.h"
 #include "Kernels/WinogradPlan.h"
 
 using namespace mlir;
@@ -13,8 +14,8 @@ class WinogradKernel {
 public:
   WinogradKernel(Program &program, const Step &step, const WinogradPlan &plan)
       : program(program), e(program.e), op(step.anchor), plan(plan),
-        channels(plan.channels), reach(plan.getReach()),
-        panelWidth(plan.getPanelWidth()),
+        sides(getWindowSides(program, op)), channels(plan.channels),
+        reach(plan.getReach()), panelWidth(plan.getPanelWidth()),
         operandPlane(spread(plan.blockSquares * channels)),
         weightPlane(spread(plan.runChannels * panelWidth)),
         productPlane(spread(plan.blockSquares * panelWidth)),
@@ -51,6 +52,9 @@ private:
   Emitter &e;
   Operation *op;
   const WinogradPlan &plan;
+  WindowSides sides;
+  /// The squares along a line.
+  Index across;
   int64_t channels, reach, panelWidth;
   /// The distance from one point to the next in the three buffers below.
   int64_t operandPlane, weightPlane, productPlane;
@@ -82,13 +86,13 @@ void WinogradKernel::transformSquare(Transform transform, int64_t size,
 }
 
 std::pair<Index, Index> WinogradKernel::locate(const Index &square) {
-  Index line = square / plan.getSquares(1);
-  return {line * plan.side, (square % plan.getSquares(1)) * plan.side};
+  Index line = square / across;
+  return {line * plan.side, (square % across) * plan.side};
 }
 
 void WinogradKernel::copyPatch(const Index &image, const Index &top,
                                const Index &left) {
-  auto [vertical, horizontal] = plan.window;
+  auto [vertical, horizontal] = sides;
   int64_t width = e.target.getLanes(input.getElementBytes());
   e.loop(0, reach, 1, [&](const Index &y) {
     e.loop(0, reach, 1, [&](const Index &x) {
@@ -113,11 +117,11 @@ void WinogradKernel::copyPatch(const Index &image, const Index &top,
 
 void WinogradKernel::transformPatch(const Index &image, const Index &square,
                                     const Index &place) {
-  auto [vertical, horizontal] = plan.window;
+  auto [vertical, horizontal] = sides;
   auto [line, column] = locate(square);
   Index top = line - vertical.padBefore, left = column - horizontal.padBefore;
-  auto fits = [&](const Index &first, const WindowAxis &axis) {
-    return e.isWithin(first, std::max<int64_t>(0, axis.input - reach + 1));
+  auto fits = [&](const Index &first, const WindowSide &axis) {
+    return e.isWithin(first, (axis.input - reach + 1).max(0));
   };
   Value insideRows = fits(top, vertical);
   Value isInside = e.both(insideRows, fits(left, horizontal));
@@ -223,12 +227,12 @@ void WinogradKernel::finishSquare(const Index &image, const Index &square,
   e.loop(0, reach, 1, [&](const Index &x) {
     transformLine([&](int64_t y) { return at(y, x); });
   });
-  int64_t height = plan.window[0].getOutput();
-  int64_t length = plan.window[1].getOutput();
+  Index height = sides[0].output, length = sides[1].output;
   auto [top, left] = locate(square);
-  auto countWithin = [&](const Index &first, int64_t size) {
-    return size % plan.side == 0 ? plan.side
-                                 : (Index(size) - first).min(plan.side);
+  auto countWithin = [&](const Index &first, const Index &size) {
+    return size.isStatic() && size % plan.side == 0
+               ? plan.side
+               : (size - first).min(plan.side);
   };
   e.loop(0, countWithin(top, height), 1, [&](const Index &y) {
     transformLine([&](int64_t x) { return at(y, x); });
@@ -241,8 +245,11 @@ void WinogradKernel::finishSquare(const Index &image, const Index &square,
 }
 
 void WinogradKernel::emit() {
+  across = sides[1].output.ceilDiv(plan.side);
+  Index squares = sides[0].output.ceilDiv(plan.side) * across;
   SmallVector<Index> grid = {program.getSizes(op->getOperand(0)).front(),
-                             plan.getBlocks(), plan.getPanels()};
+                             squares.ceilDiv(plan.blockSquares),
+                             plan.getPanels()};
   int64_t points = plan.getPoints(), columns = plan.weights.columns;
   Index tasks = getProduct(grid);
   Index work =
@@ -255,7 +262,7 @@ void WinogradKernel::emit() {
     e.loop(begin, end, 1, [&](const Index &task) {
       SmallVector<Index> at = e.delinearize(task, grid);
       Index first = at[1] * plan.blockSquares;
-      Index count = (Index(plan.getSquares()) - first).min(plan.blockSquares);
+      Index count = (squares - first).min(plan.blockSquares);
       // A thread's later panels of a block find its patches transformed.
       e.branch(e.isWithin(at[2].min(task - begin), 1), [&] {
         e.loop(0, count, 1, [&](const Index &place) {

@@ -136,7 +136,9 @@ double WinogradPlan::getCycles() const {
   // For one register at one point.
   constexpr double kOperandCycles = 2.5, kWeightCycles = 3.2, kSumCycles = 2;
   auto vectors = double(getPanels() * tileVectors);
-  double steps = double(getBlocks() * getSteps()) * vectors;
+  double steps =
+      double(llvm::divideCeilSigned(getSquares(), blockSquares) * getSteps()) *
+      vectors;
   double registers = double(channels) / double(2 * width);
   return double(getPoints()) *
          (steps * (double(blockSquares) * getStepCycles(dot) + kWeightCycles) +
@@ -164,7 +166,7 @@ std::optional<WinogradPlan> WinogradPlan::choose(const TargetInfo &target,
       getElementTypeOrSelf(op.getInput()));
   auto suits = [](const WindowAxis &axis) {
     return axis.taps == kTaps && axis.stride == 1 && axis.dilation == 1 &&
-           axis.input > 0;
+           axis.input != 0;
   };
   int64_t channels = filter[2];
   if (!levels || target.hasLittleMemory || !llvm::all_of(window, suits) ||
@@ -180,20 +182,27 @@ std::optional<WinogradPlan> WinogradPlan::choose(const TargetInfo &target,
   if (words.operand != ScalarType::I16 || channels % words.group != 0)
     return std::nullopt;
 
+  // Networks mostly double their channels where they halve their images.
+  auto getExtent = [&](int64_t axis) {
+    int64_t size = op.getType().getDimSize(axis);
+    return ShapedType::isStatic(size)
+               ? size
+               : std::clamp<int64_t>(3584 / channels, 7, 56);
+  };
+  std::array<int64_t, 2> extents = {getExtent(1), getExtent(2)};
   int64_t width = words.getLanes(target);
   DotProduct plain = DotProduct::chooseForTiles(target, op, weights);
-  double least =
-      getStepCycles(plain) / kLeastGain *
-      double(window[0].getOutput() * window[1].getOutput() * weights->depth *
-             llvm::divideCeilSigned(weights->columns, width)) /
-      double(plain.group);
+  double least = getStepCycles(plain) / kLeastGain *
+                 double(extents[0] * extents[1] * weights->depth *
+                        llvm::divideCeilSigned(weights->columns, width)) /
+                 double(plain.group);
   int64_t largestOperand =
       std::max(std::abs(levels.getStorageTypeMax() - levels.getZeroPoint()),
                std::abs(levels.getStorageTypeMin() - levels.getZeroPoint()));
   int64_t largestSum = largestOperand * getLargestColumn(*weights);
   std::optional<WinogradPlan> best;
   for (int64_t side : {2, 4}) {
-    WinogradPlan plan{window, channels, *weights, words, width, side};
+    WinogradPlan plan{extents, channels, *weights, words, width, side};
     plan.chooseTile(target);
     if (plan.isExact(largestOperand, largestSum) && plan.getCycles() < least) {
       least = plan.getCycles();

@@ -22,14 +22,6 @@ struct WinogradPlan {
   /// The side of a patch, and its points.
   int64_t getReach() const { return side + kTaps - 1; }
   int64_t getPoints() const { return getReach() * getReach(); }
-  /// Along an axis of the result, and in a whole image.
-  int64_t getSquares(int axis) const {
-    return llvm::divideCeilSigned(window[axis].getOutput(), side);
-  }
-  int64_t getSquares() const { return getSquares(0) * getSquares(1); }
-  int64_t getBlocks() const {
-    return llvm::divideCeilSigned(getSquares(), blockSquares);
-  }
   int64_t getPanelWidth() const { return tileVectors * width; }
   int64_t getPanels() const {
     return llvm::divideCeilSigned(weights.columns, getPanelWidth());
@@ -47,7 +39,8 @@ struct WinogradPlan {
   /// Removes the factor that keeps the transformed weights whole.
   Value emitDivide(Emitter &e, Value sums) const;
 
-  Window window;
+  /// Of the result; a guess where it is open.
+  std::array<int64_t, 2> extents;
   int64_t channels;
   Weights weights;
   /// Of 16-bit operands and weights.
@@ -65,6 +58,11 @@ struct WinogradPlan {
   int64_t runChannels = 0;
 
 private:
+  /// In one image.
+  int64_t getSquares() const {
+    return llvm::divideCeilSigned(extents[0], side) *
+           llvm::divideCeilSigned(extents[1], side);
+  }
   bool isExact(int64_t largestOperand, int64_t largestSum) const;
   void chooseTile(const TargetInfo &target);
   double getCycles() const;

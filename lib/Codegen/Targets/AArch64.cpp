@@ -59,6 +59,10 @@ public:
   Value emitLookup(Emitter &e, ArrayRef<int8_t> entries,
                    Value indices) const override {
     Type type = indices.getType();
+    if (entries.size() == 16)
+      return e.callIntrinsic(
+          "aarch64.neon.tbl1", type,
+          {emitTableEntries(e, entries, 0, 16, 16), indices});
     Value result = e.getInt(type, 0);
     for (int64_t first = 0; first < std::ssize(entries); first += 64) {
       SmallVector<Value> operands = {result};

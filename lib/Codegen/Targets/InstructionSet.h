@@ -138,7 +138,8 @@ public:
     Fast
   };
   virtual Lookup getLookup() const { return Lookup::LaneByLane; }
-  /// `indices` fill a register, or half of one if that is 16 bytes or more.
+  /// There are 16 or 256 `entries`. `indices` fill a register, or half of one
+  /// if that is 16 bytes or more.
   virtual Value emitLookup(Emitter &e, ArrayRef<int8_t> entries,
                            Value indices) const;
 

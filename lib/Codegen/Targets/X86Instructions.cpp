@@ -281,6 +281,13 @@ static Value emitLookupByWords(Emitter &e, ArrayRef<int8_t> entries,
       e.getI8Type());
 }
 
+static Value emitPshufb(Emitter &e, Value table, Value indices) {
+  static constexpr StringLiteral kForms[] = {
+      "ssse3.pshuf.b.128", "avx2.pshuf.b", "avx512.pshuf.b.512"};
+  return e.callIntrinsic("x86." + kForms[getRegisterBits(indices) / 256],
+                         indices.getType(), {table, indices});
+}
+
 /// `pshufb` reads 16 entries, or gives zero for a negative index. So within a
 /// half of the table, an index collects the changes of the rows up to its own.
 /// Each 128 bits of `indices` read the half that starts at one of `halves`.
@@ -296,10 +303,9 @@ static Value emitHalfLookup(Emitter &e, ArrayRef<int8_t> entries, Value indices,
       int64_t at = halves[lane / 16 % halves.size()] + row + lane % 16;
       changes.push_back(int8_t(entries[at] ^ (row ? entries[at - 16] : 0)));
     }
-    Value found = e.callIntrinsic(
-        lanes == 16 ? "x86.ssse3.pshuf.b.128" : "x86.avx2.pshuf.b", type,
-        {emitTableEntries(e, changes, 0, lanes, lanes),
-         e.emit<arith::SubIOp>(indices, e.getInt(type, row))});
+    Value found =
+        emitPshufb(e, emitTableEntries(e, changes, 0, lanes, lanes),
+                   e.emit<arith::SubIOp>(indices, e.getInt(type, row)));
     result = e.emit<arith::XOrIOp>(result, found);
   }
   return result;
@@ -308,6 +314,8 @@ static Value emitHalfLookup(Emitter &e, ArrayRef<int8_t> entries, Value indices,
 Value X86Instructions::emitLookup(Emitter &e, ArrayRef<int8_t> entries,
                                   Value indices) const {
   int64_t lanes = getLaneCount(indices);
+  if (entries.size() == 16)
+    return emitPshufb(e, emitTableEntries(e, entries, 0, 16, lanes), indices);
   if (has("avx512vbmi"))
     return e.slice(emitVbmiLookup(e, entries, e.slice(indices, 0, 64)), 0,
                    lanes);

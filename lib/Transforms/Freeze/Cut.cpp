@@ -3,6 +3,7 @@
 #include "Steps.h"
 
 #include "qat/Dialect/Constants.h"
+#include "qat/TensorFlow/ConvertToFunc.h"
 #include "qat/TensorFlow/GraphAnalysis.h"
 #include "qat/TensorFlow/GraphOrder.h"
 #include "qat/TensorFlow/OpTable.h"
@@ -114,6 +115,8 @@ static void cutNode(NodeIndex &index, Operation *node,
         builder, alone ? name : name + "/port_" + std::to_string(port),
         "Placeholder", {}, dtype);
     rewriteAsSource(created, source, dtype);
+    if (auto old = dyn_cast<NodeOp>(node); old && old.lookup(kUnroundedAttr))
+      created.assign(kUnroundedAttr, old.lookup(kUnroundedAttr));
     ports[port] = created.getResult(0);
   }
   if (alone)

@@ -40,6 +40,16 @@ def test_random_shapes(harness, cpu, seed):
     assert all(list_sides(harness, f))
 
 
+@pytest.mark.parametrize("image", [(1, 1), (0, 5), (3, 9), (61, 40)])
+def test_open_sides(harness, seed, image):
+    f = Function(seed)
+    x = f.argument([2, *image, 64], Levels(0, 255, 9), dynamic=[0, 1, 2])
+    *layer, window = add_convolution(f, x, f.constant([3, 3, 64, 40], BYTES))
+    add_layer(f, *layer, **window)
+    harness.check(f, "avx2")
+    assert list_sides(harness, f) == [4]
+
+
 def test_several_blocks_and_runs(harness, seed):
     f = Function(seed)
     data = f.rng.integers(-9, 10, [3, 3, 256, 40])
