@@ -27,7 +27,7 @@ def compare(folder: Path, bits: int, rounds: int) -> None:
         model.bind(*EXAMPLE["feed"](model, tokens, start))
         for tokens, start in [(prompt, 0), *((prompt[:, :1], past) for past in PASTS)]
     ]
-    data = aligned(WEIGHTS * bits // 8, "int8")
+    data = aligned(WEIGHTS * bits // 32, "float32")
     data[:] = 1
     whole, *times = race([*calls, *bind_byte_movers(data, None)], rounds, clock=time.thread_time)
     limit = min(times[len(PASTS) :])

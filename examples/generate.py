@@ -87,7 +87,8 @@ def prepare(folder: Path, bits: int) -> Path:
     if not quantized.exists():
         text = " ".join(" ".join(topics.values()).split())
         tokens = np.int32(load_tokenizer().encode(text).ids)
-        windows = tokens[: len(tokens) // 512 * 512].reshape(32, -1)[:, :16]
+        # A window shows the head only one token, so there are many short ones.
+        windows = tokens[: len(tokens) // 256 * 256].reshape(256, -1)[:, :12]
         samples = {"tokens": windows, "start": np.zeros((), np.int32)}
         blocks = None if bits == 8 else 32
         qat_mlir.quantize(decoder, samples, None, bits, edge_bits=bits, block_size=blocks).save(

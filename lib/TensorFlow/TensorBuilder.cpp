@@ -200,11 +200,20 @@ Value TensorBuilder::alignVector(Value vector, int64_t axis, int64_t rank) {
 Value TensorBuilder::broadcast(Value x, ArrayRef<OpFoldResult> shape) {
   if (!checkShape(shape))
     return {};
-  Sizes source = getSizes(x);
-  for (auto [from, to] : llvm::zip(llvm::reverse(source), llvm::reverse(shape)))
-    if (!isOneInteger(from))
-      checkEqual(from, to, "the sizes of a broadcast differ");
-  return failed() ? Value() : createSized<BroadcastOp>(x, shape);
+  Sizes source = getSizes(x), reached(shape);
+  for (auto [from, to] :
+       llvm::zip(llvm::reverse(source), llvm::reverse(reached))) {
+    if (isOneInteger(from))
+      continue;
+    checkEqual(from, to, "the sizes of a broadcast differ");
+    // Only a reshape can make a static size open.
+    if (isa<Attribute>(from))
+      to = from;
+  }
+  if (failed())
+    return {};
+  Value result = createSized<BroadcastOp>(x, reached);
+  return llvm::equal(reached, shape) ? result : reshape(result, shape);
 }
 
 Value TensorBuilder::transpose(Value x, ArrayRef<int64_t> permutation) {

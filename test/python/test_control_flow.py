@@ -212,6 +212,23 @@ def count_up(x):
     return count.assign_add(12 // x)
 
 
+def test_a_fixed_part_fills_a_slice_from_data(tmp_path):
+    module = tf.Module()
+    module.cache = tf.Variable(tf.zeros([2, 8]))
+
+    def put(part, start):
+        module.cache[:, start : start + 3].assign(part)
+        return module.cache + 0
+
+    specs = [tf.TensorSpec([2, 3]), tf.TensorSpec([], tf.int32)]
+    tf.saved_model.save(module, tmp_path / "model", tf.function(put, specs))
+    model, part = qat_mlir.compile(tmp_path / "model"), normal(2, 3)
+    for start in np.int32([0, 4, 5]):
+        np.testing.assert_array_equal(model(part=part, start=start)[0], put(part, start))
+    with pytest.raises(qat_mlir.QatError):
+        model(part=part, start=np.int32(6))
+
+
 def test_streams_in_python(tmp_path):
     model = qat_mlir.compile(write(tmp_path, count_up, np.int32(1))[0])
     other, bound = model.stream(), model.bind(np.array(12, np.int32))

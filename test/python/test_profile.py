@@ -33,9 +33,12 @@ def test_kernels(model, tmp_path):
     _, *rows, total = (line.split() for line in done.stdout.decode().splitlines())
     assert int(total[2]) == len(rows)
     assert sum(float(row[1][:-1]) for row in rows) == pytest.approx(100, abs=1)
-    products = {row[-1].split("/")[-1]: 1e3 * float(row[0]) * float(row[2]) for row in rows}
-    assert products["wide"] == pytest.approx(32 * 32 * 64 * 9 * 16, rel=0.1)
-    assert products["again"] == pytest.approx(STEPS * 32 * 32 * 64 * 64, rel=0.1)
+    layers = {row[6]: row for row in rows if float(row[2])}
+    assert layers["conv2d"][7] == "wide" and "again" in layers["matmul"][7]
+    for op, products in ("conv2d", 9 * 16), ("matmul", STEPS * 64):
+        microseconds, _, rate = layers[op][:3]
+        counted = 1e3 * float(microseconds) * float(rate)
+        assert counted == pytest.approx(32 * 32 * 64 * products, rel=0.1)
 
 
 @pytest.mark.parametrize("flag", ["--interpret", "--threads=2", "--cpu=x86-64,haswell"])
