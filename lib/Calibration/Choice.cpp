@@ -9,6 +9,9 @@ using OpKind = PlacementRole::Kind;
 constexpr double kGoodDecibels = 30;
 /// Below this, single tensors are looked into.
 constexpr double kFairDecibels = 25;
+/// A model with attention computes in floats anyway, so it gains nothing by
+/// keeping a few fixed ranges, and is improved up to here.
+constexpr double kFullDecibels = 45;
 /// By so much, chance alone moves a score on the held-out samples.
 constexpr double kScatter = 1.5;
 constexpr size_t kMostGroups = 24;
@@ -91,9 +94,12 @@ LogicalResult ActivationChoice::weighGroups(const Recipe &recipe) {
   DenseSet<Value> beforeLayers = findSources(
       flow, any, [](OpKind kind) { return kind != OpKind::Opaque; });
   int64_t lead = 0;
-  for (Operation *op : flow.getOps())
-    if (flow.getKind(op) == OpKind::Layer)
-      lead += flow.getRole(op).isMatrixProduct() ? 1 : -kProductsPerConvolution;
+  for (Operation *op : flow.getOps()) {
+    if (flow.getKind(op) != OpKind::Layer)
+      continue;
+    lead += flow.getRole(op).isMatrixProduct() ? 1 : -kProductsPerConvolution;
+    hasAttention |= flow.getActivationOperands(op).size() == 2;
+  }
   hasMostlyProducts = lead > 0;
   DenseSet<Value> outputs;
   for (Value output : flow.getOutputs())
@@ -174,6 +180,8 @@ FailureOr<Trial> ActivationChoice::relax(Recipe recipe, double toBeat,
   // Each group was weighed on a few samples only, so the whole is scored too.
   for (Step step : {Step{true, 0.1, 0.7, 34}, Step{false, 0.05, 0.3, 36}}) {
     recipe = bare->recipe;
+    if (hasAttention)
+      step.ampleDecibels = kFullDecibels;
     if (!step.edges && !bare->hasFixedRanges)
       recipe.room = getRoom(kSparseSamples);
     double spare = toNoise(step.ampleDecibels) - bare->score.getNoise();
@@ -203,7 +211,7 @@ LogicalResult ActivationChoice::dropStem(Trial &best) {
     unrounded.insert_range(group.tensors);
   }
   // A run-time scale slows a convolution, so most layers must be products.
-  if (best.getDecibels() >= kGoodDecibels ||
+  if (best.getDecibels() >= (hasAttention ? kFullDecibels : kGoodDecibels) ||
       noise < kLeastShare * best.score.getNoise() || !hasMostlyProducts)
     return success();
   return keepBetter(best, trials.attempt(recipe), kLeastGain);

@@ -62,6 +62,8 @@ private:
   Trials &trials;
   std::vector<Group> groups;
   bool hasMostlyProducts = false;
+  /// Whether some layer multiplies two activations.
+  bool hasAttention = false;
 };
 
 } // namespace mlir::qat
