@@ -393,7 +393,7 @@ void FactTable::record(Value value, Facts found) {
     if (!isa<tensor::DimOp>(user))
       readers.insert(user);
   found.isShared = readers.size() > 1;
-  facts[value.getAsOpaquePointer()] = std::move(found);
+  facts[value.getAsOpaquePointer()] = found;
 }
 
 LogicalResult FactTable::analyze(Block &body) {

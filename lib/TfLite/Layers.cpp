@@ -56,7 +56,8 @@ std::pair<Id, Id> Exporter::addFilter(Filter filter, Encoding input,
     auto [peak, total] = channel.measure();
     double given = filter.scales[index], bias = filter.biases[index];
     // Weights that use all of a byte leave the finest unit for the bias.
-    double scale = peak > 0 ? std::abs(given) / double(127 / peak) : 0;
+    double scale =
+        peak > 0 ? std::abs(given) / std::floor(127.0 / double(peak)) : 0;
     if (input.isQuantized()) {
       double reach =
           std::abs(given) * double(total) * input.getRange().getMagnitude();

@@ -79,8 +79,8 @@ bool StructureFinder::readsOwnResult(const Structure &structure) const {
       reached.insert(source);
   };
   llvm::for_each(structure.captured, reach);
-  for (size_t visited = 0; visited < reached.size(); ++visited)
-    llvm::for_each(reached[visited]->getOperands(), reach);
+  for (size_t visited = 0; visited < reached.size();)
+    llvm::for_each(reached[visited++]->getOperands(), reach);
   return llvm::any_of(structure.results,
                       [&](NodeOp merge) { return reached.contains(merge); });
 }
