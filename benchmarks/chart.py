@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 
 CONTENDERS = {
     "qat, 8 bits": "#1f6feb",
-    "qat, 4-bit weights": "#79b8ff",
+    "OpenVINO, int8": "#8c959f",
     "LiteRT with XNNPACK, int8": "#8c959f",
     "ONNX Runtime, int8, default": "#8c959f",
     "TensorFlow, float": "#d0d7de",
@@ -24,7 +24,7 @@ def draw(times: Mapping[str, Mapping[str, float]], machine: str, path: Path) -> 
     for panel, (network, seconds) in zip(panels, times.items(), strict=True):
         values = [seconds[name] * 1e3 for name in CONTENDERS]
         bars = panel.barh(list(CONTENDERS), values, color=list(CONTENDERS.values()))
-        panel.bar_label(bars, "%.3g ms", padding=3)
+        panel.bar_label(bars, fmt="%.3g ms", padding=3)
         panel.set(title=network, xticks=[], xlim=(0, 1.4 * max(values)))
         panel.spines[["top", "right", "bottom"]].set_visible(False)
         panel.tick_params(length=0)

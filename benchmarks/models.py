@@ -146,15 +146,15 @@ def main() -> None:
             for name in options.networks
         }
     columns = [column for column, _ in results.values()]
-    if options.chart:
-        import chart
-
-        times = {name: seconds for name, (_, seconds) in results.items() if name != "example"}
-        chart.draw(times, describe_machine(), options.chart)
     print(describe_machine())
     print_head("Ratios are against qat at 8 bits on one thread", "", *options.networks)
     for label in max(columns, key=len):
         print_row(label, *(column.get(label, "") for column in columns))
+    if options.chart:
+        import chart
+
+        times = {name: seconds for name, (_, seconds) in results.items() if name in NETWORKS[:3]}
+        chart.draw(times, describe_machine(), options.chart)
 
 
 if __name__ == "__main__":
