@@ -29,7 +29,9 @@ def compare(folder: Path, bits: int, rounds: int) -> None:
     ]
     data = aligned(WEIGHTS * bits // 32, "float32")
     data[:] = 1
-    whole, *times = race([*calls, *bind_byte_movers(data, None)], rounds, clock=time.thread_time)
+    # A turn is many tokens long, as a text is.
+    calls += bind_byte_movers(data, None)
+    whole, *times = race(calls, rounds, clock=time.thread_time, turn_seconds=0.04)
     limit = min(times[len(PASTS) :])
     cells = [f"{seconds * 1e3:.2f} ms, {limit / seconds:.0%}" for seconds in times[: len(PASTS)]]
     print_row(str(bits), f"{limit * 1e3:.2f} ms", *cells, f"{whole * 1e3:.0f} ms")
