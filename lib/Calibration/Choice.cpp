@@ -15,7 +15,8 @@ constexpr double kFullDecibels = 45;
 /// By so much, chance alone moves a score on the held-out samples.
 constexpr double kScatter = 1.5;
 constexpr size_t kMostGroups = 24;
-constexpr int64_t kSparseSamples = 64;
+/// So many samples reach as far as any will.
+constexpr int64_t kManySamples = 1024;
 /// With more matrix products than this to each, convolutions are only a stem.
 constexpr int64_t kProductsPerConvolution = 4;
 
@@ -183,7 +184,7 @@ FailureOr<Trial> ActivationChoice::relax(Recipe recipe, double toBeat,
     if (hasAttention)
       step.ampleDecibels = kFullDecibels;
     if (!step.edges && !bare->hasFixedRanges)
-      recipe.room = getRoom(kSparseSamples);
+      recipe.room = getRoom(kFewSamples);
     double spare = toNoise(step.ampleDecibels) - bare->score.getNoise();
     if (!restore(step.edges, std::max(step.share * noise, spare)))
       continue;
@@ -347,7 +348,7 @@ float ActivationChoice::getRoom(int64_t fewerThan) const {
 
 LogicalResult ActivationChoice::addRoom(Trial &best) {
   constexpr double kMostLoss = 0.5;
-  float room = getRoom(kSparseSamples);
+  float room = getRoom(kFewSamples);
   if (room == 1 || best.recipe.room > 1 || !best.hasFixedRanges)
     return success();
   Recipe recipe = best.recipe;
@@ -362,10 +363,14 @@ LogicalResult ActivationChoice::addRoom(Trial &best) {
   return success();
 }
 
-FailureOr<Trial> ActivationChoice::choose() {
+static Recipe getFirstRecipe(const Trials &trials) {
   Recipe first{raiseToEightBits(trials.options.widths)};
   first.relaxation.unrounded = findOpenSums(trials.exact);
-  FailureOr<Trial> best = trials.attempt(first);
+  return first;
+}
+
+FailureOr<Trial> ActivationChoice::choose() {
+  FailureOr<Trial> best = trials.attempt(getFirstRecipe(trials));
   if (failed(best) ||
       (best->getDecibels() < kGoodDecibels && failed(improve(*best))) ||
       failed(addRoom(*best)))
@@ -374,10 +379,9 @@ FailureOr<Trial> ActivationChoice::choose() {
 }
 
 LogicalResult ActivationChoice::improve(Trial &best) {
-  // A fair score may owe its noise to a few clipped values alone.
-  constexpr int64_t kManySamples = 1024;
-  constexpr double kLeastClipped = 18;
-  if (Recipe roomy{best.recipe.widths};
+  // Even a poor score may owe its noise to a few clipped values alone.
+  constexpr double kLeastClipped = 10;
+  if (Recipe roomy = best.recipe;
       best.getDecibels() >= kLeastClipped &&
       (roomy.room = getRoom(kManySamples)) > 1 &&
       failed(keepBetter(best, trials.attempt(roomy), /*decibels=*/1)))
@@ -439,16 +443,43 @@ FailureOr<Trial> ActivationChoice::narrow(Recipe recipe) {
   return best;
 }
 
-FailureOr<std::optional<Trial>> ActivationChoice::chooseFreely(double floor) {
-  using enum Group::Kind;
+bool ActivationChoice::blamesConvolved(double floor) const {
   double noise = 0;
   for (const Group &group : groups)
-    noise += group.kind == Convolved ? group.noise : 0;
-  if (noise < toNoise(floor) / 4)
-    return {std::nullopt};
-  FailureOr<Trial> best = relax({raiseToEightBits(trials.options.widths)},
-                                -INFINITY, {Edge, Operand, Inner, Convolved});
+    noise += group.kind == Group::Kind::Convolved ? group.noise : 0;
+  return noise >= toNoise(floor) / 4;
+}
+
+FailureOr<Trial> ActivationChoice::refine(Recipe recipe) {
+  constexpr double kSpareShare = 0.1, kMostLoss = 0.5;
+  auto activations = llvm::make_filter_range(groups, [](const Group &group) {
+    return group.kind != Group::Kind::Table;
+  });
+  for (const Group &group : activations)
+    recipe.relaxation.refined.insert_range(group.tensors);
+  // So many levels can well afford it.
+  recipe.room = std::max(recipe.room, getRoom(kManySamples));
+  FailureOr<Trial> best = trials.attempt(recipe);
   if (failed(best))
     return failure();
-  return {std::move(*best)};
+
+  // The groups that cost next to nothing keep their width.
+  double noise = best->score.getNoise();
+  double budget = std::max(kSpareShare * noise, toNoise(kGoodDecibels) - noise);
+  size_t all = recipe.relaxation.refined.size();
+  for (const Group &group : activations)
+    if ((budget -= group.noise) >= 0)
+      for (Value tensor : group.tensors)
+        recipe.relaxation.refined.erase(tensor);
+  double gain = std::min(kGoodDecibels - best->getDecibels(), 0.0) - kMostLoss;
+  if (recipe.relaxation.refined.size() < all &&
+      failed(keepBetter(*best, trials.attempt(recipe), gain)))
+    return failure();
+  return best;
+}
+
+FailureOr<Trial> ActivationChoice::chooseFreely() {
+  using enum Group::Kind;
+  return relax(getFirstRecipe(trials), -INFINITY,
+               {Edge, Operand, Inner, Convolved});
 }

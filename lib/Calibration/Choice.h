@@ -17,9 +17,13 @@ public:
 
   /// Keeps the fixed ranges around convolutions, unless a few do most harm.
   FailureOr<Trial> choose();
-  /// For a model that stays below `floor` after `choose`: gives up those ranges
-  /// too. Nothing if they are not to blame.
-  FailureOr<std::optional<Trial>> chooseFreely(double floor);
+  /// For a model that stays below `floor` after `choose`: whether those ranges
+  /// are to blame.
+  bool blamesConvolved(double floor) const;
+  /// Then they may get more bits,
+  FailureOr<Trial> refine(Recipe recipe);
+  /// or be given up too.
+  FailureOr<Trial> chooseFreely();
 
   /// Takes a choice to the widths that were asked for.
   FailureOr<Trial> narrow(Recipe recipe);

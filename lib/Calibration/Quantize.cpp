@@ -9,11 +9,12 @@
 using namespace mlir;
 using namespace mlir::qat;
 
-constexpr int64_t kEnoughSamples = 32, kFewSamples = 64;
+constexpr int64_t kEnoughSamples = 32;
 constexpr int64_t kMostScoredSamples = 256;
 /// Outputs this clean gain too little from a correction to wait for it.
 constexpr double kCleanDecibels = 25, kSpotlessDecibels = 36;
 constexpr double kPassableDecibels = 17;
+constexpr double kWorthOfIntegers = 3;
 
 namespace {
 
@@ -154,19 +155,28 @@ FailureOr<Candidate> Calibrator::quantize() {
   if (failed(best))
     return failure();
   double floor = getFloor(*best->model, options.leastDecibels);
-  if (best->result.score->getDecibels() >= floor)
+  if (best->result.score->getDecibels() >= floor ||
+      !choice.blamesConvolved(floor))
     return best;
 
-  FailureOr<std::optional<Trial>> freer = choice.chooseFreely(floor);
-  if (failed(freer))
+  auto consider = [&](FailureOr<Trial> trial) {
+    FailureOr<Candidate> other;
+    if (failed(trial) || failed(other = finish(choice, *trial)))
+      return failure();
+    // Fixed ranges keep the model in integers, which is worth a few decibels.
+    double decibels = best->result.score->getDecibels();
+    if (other->result.score->getDecibels() >
+        decibels + (decibels >= floor ? kWorthOfIntegers : 0))
+      best = std::move(other);
+    return success();
+  };
+  if (options.widths.activationBits >= 8 &&
+      failed(consider(choice.refine(chosen->recipe))))
     return failure();
-  if (!*freer)
-    return best;
-  FailureOr<Candidate> other = finish(choice, **freer);
-  if (succeeded(other) &&
-      other->result.score->getDecibels() <= best->result.score->getDecibels())
-    return best;
-  return other;
+  if (best->result.score->getDecibels() < std::max(floor, kCleanDecibels) &&
+      failed(consider(choice.chooseFreely())))
+    return failure();
+  return best;
 }
 
 LogicalResult Calibrator::judge(Candidate &candidate) {

@@ -8,6 +8,9 @@
 
 namespace mlir::qat {
 
+/// Fewer samples than this show little of what others will be like.
+constexpr int64_t kFewSamples = 64;
+
 /// A recipe, and how it did.
 struct Trial {
   Recipe recipe;

@@ -76,6 +76,7 @@ qat_add_library(Codegen
   Plan/Schedule.cpp
   Plan/Sizes.cpp
   Plan/Strides.cpp
+  Plan/Sweeps.cpp
   Plan/Ties.cpp
   Profiler.cpp
   Program.cpp

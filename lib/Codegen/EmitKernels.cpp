@@ -161,7 +161,9 @@ void FunctionLowering::emitMeasure(const Arena &arena, SizeResolver &resolver,
 LogicalResult FunctionLowering::run(bool profiles) {
   bool bySample = source->hasAttr(kBatchTypeAttr);
   Arena arena(source);
-  Schedule schedule(source);
+  Schedule schedule(source, e.target.hasLittleMemory
+                                ? shrinkArena(arena, source, e.target)
+                                : Sweeps());
   SizeResolver resolver(&source.front());
   if (failed(verifyBounds(source, resolver)))
     return failure();

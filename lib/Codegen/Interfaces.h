@@ -10,6 +10,7 @@ namespace mlir::qat {
 class Emitter;
 class Program;
 struct Step;
+struct TargetInfo;
 
 enum class Fusion {
   None,

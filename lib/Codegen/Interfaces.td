@@ -24,6 +24,8 @@ def Qat_KernelInterface : OpInterface<"KernelInterface"> {
   let methods = [
     InterfaceMethod<"Which pointwise ops can join the op's kernel.",
       "::mlir::qat::Fusion", "getFusion">,
+    InterfaceMethod<"Whether the kernel goes pixel by pixel, as a `Sweep` says.",
+      "bool", "followsSweep", (ins "const ::mlir::qat::TargetInfo &":$target)>,
     InterfaceMethod<"Emits the loops of a step whose anchor is the op.",
       "::llvm::LogicalResult", "emitKernel",
       (ins "::mlir::qat::Program &":$program, "const ::mlir::qat::Step &":$step)>

@@ -2,6 +2,7 @@
 
 #include "Plan/Arena.h"
 #include "Plan/Legalize.h"
+#include "qat/Codegen/Architecture.h"
 #include "qat/Codegen/EntryPoint.h"
 #include "qat/Codegen/Passes.h"
 #include "qat/Codegen/TargetInfo.h"
@@ -12,6 +13,9 @@
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Pass/PassManager.h"
+#include "llvm/ADT/StringSet.h"
+
+#include <map>
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -80,16 +84,36 @@ static FailureOr<TargetInfo> findTarget(ModuleOp module, StringRef triple,
   return std::move(*target);
 }
 
-LogicalResult qat::verifyTarget(ModuleOp module,
-                                const CodegenOptions &options) {
-  if (getPhase(module) < Phase::Loops)
-    return success(llvm::all_of(llvm::split(options.cpu, ','),
-                                [&](StringRef cpu) {
-                                  return succeeded(
-                                      findTarget(module, options.triple, cpu));
-                                }) &&
-                   (!options.cpu.empty() ||
-                    succeeded(findTarget(module, options.triple, ""))));
+/// Of several CPUs with the same extensions only the first could be picked.
+static FailureOr<SmallVector<std::string>>
+orderCpus(ModuleOp module, const CodegenOptions &options) {
+  SmallVector<StringRef> names;
+  StringRef(options.cpu).split(names, ',');
+  std::multimap<size_t, std::string, std::greater<>> ordered;
+  llvm::StringSet<> seen;
+  for (StringRef cpu : names) {
+    if (cpu.empty() && names.size() > 1)
+      return emitError(module.getLoc(),
+                       "a name is missing in --cpu=" + options.cpu);
+    FailureOr<TargetInfo> target = findTarget(module, options.triple, cpu);
+    if (failed(target))
+      return failure();
+    if (names.size() > 1 &&
+        target->architecture->getLinking(target->triple).product !=
+            Linking::Product::SharedLibrary)
+      return emitError(
+          module.getLoc(),
+          "code for " + target->triple.getArchName() +
+              " cannot ask which CPU it runs on, so --cpu takes one name");
+    if (seen.insert(target->getFeatureString()).second)
+      ordered.emplace(target->features.size(), cpu);
+  }
+  return llvm::to_vector_of<std::string>(llvm::make_second_range(ordered));
+}
+
+/// For a module whose kernels have been emitted.
+static LogicalResult verifyFixedTarget(ModuleOp module,
+                                       const CodegenOptions &options) {
   if (options.profile)
     return emitContradiction(module, "--profile", "the kernels");
   FailureOr<EntryPoint> fixed = EntryPoint::find(module);
@@ -111,6 +135,15 @@ LogicalResult qat::verifyTarget(ModuleOp module,
     return emitContradiction(module, "--cpu=" + options.cpu,
                              "--cpu=" + fixed->cpu);
   return success();
+}
+
+FailureOr<SmallVector<std::string>>
+qat::findCpus(ModuleOp module, const CodegenOptions &options) {
+  if (getPhase(module) < Phase::Loops)
+    return orderCpus(module, options);
+  if (failed(verifyFixedTarget(module, options)))
+    return failure();
+  return SmallVector<std::string>{options.cpu};
 }
 
 LogicalResult qat::emitContradiction(ModuleOp module, const Twine &flag,

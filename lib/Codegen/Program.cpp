@@ -232,9 +232,9 @@ void Program::launch(Operation *op, const Index &tasks, const Index &work,
   if (tasks == 0)
     return;
   e.setLoc(op->getLoc());
-  if (matrices > 0) {
-    Index share = tasks / matrices;
-    return body(matrix * share, (matrix + 1) * share);
+  if (part) {
+    Index share = tasks / part->count;
+    return body(part->begin * share, part->end * share);
   }
   bool parallel = e.target.hasThreads && tasks != 1 &&
                   (!work.isStatic() || work.getStatic() >= kLeastSharedWork);
@@ -271,27 +271,36 @@ void Program::launch(Operation *op, const Index &tasks, const Index &work,
   e.branch(isRunning, [&] { call(kernel, {first, last}); });
 }
 
+void Program::launchTogether(Operation *op, int64_t tasks, int64_t work,
+                             function_ref<void(Index, Index)> body) {
+  launch(op, tasks, work, [&](const Index &begin, const Index &end) {
+    Block *kernel = e.getInsertionBlock();
+    e.loop(begin, end, 1, [&](const Index &task) { body(task, end); });
+    kernel->walk([&](memref::AllocaOp scratch) {
+      scratch->moveBefore(&kernel->front());
+    });
+  });
+}
+
+void Program::takePart(const Part &taken, function_ref<void()> body) {
+  llvm::SaveAndRestore taking(part, &taken);
+  body();
+}
+
 void Program::launchByMatrices(Operation *op, ArrayRef<Value> passed,
                                function_ref<void()> body) {
   ArrayRef<int64_t> shape = getShape(passed.front());
   int64_t count = llvm::product_of(shape.drop_back(2));
   auto wholes = llvm::map_to_vector(
       passed, [&](Value tensor) { return getView(tensor); });
-  launch(op, count, llvm::product_of(shape), [&](Index begin, Index end) {
-    Block *kernel = e.getInsertionBlock();
-    e.loop(begin, end, 1, [&](const Index &number) {
-      // Each matrix takes the place of the thread's last one.
-      for (auto [tensor, whole] : llvm::zip_equal(passed, wholes))
-        views[tensor].buffer = e.getWindow(
-            whole.buffer, (end - 1 - number) * whole.strides.end()[-3]);
-      llvm::SaveAndRestore joining(matrices, count);
-      matrix = number;
-      body();
-    });
-    kernel->walk([&](memref::AllocaOp scratch) {
-      scratch->moveBefore(&kernel->front());
-    });
-  });
+  auto emitMatrix = [&](const Index &number, const Index &end) {
+    // Each matrix takes the place of the thread's last one.
+    for (auto [tensor, whole] : llvm::zip_equal(passed, wholes))
+      views[tensor].buffer = e.getWindow(
+          whole.buffer, (end - 1 - number) * whole.strides.end()[-3]);
+    takePart({number, number + 1, count}, body);
+  };
+  launchTogether(op, count, llvm::product_of(shape), emitMatrix);
   for (auto [tensor, whole] : llvm::zip_equal(passed, wholes))
     views[tensor] = whole;
 }

@@ -73,7 +73,18 @@ public:
   void launch(Operation *op, const Index &tasks, const Index &work,
               function_ref<void(Index begin, Index end)> body);
 
-  /// Makes one kernel of those that `body` launches. `passed` are stacks of
+  /// Makes one kernel of those that `body` launches within `takePart`. It is
+  /// called for each task, with the end of the thread's share.
+  void launchTogether(Operation *op, int64_t tasks, int64_t work,
+                      function_ref<void(Index task, Index end)> body);
+  /// Some of `count` equal parts of a kernel's tasks.
+  struct Part {
+    Index begin, end;
+    int64_t count;
+  };
+  void takePart(const Part &taken, function_ref<void()> body);
+
+  /// A form of `launchTogether`. `passed` are stacks of
   /// equally many matrices, which only these kernels touch, and the tasks of
   /// each kernel go through the stack in order. A thread takes a matrix through
   /// all the kernels, and keeps the next one in the same memory.
@@ -128,9 +139,8 @@ private:
   DenseMap<Value, Index> slotOffsets;
   DenseMap<Value, View> views;
   DenseMap<ConstantKey, Buffer> sharedConstants;
-  /// Within `launchByMatrices`: how many there are, and the present one.
-  int64_t matrices = 0;
-  Index matrix;
+  /// Null outside `takePart`.
+  const Part *part = nullptr;
   /// The block of the entry function that is being emitted.
   Block *current;
   bool isInLoop = false;

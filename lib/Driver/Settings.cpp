@@ -92,7 +92,7 @@ LogicalResult qat::mergeSettings(ModuleOp module, const Flags &flags,
   bool scalar = !codegen.vectorize;
   merger.mergeSwitch("no-vectorize", scalar, Phase::Loops);
   codegen.vectorize = !scalar;
-  // These have many spellings, so `verifyTarget` compares them with the code.
+  // These have many spellings, so `findCpus` compares them with the code.
   merger.merge("target", codegen.triple, "", std::nullopt);
   merger.merge("cpu", codegen.cpu, "", std::nullopt);
   merger.merge("prefix", codegen.prefix, "", std::nullopt);

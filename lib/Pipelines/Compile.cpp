@@ -99,7 +99,7 @@ LogicalResult qat::runPipeline(ModuleOp module, const PipelineOptions &options,
       !(inference.inputs.empty() && inference.outputs.empty() &&
         inference.consts.empty() && !inference.unrollsLoops))
     from = Phase::Imported;
-  if (to >= Phase::Loops && failed(verifyTarget(module, options.codegen)))
+  if (to >= Phase::Loops && failed(findCpus(module, options.codegen)))
     return failure();
   // The caller may go on to edit a graph, but nothing takes a function back.
   if (from < to || to == Phase::Graph)

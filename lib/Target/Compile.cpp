@@ -9,9 +9,6 @@
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/ADT/StringSet.h"
-
-#include <map>
 
 using namespace mlir;
 using namespace mlir::qat;
@@ -50,30 +47,6 @@ static llvm::Error emitCode(MutableArrayRef<CpuVersion> versions,
   if (kind == ArtifactKind::Object && target.hasLittleMemory)
     return measureFlash(artifact.code).moveInto(artifact.flash);
   return llvm::Error::success();
-}
-
-/// The CPUs of `options`, those with more extensions first. Of several with the
-/// same extensions only the first could ever be picked.
-static llvm::Expected<SmallVector<std::string>>
-orderCpus(const CodegenOptions &options) {
-  if (!StringRef(options.cpu).contains(','))
-    return SmallVector<std::string>{options.cpu};
-  std::multimap<size_t, std::string, std::greater<>> ordered;
-  llvm::StringSet<> seen;
-  for (StringRef cpu : llvm::split(options.cpu, ',')) {
-    if (cpu.empty())
-      return llvm::createStringError("a name is missing in --cpu=" +
-                                     options.cpu);
-    TargetInfo target = llvm::cantFail(TargetInfo::get(options.triple, cpu));
-    if (target.architecture->getLinking(target.triple).product !=
-        Linking::Product::SharedLibrary)
-      return llvm::createStringError(
-          "code for " + target.triple.getArchName() +
-          " cannot ask which CPU it runs on, so --cpu takes one name");
-    if (seen.insert(target.getFeatureString()).second)
-      ordered.emplace(target.features.size(), cpu);
-  }
-  return llvm::to_vector_of<std::string>(llvm::make_second_range(ordered));
 }
 
 namespace {
@@ -127,11 +100,9 @@ FailureOr<Artifact> qat::compileFunction(ModuleOp module,
                                          function_ref<void(StringRef)> onStep) {
   registerBuiltinDialectTranslation(*module.getContext());
   registerLLVMDialectTranslation(*module.getContext());
-  if (failed(verifyTarget(module, options)))
+  FailureOr<SmallVector<std::string>> cpus = findCpus(module, options);
+  if (failed(cpus))
     return failure();
-  llvm::Expected<SmallVector<std::string>> cpus = orderCpus(options);
-  if (!cpus)
-    return emitError(module.getLoc(), llvm::toString(cpus.takeError()));
 
   llvm::LLVMContext llvmContext;
   llvmContext.setDiscardValueNames(true);

@@ -56,6 +56,22 @@ static SetVector<llvm::Function *> getCallees(llvm::Function &function) {
   return callees;
 }
 
+/// No kernel writes to a buffer that it also reaches through another, except
+/// that with little memory a result may overlap an input.
+static void markSeparateBuffers(llvm::Function &kernel,
+                                const TargetInfo &target) {
+  auto isConstant = [&](llvm::Argument &argument) {
+    return llvm::all_of(kernel.users(), [&](llvm::User *user) {
+      return isa<llvm::Constant>(
+          cast<llvm::CallInst>(user)->getArgOperand(argument.getArgNo()));
+    });
+  };
+  for (llvm::Argument &argument : kernel.args())
+    if (argument.getType()->isPointerTy() &&
+        (!target.hasLittleMemory || isConstant(argument)))
+      argument.addAttr(llvm::Attribute::NoAlias);
+}
+
 /// Only the model's own functions may use the CPU's extensions: the API has to
 /// run anywhere, in order to refuse.
 static void describeTarget(llvm::Module &module, const TargetInfo &target,
@@ -84,11 +100,8 @@ static void describeTarget(llvm::Module &module, const TargetInfo &target,
 
     SetVector<llvm::Function *> callees = getCallees(function);
     model.insert_range(callees);
-    // No kernel writes to a buffer that it also reaches through another.
     if (index > 0 && llvm::all_of(callees, isRare))
-      for (llvm::Argument &argument : function.args())
-        if (argument.getType()->isPointerTy())
-          argument.addAttr(llvm::Attribute::NoAlias);
+      markSeparateBuffers(function, target);
   }
   module.getFunction(kBarrierName)->addFnAttr(llvm::Attribute::NoInline);
   for (llvm::Function &function : module) {

@@ -9,11 +9,6 @@
 using namespace mlir;
 using namespace mlir::qat;
 
-static llvm::Error takeError(NodeBuilder &b) {
-  std::optional<std::string> message = b.takeError();
-  return message ? llvm::createStringError(*message) : llvm::Error::success();
-}
-
 llvm::Error qat::checkOperandCount(NodeOp node) {
   const OpRow *row = lookupOp(node.getOpName());
   if (!row || acceptsOperandCount(*row, node.getNumOperands()))
@@ -43,7 +38,7 @@ llvm::Error GraphTranslator::addArgument(Value tensor, RankedTensorType type) {
             "cannot compute with {0}", getDTypeName(type.getElementType()));
   if (b.checkType(type))
     b.values[tensor] = b.entry->addArgument(type, tensor.getLoc());
-  return takeError(b);
+  return b.takeError();
 }
 
 /// Whether the node broadcasts its operands against each other.
@@ -72,14 +67,14 @@ static bool isComplex(Value tensor) {
 void GraphTranslator::buildNode(NodeOp node) {
   NodeBuilder &b = *builder;
   if (llvm::Error error = checkOperandCount(node)) {
-    b.fail("{0}", toString(std::move(error)));
+    b.fail(std::move(error));
     return;
   }
   bool hasComplex =
       llvm::any_of(node.getResults(), isComplex) ||
       llvm::any_of(b.imaginaryInputs, [](Value part) { return bool(part); });
   if (llvm::Error error = checkAttributes(node, hasComplex)) {
-    b.fail("{0}", toString(std::move(error)));
+    b.fail(std::move(error));
     return;
   }
   b.node = node;
@@ -134,21 +129,21 @@ llvm::Error GraphTranslator::translate(Operation *node) {
       b.fail("input '{0}' cannot be computed", getTensorName(operand));
   }
   if (b.failed())
-    return takeError(b);
+    return b.takeError();
 
   if (auto generic = dyn_cast<NodeOp>(node))
     buildNode(generic);
   else
     buildQuantizer(node);
   if (b.failed())
-    return takeError(b);
+    return b.takeError();
   for (auto [port, real, imaginary] :
        llvm::zip(node->getResults(), b.results, b.imaginaryResults))
     b.complexValues[port] = {real, imaginary};
   if (b.imaginaryResults.empty())
     for (auto [port, result] : llvm::zip(node->getResults(), b.results))
       b.values.try_emplace(port, result);
-  return takeError(b);
+  return b.takeError();
 }
 
 Value GraphTranslator::lookup(Value tensor) const {

@@ -58,6 +58,15 @@ Value TensorBuilder::finish(Operation *op) {
   return failed() ? Value() : op->getResult(0);
 }
 
+Value TensorBuilder::fail(llvm::Error cause) {
+  llvm::handleAllErrors(std::move(cause),
+                        [&](std::unique_ptr<llvm::ErrorInfoBase> info) {
+                          if (!error)
+                            error = std::move(info);
+                        });
+  return {};
+}
+
 Value TensorBuilder::foldSplat(Operation *op) {
   if (!isa<ReshapeOp, ViewInterface>(op))
     return {};

@@ -32,12 +32,16 @@ public:
 
   template <typename... Args>
   Value fail(const char *format, Args &&...args) {
-    if (!error)
-      error = llvm::formatv(format, std::forward<Args>(args)...).str();
-    return {};
+    return failed() ? Value()
+                    : fail(llvm::createStringError(
+                          llvm::formatv(format, std::forward<Args>(args)...)));
   }
-  bool failed() const { return error.has_value(); }
-  std::optional<std::string> takeError() { return std::exchange(error, {}); }
+  /// `cause` is a failure.
+  Value fail(llvm::Error cause);
+  bool failed() const { return bool(error); }
+  llvm::Error takeError() {
+    return error ? llvm::Error(std::move(error)) : llvm::Error::success();
+  }
 
   /// Fails unless `condition` holds; returns whether all is well so far.
   template <typename... Args>
@@ -196,7 +200,7 @@ private:
   template <typename OpT>
   Value createSized(Value x, ArrayRef<OpFoldResult> shape);
 
-  std::optional<std::string> error;
+  std::unique_ptr<llvm::ErrorInfoBase> error;
   DenseSet<std::pair<Value, Value>> checkedPairs;
   DenseMap<Attribute, Value> scalars;
   /// By the checks so far.

@@ -19,8 +19,9 @@ bool TensorBuilder::requireStatic(bool condition, const Twine &message) {
   bool open = llvm::any_of(entry->getArguments(), [](Value input) {
     return !getRankedType(input).hasStaticShape();
   });
-  return require(false, "{0}{1}", message.str(),
-                 open ? StringRef(kShapeAdvice) : "");
+  fail(open ? llvm::make_error<NeedsShapesError>(message)
+            : llvm::createStringError(message));
+  return false;
 }
 
 int64_t TensorBuilder::getStaticSize(Value x, int64_t axis) {

@@ -241,6 +241,52 @@ def test_few_samples_leave_room():
     assert measure(graph, roomy, fresh) > max(28, measure(graph, tight, fresh) + 3)
 
 
+def test_room_is_tried_before_run_time_scales():
+    """The held-out samples reach a fifth further than the others, which costs 15 dB or so."""
+    graph = build(lambda x, w: x @ w(8, 8), [None, 8])
+    x, fresh = (np.float32(np.random.default_rng(s).uniform(-1, 1, (64, 8))) for s in (1, 2))
+    x[2::4] = 1.2 * np.sign(x[2::4])
+    model = qat_mlir.quantize(graph, x)
+    assert count_dynamic(model) == 0 and model.summary["unrounded"] == []
+    assert measure(graph, model, fresh) > 30
+
+
+def test_room_gives_no_range_to_a_sum_along_an_open_axis():
+    def network(x, w):
+        return tf.nn.softmax(tf.matmul(x @ w(8, 8), x, transpose_b=True) / 8) @ x
+
+    graph, random = build(network, [None, None, 8]), np.random.default_rng(0)
+    x, long = (
+        np.float32(random.uniform(0, 1, (count, 1, 8)) * random.uniform(0.7, 1, (count, length, 8)))
+        for count, length in [(64, 2), (2, 1500)]
+    )
+    x[2::4] *= 1.2
+    assert measure(graph, qat_mlir.quantize(graph, x), long) > 25
+
+
+def test_a_cnn_below_the_floor_gets_more_bits_and_stays_in_integers(tmp_path):
+    """Each layer takes the difference of two nearly equal channels, so all add like noise."""
+
+    def network(x, w):
+        for step in range(12):
+            loud, plain = np.eye(4)[np.roll(range(4), step + 1)] * 15, np.eye(4)
+            twins = tf.nn.conv2d(x, np.float32([[np.hstack([loud + plain, loud])]]), 1, "SAME")
+            x = tf.nn.conv2d(twins, np.float32([[np.vstack([plain, -plain])]]), 1, "SAME")
+        return x
+
+    graph, shape = build(network, [None, 8, 8, 4]), (128, 8, 8, 4)
+    x, fresh = normal(*shape), normal(*shape, seed=4)
+    with pytest.raises(qat_mlir.QatError, match="below the floor"):
+        qat_mlir.quantize(graph, x, weight_bits=14, activations="static")
+    chosen = qat_mlir.quantize(graph, x, weight_bits=14)
+    assert measure(graph, chosen, fresh) > 25
+    assert count_dynamic(chosen) == 0 and chosen.summary["unrounded"] == []
+    widths = [entry["bits"] for entry in chosen.summary["quantizers"]]
+    assert 12 in widths and 8 in widths
+    ops = list_integer_ops(chosen, tmp_path)
+    assert ops.count("quantize") == ops.count("dequantize") == 1
+
+
 def build_language_model(spelling):
     random = np.random.default_rng(0)
     table = np.float32(random.normal(size=(200, 40)) * random.uniform(0.1, 2, (200, 1)))

@@ -41,9 +41,10 @@ Phase getPhase(ModuleOp module);
 /// emitted, or live buffers that overlap.
 LogicalResult verifyKernels(ModuleOp module);
 
-/// Reports a target that is unknown, or not the one that `module` has been
-/// lowered for.
-LogicalResult verifyTarget(ModuleOp module, const CodegenOptions &options);
+/// The CPUs to lower `module` for, those with more extensions first. Reports a
+/// target that is unknown, or not the one that `module` has been lowered for.
+FailureOr<SmallVector<std::string>> findCpus(ModuleOp module,
+                                             const CodegenOptions &options);
 
 /// Reports that `flag` comes too late for `module`. Always fails.
 LogicalResult emitContradiction(ModuleOp module, const Twine &flag,

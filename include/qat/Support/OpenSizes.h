@@ -4,14 +4,22 @@
 #define QAT_SUPPORT_OPENSIZES_H
 
 #include "mlir/IR/Diagnostics.h"
+#include "llvm/Support/Error.h"
 
 namespace mlir::qat {
 
 inline constexpr StringLiteral kNeedsShapesMark = "qat.needs_shapes";
 
-/// Ends the message of such an error, until it becomes a diagnostic.
 inline constexpr StringLiteral kShapeAdvice =
     "; give the shapes of the inputs in full, as in --input NAME=1x224x224x3";
+
+/// Such an error, until it becomes a diagnostic.
+struct NeedsShapesError : llvm::ErrorInfo<NeedsShapesError, llvm::StringError> {
+  explicit NeedsShapesError(const Twine &message)
+      : ErrorInfo(message + kShapeAdvice, llvm::inconvertibleErrorCode()) {}
+
+  static inline char ID; // NOLINT(readability-identifier-naming): LLVM's name.
+};
 
 inline InFlightDiagnostic markNeedsShapes(InFlightDiagnostic error,
                                           bool condition = true) {

@@ -16,6 +16,9 @@ namespace mlir::qat {
 
 class Emitter;
 
+/// Of a cache.
+constexpr int64_t kLineBytes = 64;
+
 /// A size or an offset: a constant times some `index` values. Products emit
 /// nothing until they are used, so dynamic strides can be compared.
 class Index {

@@ -257,7 +257,7 @@ void Emitter::store(Value value, const Buffer &buffer, const Index &offset,
 
 void Emitter::prefetchAhead(const Buffer &buffer, const Index &offset,
                             int64_t count) {
-  constexpr int64_t kLineBytes = 64, kDistanceBytes = 4096;
+  constexpr int64_t kDistanceBytes = 4096;
   int64_t bytes = buffer.getElementBytes();
   for (int64_t line = 0; line < count * bytes; line += kLineBytes)
     memref::PrefetchOp::create(

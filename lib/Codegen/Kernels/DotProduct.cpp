@@ -234,3 +234,10 @@ Tensor DotProduct::getCorrections(const Weights &weights) const {
   }
   return Tensor::fromInts(sums.size(), sums, accumulator);
 }
+
+double qat::countStepSlots(int64_t products, int64_t rows, int64_t vectors,
+                           bool isFar) {
+  constexpr int64_t kLatencySlots = 8;
+  return double(std::max({products, rows + vectors, kLatencySlots})) +
+         0.2 * double(rows) + (isFar ? 1 : 0.5) * double(vectors);
+}

@@ -96,6 +96,11 @@ struct DotProduct {
   int64_t largestSum = 0;
 };
 
+/// The time of one step of a tile, in slots of the multiplier. The tile loads
+/// `rows` operands and `vectors` of weights, which cost more if they are far.
+double countStepSlots(int64_t products, int64_t rows, int64_t vectors,
+                      bool isFar = false);
+
 } // namespace mlir::qat
 
 #endif // QAT_LIB_CODEGEN_KERNELS_DOTPRODUCT_H

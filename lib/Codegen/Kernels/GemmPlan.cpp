@@ -180,7 +180,7 @@ void GemmPlan::chooseWeightStorage(Operation *op) {
 /// Picks the tile that takes the fewest issue slots, on a CPU that can start
 /// two products and two loads in a cycle. Returns the slots for each row.
 double GemmPlan::chooseTile(const TargetInfo &target, int64_t totalRows) {
-  constexpr int64_t kLatencySlots = 8, kRegistersBesideEpilogue = 20;
+  constexpr int64_t kRegistersBesideEpilogue = 20;
   int64_t totalVectors = llvm::divideCeil(columns, width);
   int64_t registers = target.vectorRegisters - 1 - dot.getTemporaries(target);
   if (overlapsEpilogue)
@@ -209,9 +209,7 @@ double GemmPlan::chooseTile(const TargetInfo &target, int64_t totalRows) {
       products *= 2;
     // Weights may come from afar, and operands are near.
     bool isFar = rowBytes * width * vectors >= 2 * kNearBytes;
-    double step =
-        double(std::max({products, height + vectors, kLatencySlots})) +
-        0.2 * double(height) + (isFar ? 1 : 0.5) * double(vectors);
+    double step = countStepSlots(products, height, vectors, isFar);
     // The epilogue packs four registers at a time.
     return step * double(getSteps()) +
            double(height * (2 * vectors + 3 * llvm::divideCeil(vectors, 4)));

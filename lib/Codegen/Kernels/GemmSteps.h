@@ -7,8 +7,6 @@
 
 namespace mlir::qat {
 
-constexpr int64_t kLineBytes = 64;
-
 /// The columns that the tiles of one task share.
 struct GemmPanel {
   Index column;

@@ -82,7 +82,8 @@ void Epilogue::store(Value accumulators, const Index &row, const Index &column,
     return row * operand.rowStride + column * operand.columnStride;
   });
   Value stored = reorder(pointwise.getStored(result.tensor), order);
-  e.store(stored, result.buffer, row * result.rowStride + column, lanes);
+  e.store(stored, result.buffer, (row + rowShift) * result.rowStride + column,
+          lanes);
 }
 
 void Epilogue::storeTile(ArrayRef<Value> sums, const Index &top,
@@ -175,7 +176,35 @@ static LogicalResult emitStep(Program &program, const Step &step) {
   return success();
 }
 
+/// A convolution keeps just ahead of the depthwise one that reads its ring.
+static LogicalResult emitThroughRing(Program &program, const Step &writer,
+                                     const Step &reader) {
+  Emitter &e = program.e;
+  WindowAxis side = cast<WindowInterface>(reader.anchor).getWindow().front();
+  int64_t lines = side.getOutput();
+  auto countNeeded = [&](const Index &line) {
+    return (line * side.stride + (side.getReach() - side.padBefore))
+        .max(0)
+        .min(side.input);
+  };
+  bool isEmitted = true;
+  auto emitPart = [&](const Step &step, const Program::Part &part) {
+    program.takePart(part,
+                     [&] { isEmitted &= succeeded(emitStep(program, step)); });
+  };
+  program.launchTogether(
+      writer.anchor, lines, lines, [&](const Index &line, const Index &) {
+        Index written =
+            e.select(e.isAtLeast(line, 1), countNeeded(line - 1), 0);
+        emitPart(writer, {written, countNeeded(line), side.input});
+        emitPart(reader, {line, line + 1, lines});
+      });
+  return success(isEmitted);
+}
+
 static LogicalResult emitJoined(Program &program, ArrayRef<Step> steps) {
+  if (steps.front().sweep.resultRing)
+    return emitThroughRing(program, steps.front(), steps.back());
   SmallVector<Value> passed = {steps.front().root->getResult(0),
                                steps.back().anchor->getOperand(0)};
   bool isEmitted = true;
@@ -227,10 +256,14 @@ static void emitDepthwise(Program &program, const Step &step) {
 namespace {
 /// `Emit` takes the program and the op or, if the op fuses its results, its
 /// step. It returns nothing unless it can fail.
-template <typename OpT, auto Emit, Fusion Fuses>
+template <typename OpT, auto Emit, Fusion Fuses, auto Sweeps>
 struct KernelModel
-    : KernelInterface::ExternalModel<KernelModel<OpT, Emit, Fuses>, OpT> {
+    : KernelInterface::ExternalModel<KernelModel<OpT, Emit, Fuses, Sweeps>,
+                                     OpT> {
   Fusion getFusion(Operation *) const { return Fuses; }
+  bool followsSweep(Operation *op, const TargetInfo &target) const {
+    return Sweeps(op, target);
+  }
 
   LogicalResult emitKernel(Operation *op, Program &program,
                            const Step &step) const {
@@ -250,17 +283,22 @@ struct KernelModel
 };
 } // namespace
 
-template <typename OpT, auto Emit, Fusion Fuses = Fusion::None>
+static bool neverSweeps(Operation *, const TargetInfo &) { return false; }
+
+template <typename OpT, auto Emit, Fusion Fuses = Fusion::None,
+          auto Sweeps = neverSweeps>
 static void attach(MLIRContext *context) {
-  OpT::template attachInterface<KernelModel<OpT, Emit, Fuses>>(*context);
+  OpT::template attachInterface<KernelModel<OpT, Emit, Fuses, Sweeps>>(
+      *context);
 }
 
 void qat::attachKernelModels(MLIRContext *context) {
-  attach<MatMulOp, emitMatMul, Fusion::Results>(context);
+  attach<MatMulOp, emitMatMul, Fusion::Results, isSmallProduct>(context);
   attach<BlockMatMulOp, emitBlockMatMul, Fusion::Results>(context);
   attach<LookupOp, emitLookup, Fusion::Results>(context);
-  attach<Conv2DOp, emitConv, Fusion::Results>(context);
-  attach<DepthwiseConv2DOp, emitDepthwise, Fusion::Results>(context);
+  attach<Conv2DOp, emitConv, Fusion::Results, isSmallProduct>(context);
+  attach<DepthwiseConv2DOp, emitDepthwise, Fusion::Results, isSmallDepthwise>(
+      context);
   attach<Pool2DOp, emitWindow, Fusion::Results>(context);
   attach<ReduceOp, emitReduce, Fusion::Results>(context);
   attach<ConcatOp, emitConcat, Fusion::Operands>(context);

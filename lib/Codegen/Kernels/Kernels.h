@@ -64,9 +64,12 @@ void emitLookup(Program &program, const Step &step);
 /// A depthwise convolution with a small filter; false if there is no such
 /// kernel for it.
 bool tryEmitDepthwise(Program &program, const Step &step);
-/// Layers of 8-bit levels, for a CPU that has a `TileLoop`; false for others.
+/// Layers of levels, for a CPU that has a `TileLoop`; false for others. These
+/// follow the `Sweep` of their step.
 bool tryEmitSmallProduct(Program &program, const Step &step);
 bool tryEmitSmallDepthwise(Program &program, const Step &step);
+bool isSmallProduct(Operation *op, const TargetInfo &target);
+bool isSmallDepthwise(Operation *op, const TargetInfo &target);
 /// Pools, and any depthwise convolution.
 void emitWindow(Program &program, const Step &step);
 
@@ -81,10 +84,12 @@ public:
   /// size.
   void store(Value accumulators, const Index &row, const Index &column,
              const Lanes &lanes, ArrayRef<int64_t> order = {});
-  /// Stores a tile that is `count` columns wide. Each of `sums` is a register
-  /// of 32-bit lanes, and they lie row by row.
+  /// Stores a tile that is `count` columns wide. Each of `sums` has the lanes
+  /// of one register of 32-bit numbers, and they lie row by row.
   void storeTile(ArrayRef<Value> sums, const Index &top, const Index &column,
                  int64_t count);
+  /// From now on, each row is stored so many rows further.
+  void moveRows(const Index &rows) { rowShift = rows; }
 
 private:
   struct Operand {
@@ -104,6 +109,7 @@ private:
   Emitter &e;
   const Step &step;
   Operand result;
+  Index rowShift;
   SmallVector<Operand> operands;
   FixedPoint fixedPoint;
 };

@@ -22,8 +22,8 @@ namespace {
 struct Pixel {
   Index number;
   TapRange rows, columns;
-  /// Where its first tap would lie in the input.
-  Index corner;
+  /// The line of the input at which its image starts.
+  Index image;
 };
 
 class SmallDepthwise {
@@ -48,6 +48,7 @@ private:
   Emitter &e;
   Operation *op;
   Value data;
+  Sweep sweep;
   WindowSides sides;
   const WindowSide &vertical, &horizontal;
   int64_t channels;
@@ -65,7 +66,7 @@ private:
 SmallDepthwise::SmallDepthwise(Program &program, const Step &step,
                                const Weights &weights)
     : program(program), e(program.e), op(step.anchor), data(op->getOperand(0)),
-      sides(getWindowSides(program, op)), vertical(sides[0]),
+      sweep(step.sweep), sides(getWindowSides(program, op)), vertical(sides[0]),
       horizontal(sides[1]), channels(weights.columns),
       width(e.target.getLanes()),
       nibbles(llvm::isUInt<4>(weights.highest - weights.lowest)),
@@ -135,8 +136,13 @@ Emitter::Values SmallDepthwise::emitTaps(const Pixel &pixel,
   return e.loop(
       pixel.rows.begin, pixel.rows.end, 1, zeros,
       [&](const Index &row, ValueRange above) {
-        Index line = pixel.corner + channel +
-                     row * horizontal.input * (vertical.dilation * channels);
+        Index number =
+            pixel.image + pixel.rows.origin + row * vertical.dilation;
+        if (sweep.inputRing)
+          number = number % sweep.inputRing;
+        Index line =
+            (number * horizontal.input + pixel.columns.origin) * channels +
+            channel;
         Index weights = block + row * (horizontal.taps * tapSize);
         auto addTap = [&](const Index &column, ValueRange sums) {
           return emitTap(line + column * (horizontal.dilation * channels),
@@ -178,14 +184,14 @@ void SmallDepthwise::emit() {
   Index work = lines * (length * channels * vertical.taps * horizontal.taps);
   int64_t whole = channels / getBlockWidth() * getBlockWidth();
   program.launch(op, lines, work, [&](const Index &begin, const Index &end) {
-    e.loop(begin, end, 1, [&](const Index &line) {
+    e.loop(begin, end, 1, [&](const Index &task) {
+      Index line = sweep.isBackward ? lines - 1 - task : task;
       SmallVector<Index> at = e.delinearize(line, {images, vertical.output});
       TapRange rows(vertical, at[1]);
-      Index top = (at[0] * vertical.input + rows.origin) * horizontal.input;
-      e.loop(0, length, 1, [&](const Index &x) {
-        TapRange columns(horizontal, x);
-        Pixel pixel{line * length + x, rows, columns,
-                    (top + columns.origin) * channels};
+      e.loop(0, length, 1, [&](const Index &count) {
+        Index x = sweep.isBackward ? length - 1 - count : count;
+        Pixel pixel{line * length + x, rows, TapRange(horizontal, x),
+                    at[0] * vertical.input};
         e.loop(0, whole, getBlockWidth(), [&](const Index &channel) {
           emitBlock(pixel, channel, getBlockWidth());
         });
@@ -196,20 +202,36 @@ void SmallDepthwise::emit() {
   });
 }
 
-bool qat::tryEmitSmallDepthwise(Program &program, const Step &step) {
-  auto op = cast<DepthwiseConv2DOp>(step.anchor);
-  if (!program.e.target.hasLittleMemory ||
+/// Null unless `op` takes levels to 32-bit sums on a target with little memory.
+static std::optional<Weights> readFilter(DepthwiseConv2DOp op,
+                                         const TargetInfo &target) {
+  if (!target.hasLittleMemory ||
       !isa<quant::QuantizedType>(getElementTypeOrSelf(op.getInput())) ||
       !op.getType().getElementType().isInteger(32))
-    return false;
+    return std::nullopt;
   ArrayRef<int64_t> filter = getShape(op.getFilter());
-  std::optional<Weights> weights = Weights::read(
-      op.getFilter(), filter[0] * filter[1], op.getType().getDimSize(3));
+  return Weights::read(op.getFilter(), filter[0] * filter[1],
+                       op.getType().getDimSize(3));
+}
+
+static bool isAveragePool(const Weights &weights) {
+  return llvm::all_of(weights.values.getValues<int32_t>(),
+                      [](int32_t level) { return level == 1; });
+}
+
+bool qat::isSmallDepthwise(Operation *op, const TargetInfo &target) {
+  std::optional<Weights> weights =
+      readFilter(cast<DepthwiseConv2DOp>(op), target);
+  return weights && !isAveragePool(*weights);
+}
+
+bool qat::tryEmitSmallDepthwise(Program &program, const Step &step) {
+  std::optional<Weights> weights =
+      readFilter(cast<DepthwiseConv2DOp>(step.anchor), program.e.target);
   if (!weights)
     return false;
   // The general window stores no filter for an average pool.
-  if (llvm::all_of(weights->values.getValues<int32_t>(),
-                   [](int32_t level) { return level == 1; }))
+  if (isAveragePool(*weights))
     emitWindow(program, step);
   else
     SmallDepthwise(program, step, *weights).emit();

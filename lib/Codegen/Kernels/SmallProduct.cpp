@@ -1,4 +1,4 @@
-// Products and convolutions of 8-bit levels on a microcontroller.
+// Products and convolutions of levels on a microcontroller.
 //
 // There is no cache to block for, and little RAM. The kernel gathers the few
 // rows of one tile, and takes all the weights past them, straight from flash.
@@ -21,88 +21,118 @@ namespace {
 struct ProductShape {
   std::optional<WindowSides> window;
   int64_t groups = 1;
-  Index rows;
+  /// The rows come in runs, which no tile crosses.
+  int64_t runs = 1;
+  Index runLength;
   int64_t depth;
   int64_t columns;
+};
+
+/// A weight is a code of the tile's, plus the offset of its column.
+struct TileChoice {
+  Weights weights;
+  TileLoop tile;
+  SmallVector<int64_t> offsets;
 };
 
 class SmallProduct {
 public:
   SmallProduct(Program &program, const Step &step, const ProductShape &shape,
-               const Weights &weights, const TileLoop &tile,
-               ArrayRef<int64_t> offsets);
+               const TileChoice &choice);
   void emit();
 
 private:
   Tensor packWeights(const Weights &weights, ArrayRef<int64_t> offsets) const;
 
   Value getPointer(const Buffer &buffer, const Index &offset);
-  Type getChunkType(int64_t bytes);
+  Type getChunkType(int64_t count);
+  Value emitRepeated(Type chunk, int64_t element);
   void write(const Index &destination, int64_t count,
              function_ref<Value(Index, Type)> getChunk);
   void copy(const Index &source, const Index &destination, int64_t count);
   void pad(const Index &destination, int64_t count);
   void gatherPatch(const Index &start, const Index &row,
                    const Index &destination);
-  void widen(const Buffer &source, const Index &start);
-  Value prepareOperands(const Index &group, const Index &top);
+  std::array<Value, 2> loadPairs(const Buffer &source, const Index &position);
+  void makePairs(const Buffer &source, const Index &start);
+  Index prepareOperands(const Index &group, const Index &top);
 
-  Emitter::Values multiply(Value operands, const Index &position,
+  Emitter::Values multiply(const Index &operands, const Index &position,
                            int64_t count);
-  void emitTile(Value operands, ArrayRef<Value> rowSums, const Index &top,
-                const Index &column, int64_t count);
+  void emitTile(const Index &operands, ArrayRef<Value> rowSums,
+                const Index &top, const Index &column, int64_t count);
 
   Program &program;
   Emitter &e;
   Operation *op;
+  Sweep sweep;
   ProductShape shape;
   TileLoop tile;
+  ScalarType accumulator;
   int64_t pixelStride;
   int64_t paddedDepth;
   /// What the weights of one column take.
   int64_t columnBytes;
-  /// An operand is the stored input less this: 0, or 128 of either sign.
+  /// An operand is the stored input less this: 0, or what flips the top bit.
   int64_t shift;
   int64_t zeroPoint;
-  /// A weight is its code plus an offset. Unless all offsets are 0, the codes
-  /// start with a column of ones, which gives the sum of each row.
+  /// Unless all offsets are 0, the codes start with a column of ones, which
+  /// gives the sum of each row.
   bool sumsRows;
   int64_t commonOffset;
   std::optional<Buffer> offsetsByColumn, corrections;
   bool gathers;
-  Buffer input, codes, patches, widened;
+  Buffer input, codes, patches, pairs;
   Epilogue epilogue;
 };
 } // namespace
 
+/// Whether `type` holds the levels, and the zero point that padding stands for.
+static bool holds(ScalarType type, quant::UniformQuantizedType levels) {
+  auto bits = unsigned(8 * getByteSize(type));
+  return llvm::all_of(std::array{levels.getStorageTypeMin(),
+                                 levels.getStorageTypeMax(),
+                                 levels.getZeroPoint()},
+                      [&](int64_t level) {
+                        return isUnsigned(type) ? llvm::isUIntN(bits, level)
+                                                : llvm::isIntN(bits, level);
+                      });
+}
+
 SmallProduct::SmallProduct(Program &program, const Step &step,
-                           const ProductShape &shape, const Weights &weights,
-                           const TileLoop &tile, ArrayRef<int64_t> offsets)
-    : program(program), e(program.e), op(step.anchor), shape(shape), tile(tile),
+                           const ProductShape &shape, const TileChoice &choice)
+    : program(program), e(program.e), op(step.anchor), sweep(step.sweep),
+      shape(shape), tile(choice.tile),
+      accumulator(getScalarTypeOf(op->getResult(0))),
       pixelStride(getShape(op->getOperand(0)).back()),
       paddedDepth(int64_t(llvm::alignTo(shape.depth, tile.getStepDepth()))),
       columnBytes(paddedDepth / tile.getStepDepth() * tile.group),
-      sumsRows(llvm::any_of(offsets, [](int64_t by) { return by != 0; })),
-      commonOffset(offsets.front()),
+      sumsRows(
+          llvm::any_of(choice.offsets, [](int64_t by) { return by != 0; })),
+      commonOffset(choice.offsets.front()),
       input(program.getBuffer(op->getOperand(0))), epilogue(program, step) {
-  Value data = op->getOperand(0);
-  zeroPoint = cast<quant::UniformQuantizedType>(getElementTypeOrSelf(data))
-                  .getZeroPoint();
-  shift = (isUnsigned(getScalarTypeOf(data)) ? 0 : INT8_MIN) -
-          (tile.operand == ScalarType::I8 ? INT8_MIN : 0);
+  const Weights &weights = choice.weights;
+  ArrayRef<int64_t> offsets = choice.offsets;
+  auto levels = cast<quant::UniformQuantizedType>(
+      getElementTypeOrSelf(op->getOperand(0)));
+  zeroPoint = levels.getZeroPoint();
+  int64_t lowest = llvm::minIntN(8 * input.getElementBytes());
+  shift = holds(tile.operand, levels) ? 0
+          : levels.isSigned()         ? lowest
+                                      : -lowest;
   gathers = shape.window || shape.groups != 1 || shift != 0 ||
             paddedDepth != shape.depth;
 
   // Packed matrices have keys that are not negative.
-  int64_t layout = -(shape.groups * 16 + tile.columns);
+  int64_t layout = -((shape.groups * 32 + tile.group) * 16 + tile.columns);
   codes = program.getSharedConstant({op->getOperand(1), nullptr, layout}, [&] {
     return packWeights(weights, offsets);
   });
   if (!llvm::all_equal(offsets))
-    offsetsByColumn =
-        program.addConstant(Tensor::fromInts(std::ssize(offsets), offsets));
+    offsetsByColumn = program.addConstant(
+        Tensor::fromInts(std::ssize(offsets), offsets, accumulator));
   DotProduct dot;
-  dot.accumulator = ScalarType::I32;
+  dot.accumulator = accumulator;
   dot.shift = shift;
   dot.zeroPoint = zeroPoint;
   if (Tensor sums = dot.getCorrections(weights))
@@ -141,7 +171,7 @@ Tensor SmallProduct::packWeights(const Weights &weights,
   return packed;
 }
 
-// Gathering. Bytes move in words, which a memref of bytes cannot express.
+// Gathering. Elements move in words, which their memref cannot express.
 
 Value SmallProduct::getPointer(const Buffer &buffer, const Index &offset) {
   auto toWord = [&](const Index &index) {
@@ -150,52 +180,55 @@ Value SmallProduct::getPointer(const Buffer &buffer, const Index &offset) {
   };
   auto type = LLVM::LLVMPointerType::get(e.getContext());
   Value start = e.emit<LLVM::IntToPtrOp>(type, toWord(e.getAddress(buffer, 0)));
-  return e.emit<LLVM::GEPOp>(type, e.getI8Type(), start,
+  return e.emit<LLVM::GEPOp>(type, buffer.getElementType(), start,
                              ValueRange{toWord(offset)});
 }
 
-Type SmallProduct::getChunkType(int64_t bytes) {
-  return bytes > 4 ? e.getVectorType(e.getI8Type(), bytes)
+Type SmallProduct::getChunkType(int64_t count) {
+  int64_t bytes = count * input.getElementBytes();
+  return bytes > 4 ? e.getVectorType(input.getElementType(), count)
                    : e.getIntegerType(8 * bytes);
 }
 
-static Value emitRepeatedByte(Emitter &e, Type chunk, int64_t byte) {
-  return e.getInt(chunk, (byte & 0xff) * 0x01010101);
+Value SmallProduct::emitRepeated(Type chunk, int64_t element) {
+  return e.getInt(chunk, input.getElementBytes() == 1
+                             ? (element & 0xff) * 0x01010101
+                             : (element & 0xffff) * 0x00010001);
 }
 
-/// Covers `count` bytes with chunks, of which the last may overlap another.
+/// Covers `count` elements with chunks, of which the last may overlap another.
 void SmallProduct::write(const Index &destination, int64_t count,
                          function_ref<Value(Index, Type)> getChunk) {
   constexpr int64_t kUnrolled = 4;
-  auto bytes = int64_t(llvm::bit_floor<uint64_t>(
-      std::min(count, std::max<int64_t>(4, e.target.vectorBytes))));
+  int64_t most =
+      std::max<int64_t>(4, e.target.vectorBytes) / input.getElementBytes();
+  auto length = int64_t(llvm::bit_floor<uint64_t>(std::min(count, most)));
   auto put = [&](const Index &position) {
-    Value chunk = getChunk(position, getChunkType(bytes));
+    Value chunk = getChunk(position, getChunkType(length));
     LLVM::StoreOp::create(e, chunk, getPointer(patches, destination + position),
-                          /*alignment=*/1);
+                          input.getElementBytes());
   };
-  int64_t burst = kUnrolled * bytes, whole = count / burst * burst;
+  int64_t burst = kUnrolled * length, whole = count / burst * burst;
   e.loop(0, whole, burst, [&](const Index &first) {
-    for (int64_t position = 0; position < burst; position += bytes)
+    for (int64_t position = 0; position < burst; position += length)
       put(first + position);
   });
-  for (int64_t position = whole; position < count; position += bytes)
-    put(std::min(position, count - bytes));
+  for (int64_t position = whole; position < count; position += length)
+    put(std::min(position, count - length));
 }
 
 void SmallProduct::copy(const Index &source, const Index &destination,
                         int64_t count) {
   write(destination, count, [&](const Index &position, Type type) {
     Value chunk = e.emit<LLVM::LoadOp>(
-        type, getPointer(input, source + position), /*alignment=*/1);
-    return e.createOrFold<arith::XOrIOp>(chunk,
-                                         emitRepeatedByte(e, type, shift));
+        type, getPointer(input, source + position), input.getElementBytes());
+    return e.createOrFold<arith::XOrIOp>(chunk, emitRepeated(type, shift));
   });
 }
 
 void SmallProduct::pad(const Index &destination, int64_t count) {
   write(destination, count, [&](const Index &, Type type) {
-    return emitRepeatedByte(e, type, zeroPoint - shift);
+    return emitRepeated(type, zeroPoint - shift);
   });
 }
 
@@ -238,35 +271,53 @@ void SmallProduct::gatherPatch(const Index &start, const Index &row,
   });
 }
 
-/// Lays out the rows of a tile as 16-bit operands.
-void SmallProduct::widen(const Buffer &source, const Index &start) {
+/// Of the operands `a b c d` from `position` on, the words `a c` and `b d`.
+std::array<Value, 2> SmallProduct::loadPairs(const Buffer &source,
+                                             const Index &position) {
   Type i32 = e.getI32Type();
-  auto widenWords = [&](const Index &position) {
+  auto load = [&](int64_t next) {
+    return e.emit<LLVM::LoadOp>(i32, getPointer(source, position + next),
+                                source.getElementBytes());
+  };
+  auto mask = [&](Value word, int64_t bits) {
+    return e.emit<arith::AndIOp>(word, e.getInt(i32, bits));
+  };
+  auto lower = [&](Value word, int64_t bits) {
+    return e.emit<arith::ShRUIOp>(word, e.getInt(i32, bits));
+  };
+  Value first = load(0);
+  if (source.getElementBytes() == 1)
+    return {mask(first, 0x00ff00ff), mask(lower(first, 8), 0x00ff00ff)};
+  Value second = load(2);
+  Value raised = e.emit<arith::ShLIOp>(second, e.getInt(i32, 16));
+  return {e.emit<arith::OrIOp>(mask(first, 0xffff), raised),
+          e.emit<arith::OrIOp>(lower(first, 16), mask(second, 0xffff0000))};
+}
+
+/// Lays out the rows of a tile that `takesPairs`.
+void SmallProduct::makePairs(const Buffer &source, const Index &start) {
+  auto takeFour = [&](const Index &position) {
     for (int64_t row = 0; row < tile.rows; ++row) {
-      Value word = e.emit<LLVM::LoadOp>(
-          i32, getPointer(source, start + position + row * paddedDepth),
-          /*alignment=*/1);
+      std::array<Value, 2> words =
+          loadPairs(source, start + position + row * paddedDepth);
       for (int64_t half : {0, 1}) {
-        Value pair = e.emit<arith::AndIOp>(
-            e.createOrFold<arith::ShRUIOp>(word, e.getInt(i32, 8 * half)),
-            e.getInt(i32, 0x00ff00ff));
-        Index place = position * (2 * tile.rows) + 4 * (half * tile.rows + row);
-        LLVM::StoreOp::create(e, pair, getPointer(widened, place),
+        Index place = position * tile.rows + 2 * (half * tile.rows + row);
+        LLVM::StoreOp::create(e, words[half], getPointer(pairs, place),
                               /*alignment=*/4);
       }
     }
   };
   int64_t whole = paddedDepth / 8 * 8;
   e.loop(0, whole, 8, [&](const Index &position) {
-    widenWords(position);
-    widenWords(position + 4);
+    takeFour(position);
+    takeFour(position + 4);
   });
   if (whole < paddedDepth)
-    widenWords(whole);
+    takeFour(whole);
 }
 
 /// Gives the address of the operands of the tiles whose first row is `top`.
-Value SmallProduct::prepareOperands(const Index &group, const Index &top) {
+Index SmallProduct::prepareOperands(const Index &group, const Index &top) {
   Index start = group * (pixelStride / shape.groups);
   if (gathers)
     e.loop(0, tile.rows, 1, [&](const Index &offset) {
@@ -278,29 +329,54 @@ Value SmallProduct::prepareOperands(const Index &group, const Index &top) {
     });
   const Buffer &source = gathers ? patches : input;
   Index first = gathers ? 0 : top * pixelStride;
-  if (tile.operand != ScalarType::I16)
-    return e.materialize(e.getAddress(source, first));
-  widen(source, first);
-  return e.materialize(e.getAddress(widened, 0));
+  if (!tile.takesPairs)
+    return e.getAddress(source, first);
+  makePairs(source, first);
+  return e.getAddress(pairs, 0);
 }
 
 // Products.
 
 /// The sums with `count` columns of codes, from the one at `position`.
-Emitter::Values SmallProduct::multiply(Value operands, const Index &position,
-                                       int64_t count) {
+Emitter::Values SmallProduct::multiply(const Index &operands,
+                                       const Index &position, int64_t count) {
   TileLoop part = tile;
   part.columns = count;
-  Value weights = e.materialize(e.getAddress(codes, position * columnBytes));
-  return e.instructions.emitTileLoop(e, part, operands, weights, paddedDepth);
+  auto sum = [&](const Index &first, int64_t depth) {
+    int64_t stride = tile.takesPairs ? 2 * tile.rows : input.getElementBytes();
+    Index weights = position * columnBytes +
+                    first / tile.getStepDepth() * (count * tile.group);
+    return e.instructions.emitTileLoop(
+        e, part, e.materialize(operands + first * stride),
+        e.materialize(e.getAddress(codes, weights)), depth, paddedDepth);
+  };
+  if (accumulator == ScalarType::I32)
+    return sum(0, paddedDepth);
+
+  // So many products of any operand and code fit the tile's 32 bits.
+  constexpr int64_t kSafeDepth = 128;
+  auto add = [&](ValueRange totals, const Index &first, int64_t depth) {
+    Emitter::Values sums = sum(first, depth);
+    for (auto [own, total] : llvm::zip_equal(sums, totals))
+      own =
+          e.emit<arith::AddIOp>(total, e.resize(own, 64, /*isUnsigned=*/false));
+    return sums;
+  };
+  int64_t whole = paddedDepth / kSafeDepth * kSafeDepth;
+  Emitter::Values zeros(tile.rows * count, e.getInt(e.getI64Type(), 0));
+  Emitter::Values totals = e.loop(0, whole, kSafeDepth, zeros,
+                                  [&](const Index &first, ValueRange before) {
+                                    return add(before, first, kSafeDepth);
+                                  });
+  return whole < paddedDepth ? add(totals, whole, paddedDepth - whole) : totals;
 }
 
-void SmallProduct::emitTile(Value operands, ArrayRef<Value> rowSums,
+void SmallProduct::emitTile(const Index &operands, ArrayRef<Value> rowSums,
                             const Index &top, const Index &column,
                             int64_t count) {
   Emitter::Values sums = multiply(operands, column + sumsRows, count);
   int64_t width = e.target.getLanes();
-  Type type = e.getVectorType(e.getI32Type(), width);
+  Type type = e.getVectorType(sums.front().getType(), width);
   Emitter::Values registers;
   for (int64_t row = 0; row < tile.rows; ++row)
     for (int64_t first = 0; first < count; first += width) {
@@ -326,26 +402,31 @@ void SmallProduct::emitTile(Value operands, ArrayRef<Value> rowSums,
 
 void SmallProduct::emit() {
   int64_t whole = shape.columns / tile.columns * tile.columns;
-  Index tiles = shape.rows.ceilDiv(tile.rows);
-  Index tasks = tiles * shape.groups;
+  Index tiles = shape.runLength.ceilDiv(tile.rows);
+  Index tasks = tiles * (shape.runs * shape.groups);
   Index work = tasks * (shape.depth * shape.columns);
   program.launch(op, tasks, work, [&](const Index &begin, const Index &end) {
     int64_t size = tile.rows * paddedDepth;
     if (gathers)
-      patches = e.allocateScratch(e.getI8Type(), size);
-    if (tile.operand == ScalarType::I16)
-      widened = e.allocateScratch(e.getI8Type(), 2 * size);
+      patches = e.allocateScratch(input.getElementType(), size);
+    if (tile.takesPairs)
+      pairs = e.allocateScratch(e.getI16Type(), size);
     e.loop(begin, end, 1, [&](const Index &task) {
-      SmallVector<Index> at = e.delinearize(task, {tiles, shape.groups});
+      SmallVector<Index> at =
+          e.delinearize(sweep.isBackward ? tasks - 1 - task : task,
+                        {shape.runs, tiles, shape.groups});
       // The last tile repeats rows of the one before it.
-      Index top = at[0] * tile.rows;
-      if (shape.rows % tile.rows != 0)
-        top = top.min(shape.rows - tile.rows);
-      Value operands = prepareOperands(at[1], top);
+      Index top = at[1] * tile.rows;
+      if (shape.runLength % tile.rows != 0)
+        top = top.min(shape.runLength - tile.rows);
+      top = top + at[0] * shape.runLength;
+      if (sweep.resultRing)
+        epilogue.moveRows((at[0] % sweep.resultRing - at[0]) * shape.runLength);
+      Index operands = prepareOperands(at[2], top);
       Emitter::Values rowSums;
       if (sumsRows)
         rowSums = multiply(operands, 0, 1);
-      Index first = at[1] * shape.columns;
+      Index first = at[2] * shape.columns;
       e.loop(0, whole, tile.columns, [&](const Index &column) {
         emitTile(operands, rowSums, top, first + column, tile.columns);
       });
@@ -355,26 +436,26 @@ void SmallProduct::emit() {
   });
 }
 
-/// Null unless the weights are one matrix, with a static depth.
-static std::optional<ProductShape> readShape(Program &program, Operation *op) {
-  ArrayRef<int64_t> input = getShape(op->getOperand(0));
+static ProductShape readShape(Program &program, const Step &step) {
+  Operation *op = step.anchor;
   ArrayRef<int64_t> weights = getShape(op->getOperand(1));
   ProductShape shape;
   shape.depth = llvm::product_of(weights.drop_back());
   if (isa<Conv2DOp>(op)) {
-    if (ShapedType::isDynamic(input.back()) || shape.depth == 0)
-      return std::nullopt;
-    shape.groups = input.back() / weights[2];
+    shape.groups = getShape(op->getOperand(0)).back() / weights[2];
     WindowSides sides = getWindowSides(program, op);
     if (llvm::any_of(sides, [](const WindowSide &axis) {
           return axis.taps != 1 || axis.stride != 1 || axis.isPadded();
         }))
       shape.window = sides;
-  } else if (shape.depth != input.back() || shape.depth == 0) {
-    return std::nullopt;
   }
-  shape.rows =
-      getProduct(ArrayRef(program.getSizes(op->getResult(0))).drop_back());
+  SmallVector<Index> sizes = program.getSizes(op->getResult(0));
+  if (step.sweep.resultRing) {
+    shape.runs = sizes[1].getStatic();
+    shape.runLength = sizes[2];
+  } else {
+    shape.runLength = getProduct(ArrayRef(sizes).drop_back());
+  }
   shape.columns = weights.back() / shape.groups;
   return shape;
 }
@@ -406,38 +487,50 @@ static SmallVector<int64_t> findOffsets(const Weights &weights,
   return offsets;
 }
 
-bool qat::tryEmitSmallProduct(Program &program, const Step &step) {
-  Operation *op = step.anchor;
-  const Emitter &e = program.e;
+/// Null unless `op` multiplies levels by one constant matrix of static depth.
+static std::optional<TileChoice>
+chooseTile(Operation *op, const TargetInfo &target, int64_t rows) {
   Value data = op->getOperand(0), matrix = op->getOperand(1);
   auto levels =
       dyn_cast<quant::UniformQuantizedType>(getElementTypeOrSelf(data));
-  // The zero point stands in for padding, so it must be a byte too.
-  if (!e.target.hasLittleMemory || !levels ||
-      getByteSize(getScalarTypeOf(data)) != 1 ||
-      !llvm::isUInt<8>(levels.getZeroPoint() -
-                       (levels.isSigned() ? INT8_MIN : 0)) ||
-      getScalarTypeOf(op->getResult(0)) != ScalarType::I32 ||
+  if (!target.hasLittleMemory || !levels)
+    return std::nullopt;
+  ScalarType stored = getScalarTypeOf(data);
+  if (getByteSize(stored) > 2 || !holds(stored, levels) ||
       !matrix.getDefiningOp<ConstantOp>() ||
       llvm::any_of(matrix.getUsers(), llvm::IsaPred<LookupOp>))
-    return false;
-  std::optional<ProductShape> shape = readShape(program, op);
-  if (!shape)
-    return false;
+    return std::nullopt;
+  int64_t depth = llvm::product_of(getShape(matrix).drop_back());
+  int64_t channels = getShape(data).back();
+  if (depth == 0 || ShapedType::isDynamic(channels) ||
+      (isa<MatMulOp>(op) && depth != channels))
+    return std::nullopt;
 
-  Weights weights =
-      *Weights::read(matrix, shape->depth, shape->columns * shape->groups);
-  int64_t rows = shape->rows.isStatic() ? shape->rows.getStatic() : 1;
+  Weights weights = *Weights::read(matrix, depth, getShape(matrix).back());
   for (bool nibbles : {true, false}) {
-    std::optional<TileLoop> tile =
-        e.instructions.getTileLoop(rows, shape->depth, nibbles);
+    std::optional<TileLoop> tile = target.instructions->getTileLoop(
+        rows, depth, getByteSize(stored) == 2, nibbles);
     if (!tile)
-      return false;
+      break;
     if (SmallVector<int64_t> offsets = findOffsets(weights, *tile);
-        !offsets.empty()) {
-      SmallProduct(program, step, *shape, weights, *tile, offsets).emit();
-      return true;
-    }
+        !offsets.empty())
+      return TileChoice{std::move(weights), *tile, std::move(offsets)};
   }
-  return false;
+  return std::nullopt;
+}
+
+bool qat::isSmallProduct(Operation *op, const TargetInfo &target) {
+  return chooseTile(op, target, /*rows=*/1).has_value();
+}
+
+bool qat::tryEmitSmallProduct(Program &program, const Step &step) {
+  ArrayRef<int64_t> rows = getShape(step.anchor->getResult(0)).drop_back();
+  if (step.sweep.resultRing)
+    rows = rows.take_back();
+  std::optional<TileChoice> choice =
+      chooseTile(step.anchor, program.e.target,
+                 ShapedType::isDynamicShape(rows) ? 1 : llvm::product_of(rows));
+  if (choice)
+    SmallProduct(program, step, readShape(program, step), *choice).emit();
+  return choice.has_value();
 }

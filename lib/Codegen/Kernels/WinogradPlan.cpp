@@ -104,10 +104,7 @@ void WinogradPlan::chooseTile(const TargetInfo &target) {
   double best = INFINITY;
   for (int64_t vectors : {1, 2, 3, 4})
     for (int64_t rows = 1; (rows + 1) * vectors <= registers; ++rows) {
-      // As in `GemmPlan::chooseTile`.
-      double slots = double(std::max<int64_t>(
-                         {rows * vectors, rows + vectors, int64_t(8)})) +
-                     0.2 * double(rows) + 0.5 * double(vectors);
+      double slots = countStepSlots(rows * vectors, rows, vectors);
       slots *= double(llvm::divideCeilSigned(share, rows) *
                       llvm::divideCeilSigned(totalVectors, vectors));
       if (slots < best)

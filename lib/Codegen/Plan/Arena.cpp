@@ -6,6 +6,7 @@
 #include "Plan/Ties.h"
 
 #include <map>
+#include <numeric>
 #include <queue>
 
 using namespace mlir;
@@ -18,6 +19,14 @@ static int64_t getAlignedBytes(Value tensor) {
   return llvm::alignTo(type.getNumElements() *
                            getByteSize(getScalarTypeOf(tensor)),
                        Tensor::kAlignment);
+}
+
+SmallVector<Value> Lifetime::getStoredTensors() const {
+  SmallVector<Value> stored;
+  for (OpResult result : llvm::concat<const OpResult>(ArrayRef(tensor), heirs))
+    stored.push_back(cast<KernelOp>(result.getOwner())
+                         .getStored()[result.getResultNumber()]);
+  return stored;
 }
 
 namespace {
@@ -128,27 +137,38 @@ static size_t countSteps(ArrayRef<Lifetime> lifetimes) {
   return steps;
 }
 
-SmallVector<int64_t> qat::assignOffsets(ArrayRef<Lifetime> lifetimes) {
+SmallVector<int64_t> qat::assignOffsets(ArrayRef<Lifetime> lifetimes,
+                                        PlacingOrder placing,
+                                        const Clearances &clearances) {
+  auto getClearance = [&](size_t lower, size_t upper) {
+    return clearances.lookup_or(
+        {lifetimes[lower].tensor, lifetimes[upper].tensor},
+        lifetimes[lower].bytes);
+  };
   auto order = llvm::to_vector(llvm::seq(lifetimes.size()));
-  llvm::sort(order, [&](size_t lhs, size_t rhs) {
-    return std::pair(-lifetimes[lhs].bytes, lhs) <
-           std::pair(-lifetimes[rhs].bytes, rhs);
-  });
+  if (placing == PlacingOrder::LatestFirst)
+    std::ranges::reverse(order);
+  if (placing == PlacingOrder::LargestFirst)
+    llvm::sort(order, [&](size_t lhs, size_t rhs) {
+      return std::pair(-lifetimes[lhs].bytes, lhs) <
+             std::pair(-lifetimes[rhs].bytes, rhs);
+    });
   SmallVector<int64_t> offsets(lifetimes.size());
   std::vector<SmallVector<size_t>> placed(countSteps(lifetimes));
   for (size_t index : order) {
     const Lifetime &lifetime = lifetimes[index];
+    // The tensor cannot start between the two offsets of any of these.
     SmallVector<std::pair<int64_t, int64_t>> taken;
     for (size_t time = lifetime.first; time <= lifetime.last; ++time) {
       for (size_t other : placed[time])
         if (time == lifetime.first || time == lifetimes[other].first)
-          taken.emplace_back(offsets[other],
-                             offsets[other] + lifetimes[other].bytes);
+          taken.emplace_back(offsets[other] - getClearance(index, other),
+                             offsets[other] + getClearance(other, index));
       placed[time].push_back(index);
     }
     llvm::sort(taken);
     for (auto [begin, end] : taken)
-      if (begin < offsets[index] + lifetime.bytes)
+      if (begin < offsets[index])
         offsets[index] = std::max(offsets[index], end);
   }
   return offsets;
@@ -166,16 +186,14 @@ SmallVector<int64_t> qat::assignSlots(ArrayRef<Lifetime> lifetimes) {
   });
 }
 
-int64_t qat::getMostLiveBytes(ArrayRef<Lifetime> lifetimes) {
+std::vector<int64_t> qat::countLiveBytes(ArrayRef<Lifetime> lifetimes) {
   std::vector<int64_t> changes(countSteps(lifetimes) + 1);
   for (const Lifetime &lifetime : lifetimes) {
     changes[lifetime.first] += lifetime.bytes;
     changes[lifetime.last + 1] -= lifetime.bytes;
   }
-  int64_t live = 0, most = 0;
-  for (int64_t change : changes)
-    most = std::max(most, live += change);
-  return most;
+  std::partial_sum(changes.begin(), changes.end(), changes.begin());
+  return changes;
 }
 
 bool qat::isPlanned(func::FuncOp function) {
@@ -274,11 +292,7 @@ LogicalResult qat::verifyBuffers(func::FuncOp function) {
 Arena::Arena(func::FuncOp function) {
   SmallVector<Lifetime, 0> fixed;
   for (const Lifetime &lifetime : findLifetimes(function)) {
-    SmallVector<Value> tensors;
-    for (OpResult result : llvm::concat<const OpResult>(
-             ArrayRef(lifetime.tensor), lifetime.heirs))
-      tensors.push_back(cast<KernelOp>(result.getOwner())
-                            .getStored()[result.getResultNumber()]);
+    SmallVector<Value> tensors = lifetime.getStoredTensors();
     uint64_t position = lifetime.getBuffer().getPosition();
     switch (lifetime.getBuffer().getKind()) {
     case BufferKind::Output:
@@ -297,5 +311,5 @@ Arena::Arena(func::FuncOp function) {
       break;
     }
   }
-  mostLiveBytes = getMostLiveBytes(fixed);
+  mostLiveBytes = *llvm::max_element(countLiveBytes(fixed));
 }

@@ -26,18 +26,29 @@ struct Lifetime {
   BufferAttr getBuffer() const {
     return getKernel().getBuffer(tensor.getResultNumber());
   }
+  /// The tensor and its heirs, as the results of their kernels' roots.
+  SmallVector<Value> getStoredTensors() const;
 };
 
 /// In the order of their first steps, which the functions below rely on.
 SmallVector<Lifetime, 0> findLifetimes(func::FuncOp function);
 
-/// Gives each tensor, the largest first, the lowest offset that is free for all
-/// of its life.
-SmallVector<int64_t> assignOffsets(ArrayRef<Lifetime> lifetimes);
+/// For some pairs of tensors: if the first lies below the second, how far below
+/// it must start. For all others that is its size.
+using Clearances = DenseMap<std::pair<Value, Value>, int64_t>;
+
+enum class PlacingOrder : uint8_t { LargestFirst, EarliestFirst, LatestFirst };
+
+/// Gives each tensor in turn the lowest offset that is free for all of its
+/// life.
+SmallVector<int64_t>
+assignOffsets(ArrayRef<Lifetime> lifetimes,
+              PlacingOrder placing = PlacingOrder::LargestFirst,
+              const Clearances &clearances = Clearances());
 /// Gives each tensor the first slot that is free.
 SmallVector<int64_t> assignSlots(ArrayRef<Lifetime> lifetimes);
-/// The most bytes that any step needs, and so the least that any plan could.
-int64_t getMostLiveBytes(ArrayRef<Lifetime> lifetimes);
+/// The bytes that are live at each step.
+std::vector<int64_t> countLiveBytes(ArrayRef<Lifetime> lifetimes);
 
 /// Whether every kernel has its buffers.
 bool isPlanned(func::FuncOp function);

@@ -43,13 +43,19 @@ bool qat::multipliesActivations(Operation *op) {
              getElementTypeOrSelf(product.getRhs()));
 }
 
+Value qat::skipReshapes(Value tensor) {
+  while (auto reshape = tensor.getDefiningOp<ReshapeOp>())
+    tensor = reshape.getInput();
+  return tensor;
+}
+
 /// Whether `tensor` is a view of floats that are updated in place.
-static bool isCache(Value tensor) {
+static bool isUpdatedInPlace(Value tensor) {
   Operation *source = tensor.getDefiningOp();
   if (auto kernel = dyn_cast_if_present<KernelOp>(source))
     source = kernel.getAnchor();
   if (source && (isStridedView(source) || isa<ReshapeOp>(source)))
-    return isCache(source->getOperand(0));
+    return isUpdatedInPlace(source->getOperand(0));
   return isa_and_present<ScatterOp>(source) &&
          getElementTypeOrSelf(tensor).isF32();
 }
@@ -59,7 +65,7 @@ bool qat::isOpenProduct(Operation *op) {
   return product &&
          (ShapedType::isDynamic(getShape(product.getLhs()).back()) ||
           ShapedType::isDynamicShape(getShape(product.getRhs()).take_back(2)) ||
-          isCache(product.getRhs()));
+          isUpdatedInPlace(product.getRhs()));
 }
 
 bool qat::packsOperand(Operation *op, Value tensor) {

@@ -18,6 +18,8 @@ constexpr unsigned kMostFusedOps = 96;
 bool isStridedView(Operation *op);
 /// Whether `op` rearranges its first operand, and stands outside every kernel.
 bool isView(Operation *op);
+/// The tensor that `tensor` is a reshape of, or else itself.
+Value skipReshapes(Value tensor);
 /// Whether pointwise ops can be applied to the op's accumulators.
 bool takesEpilogue(Operation *op);
 /// Whether the op reads its operands through the element-wise emitter.

@@ -8,12 +8,12 @@
 using namespace mlir;
 using namespace mlir::qat;
 
-Schedule::Schedule(func::FuncOp function) {
+Schedule::Schedule(func::FuncOp function, const Sweeps &sweeps) {
   for (Block *block : getBlocks(function.front())) {
     steps.try_emplace(block);
     for (Operation &op : llvm::make_early_inc_range(*block)) {
       if (auto kernel = dyn_cast<KernelOp>(op))
-        open(kernel);
+        open(kernel, sweeps.lookup(kernel));
       else if (isControl(&op))
         steps[block].push_back({&op, &op});
       else if (qat::isView(&op))
@@ -22,7 +22,7 @@ Schedule::Schedule(func::FuncOp function) {
   }
 }
 
-void Schedule::open(KernelOp kernel) {
+void Schedule::open(KernelOp kernel, const Sweep &sweep) {
   Step step = {kernel.getRoot(), kernel.getAnchor()};
   SmallVector<Value, 0> stored(kernel.getStored());
   if (kernel.getByRows()) {
@@ -30,7 +30,8 @@ void Schedule::open(KernelOp kernel) {
       step.rowOps.push_back(&op);
     step.stored = stored;
   }
-  step.joinsNext = kernel.getJoinsNext();
+  step.joinsNext = kernel.getJoinsNext() || sweep.resultRing;
+  step.sweep = sweep;
   steps[kernel->getBlock()].push_back(step);
   for (Operation &op :
        llvm::make_early_inc_range(kernel.getBody()->without_terminator())) {

@@ -4,6 +4,7 @@
 #define QAT_LIB_CODEGEN_PLAN_SCHEDULE_H
 
 #include "Plan/Fusion.h"
+#include "Plan/Sweeps.h"
 
 namespace mlir::qat {
 
@@ -18,13 +19,14 @@ struct Step {
   SmallVector<Operation *, 0> rowOps;
   SmallVector<Value, 0> stored;
   bool joinsNext = false;
+  Sweep sweep = {};
 };
 
 class Schedule {
 public:
   /// Reads the kernels of `function`, and replaces each by its ops, so that the
   /// emitters can follow any tensor to the op that computes it.
-  explicit Schedule(func::FuncOp function);
+  Schedule(func::FuncOp function, const Sweeps &sweeps);
 
   /// A loop or a branch is one step of its block.
   ArrayRef<Step> getSteps(Block &block) const { return steps.at(&block); }
@@ -40,7 +42,7 @@ public:
   SmallVector<Value> getLeaves(Value tensor, bool asRoot) const;
 
 private:
-  void open(KernelOp kernel);
+  void open(KernelOp kernel, const Sweep &sweep);
 
   DenseMap<Block *, SmallVector<Step, 0>> steps;
   DenseSet<Value> views;

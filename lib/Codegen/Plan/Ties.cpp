@@ -28,12 +28,6 @@ static bool mayPassThrough(Operation *op) {
   return kernel && isa<StretchOp>(kernel.getRoot());
 }
 
-static Value skipReshapes(Value tensor) {
-  while (auto reshape = tensor.getDefiningOp<ReshapeOp>())
-    tensor = reshape.getInput();
-  return tensor;
-}
-
 /// The first tensor of its block in the memory of `tensor`.
 static Value getOrigin(Value tensor) {
   Block *block = tensor.getParentBlock();

@@ -35,14 +35,14 @@ public:
   bool hasMultiplyAdd(ScalarType type) const override {
     return type == ScalarType::F32 && hasFpu;
   }
-  std::optional<TileLoop> getTileLoop(int64_t rows, int64_t depth,
+  std::optional<TileLoop> getTileLoop(int64_t rows, int64_t depth, bool isWide,
                                       bool nibbles) const override {
-    return chooseCortexMTile(unit, rows, depth, nibbles);
+    return chooseCortexMTile(unit, rows, depth, isWide, nibbles);
   }
   SmallVector<Value> emitTileLoop(Emitter &e, const TileLoop &tile,
-                                  Value operands, Value weights,
-                                  int64_t depth) const override {
-    return emitCortexMTile(e, unit, tile, operands, weights, depth);
+                                  Value operands, Value weights, int64_t depth,
+                                  int64_t rowLength) const override {
+    return emitCortexMTile(e, unit, tile, operands, weights, depth, rowLength);
   }
 
   bool flushesDenormals(ScalarType type, bool isBasic) const override {

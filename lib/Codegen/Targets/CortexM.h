@@ -15,15 +15,16 @@ enum class CortexMUnit {
   Thumb2,
   /// Cortex-M4 and M7: two 16-bit products at once.
   Dsp,
-  /// Cortex-M55: sixteen 8-bit products at once.
+  /// Cortex-M55: sixteen 8-bit or eight 16-bit products at once.
   Helium
 };
 
 TileLoop chooseCortexMTile(CortexMUnit unit, int64_t rows, int64_t depth,
-                           bool nibbles);
+                           bool isWide, bool nibbles);
 SmallVector<Value> emitCortexMTile(Emitter &e, CortexMUnit unit,
                                    const TileLoop &tile, Value operands,
-                                   Value weights, int64_t depth);
+                                   Value weights, int64_t depth,
+                                   int64_t rowLength);
 
 } // namespace mlir::qat
 

@@ -18,23 +18,26 @@ static constexpr int64_t kLoopInstructions = 72;
 static constexpr int64_t kLargestOffset = 4095;
 
 TileLoop qat::chooseCortexMTile(CortexMUnit unit, int64_t rows, int64_t depth,
-                                bool nibbles) {
+                                bool isWide, bool nibbles) {
+  using enum ScalarType;
   switch (unit) {
   case CortexMUnit::Thumb1:
-    return {1, 2, 4, nibbles, /*hasSignedCodes=*/false, ScalarType::U8};
+    return {1, 2, 4, nibbles, /*hasSignedCodes=*/false, isWide ? U16 : U8};
   case CortexMUnit::Thumb2: {
     // Four rows are faster than three, unless many are then taken twice.
     int64_t height = nibbles ? 2 : rows % 4 == 0 || rows > 64 ? 4 : 3;
-    height = std::min({height, rows, 1 + kLargestOffset / (depth + 16)});
+    int64_t rowBytes = (depth + 16) * (isWide ? 2 : 1);
+    height = std::min({height, rows, 1 + kLargestOffset / rowBytes});
     int64_t width = height > 1 ? 2 : nibbles ? 4 : 8;
-    return {height, width, 4, nibbles, /*hasSignedCodes=*/true, ScalarType::U8};
+    return {height,           width, 4, nibbles, /*hasSignedCodes=*/true,
+            isWide ? U16 : U8};
   }
   case CortexMUnit::Dsp:
-    return {rows > 1 ? 2 : 1, rows > 1 ? 2 : 4, 4,
-            nibbles,          !nibbles,         ScalarType::I16};
+    return {rows > 1 ? 2 : 1,  rows > 1 ? 2 : 4,   4, nibbles, !nibbles,
+            isWide ? I16 : U8, /*takesPairs=*/true};
   case CortexMUnit::Helium:
-    return {rows > 1 ? 2 : 1, rows > 1 ? 4 : 8,        16,
-            nibbles,          /*hasSignedCodes=*/true, ScalarType::I8};
+    return {rows > 1 ? 2 : 1, rows > 1 ? 4 : 8,        isWide ? 8 : 16,
+            nibbles,          /*hasSignedCodes=*/true, isWide ? I16 : I8};
   }
   llvm_unreachable("unknown unit");
 }
@@ -44,8 +47,9 @@ namespace {
 class TileAssembler {
 public:
   TileAssembler(Emitter &e, CortexMUnit unit, const TileLoop &tile,
-                int64_t depth)
-      : e(e), unit(unit), tile(tile), depth(depth) {}
+                int64_t depth, int64_t rowLength)
+      : e(e), unit(unit), tile(tile), depth(depth), rowLength(rowLength),
+        operandBytes(getByteSize(tile.operand)) {}
 
   SmallVector<Value> emit(Value operandAddress, Value weightAddress);
 
@@ -53,8 +57,12 @@ private:
   StringRef getAnyRegister() const {
     return unit == CortexMUnit::Thumb1 ? "l" : "r";
   }
+  StringRef getOperandLoad() const {
+    return operandBytes == 2 ? "ldrh" : "ldrb";
+  }
   std::string addRegister(const Twine &constraint);
-  std::string addInput(Value value);
+  /// A low register is one of the first eight.
+  std::string addInput(Value value, bool isLow = false);
   /// The `number`th register for values that live within a step.
   std::string getTemporary(size_t number);
   template <typename... Args>
@@ -76,7 +84,8 @@ private:
   Emitter &e;
   CortexMUnit unit;
   TileLoop tile;
-  int64_t depth;
+  int64_t depth, rowLength;
+  int64_t operandBytes;
 
   SmallVector<std::string> lines, results, ties, sums, temporaries;
   SmallVector<Value> inputs;
@@ -92,10 +101,10 @@ std::string TileAssembler::addRegister(const Twine &constraint) {
   return "$" + std::to_string(results.size() - 1);
 }
 
-std::string TileAssembler::addInput(Value value) {
+std::string TileAssembler::addInput(Value value, bool isLow) {
   ties.push_back(std::to_string(results.size()));
   inputs.push_back(value);
-  return addRegister(getAnyRegister());
+  return addRegister(isLow ? "l" : getAnyRegister());
 }
 
 std::string TileAssembler::getTemporary(size_t number) {
@@ -123,7 +132,7 @@ void TileAssembler::loadWords(StringRef pointer, int64_t first, int64_t count) {
 void TileAssembler::addThumb1Step() {
   std::string x = getTemporary(0), w = getTemporary(1);
   for (int64_t k = 0; k < tile.getStepDepth(); ++k) {
-    add("ldrb {0}, [{1}, #{2}]", x, rows[0], k);
+    add("{0} {1}, [{2}, #{3}]", getOperandLoad(), x, rows[0], k * operandBytes);
     for (int64_t column = 0; column < tile.columns; ++column) {
       add("ldrb {0}, [{1}, #{2}]", w, weights, column * 4 + k % 4);
       if (tile.nibbles && k < 4)
@@ -135,7 +144,7 @@ void TileAssembler::addThumb1Step() {
       add(adds ? "adds {0}, {0}, {1}" : "movs {0}, {1}", sum, w);
     }
   }
-  add("adds {0}, #{1}", rows[0], tile.getStepDepth());
+  add("adds {0}, #{1}", rows[0], tile.getStepDepth() * operandBytes);
   add("adds {0}, #{1}", weights, 4 * tile.columns);
 }
 
@@ -155,7 +164,9 @@ void TileAssembler::addThumb2Step() {
     auto fetch = [&](bool isRow, int64_t index, int64_t temporary) {
       std::string to = getTemporary(words + temporary);
       if (isRow)
-        load("ldrb", to, rows[0], index * depth + k, tile.getStepDepth());
+        load(getOperandLoad(), to, rows[0],
+             (index * rowLength + k) * operandBytes,
+             tile.getStepDepth() * operandBytes);
       else if (tile.nibbles)
         add("sbfx {0}, {1}, #{2}, #4", to, getTemporary(index),
             k % 4 * 8 + k / 4 * 4);
@@ -224,22 +235,22 @@ void TileAssembler::addDspNibbleStep() {
 
 /// The weights are in q0 and q1, and the operands in the registers after them.
 void TileAssembler::addHeliumStep() {
-  int64_t halves = tile.nibbles ? 2 : 1;
+  int64_t halves = tile.nibbles ? 2 : 1, bits = 8 * operandBytes;
   for (int64_t column = 0; column < tile.columns; ++column) {
-    add("vldrb.u8 q0, [{0}], #16", weights);
+    add("vldrb.s{0} q0, [{1}], #{2}", bits, weights, tile.group);
     for (int64_t half = 0; half < halves; ++half) {
       if (tile.nibbles && half == 0)
-        add("vshl.i8 q1, q0, #4");
+        add("vshl.i{0} q1, q0, #{1}", bits, bits - 4);
       if (tile.nibbles)
-        add("vshr.s8 q1, q{0}, #4", 1 - half);
+        add("vshr.s{0} q1, q{1}, #{2}", bits, 1 - half, half ? 4 : bits - 4);
       for (int64_t row = 0; row < tile.rows; ++row) {
         int64_t operands = 2 + half * tile.rows + row;
         // Loads and products overlap if they take turns.
         if (column == 0)
           add("vldrb.u8 q{0}, [{1}], #16", operands, rows[row]);
         auto [sum, adds] = takeSum(row, column);
-        add("vmlav{0}.s8 {1}, q{2}, q{3}", adds ? "a" : "", sum, halves - 1,
-            operands);
+        add("vmlav{0}.s{1} {2}, q{3}, q{4}", adds ? "a" : "", bits, sum,
+            halves - 1, operands);
       }
     }
   }
@@ -271,9 +282,11 @@ SmallVector<Value> TileAssembler::emit(Value operandAddress,
   started.resize(count);
   Value first = e.emit<arith::IndexCastOp>(i32, operandAddress);
   for (int64_t row = 0; row < (isHelium ? tile.rows : 1); ++row)
-    rows.push_back(addInput(
-        e.createOrFold<arith::AddIOp>(first, e.getInt(i32, row * depth))));
-  weights = addInput(e.emit<arith::IndexCastOp>(i32, weightAddress));
+    rows.push_back(addInput(e.createOrFold<arith::AddIOp>(
+        first, e.getInt(i32, row * rowLength * operandBytes))));
+  // Helium's widening loads take no other base.
+  weights = addInput(e.emit<arith::IndexCastOp>(i32, weightAddress),
+                     /*isLow=*/isHelium && operandBytes == 2);
   if (unit == CortexMUnit::Dsp && tile.nibbles)
     mask = addInput(e.getInt(i32, 0x000f000f));
 
@@ -318,6 +331,7 @@ SmallVector<Value> TileAssembler::emit(Value operandAddress,
 
 SmallVector<Value> qat::emitCortexMTile(Emitter &e, CortexMUnit unit,
                                         const TileLoop &tile, Value operands,
-                                        Value weights, int64_t depth) {
-  return TileAssembler(e, unit, tile, depth).emit(operands, weights);
+                                        Value weights, int64_t depth,
+                                        int64_t rowLength) {
+  return TileAssembler(e, unit, tile, depth, rowLength).emit(operands, weights);
 }

@@ -11,7 +11,8 @@ using namespace mlir;
 using namespace mlir::qat;
 
 SmallVector<Value> InstructionSet::emitTileLoop(Emitter &, const TileLoop &,
-                                                Value, Value, int64_t) const {
+                                                Value, Value, int64_t,
+                                                int64_t) const {
   llvm::reportFatalInternalError("the target has no loop for tiles");
 }
 

@@ -42,6 +42,8 @@ struct DotInstruction {
 /// The weights lie as `[step][column][group bytes]`. A byte is one code or,
 /// with `nibbles`, two: then the low halves of a group come first in the depth.
 struct TileLoop {
+  static constexpr int64_t kMostRows = 4;
+
   int64_t getStepDepth() const { return nibbles ? 2 * group : group; }
 
   int64_t rows;
@@ -49,9 +51,11 @@ struct TileLoop {
   int64_t group;
   bool nibbles;
   bool hasSignedCodes;
-  /// Bytes lie in rows. For `I16`, each four operands `a b c d` of a row become
-  /// the words `a c` and `b d`, and the words of all rows take turns.
+  /// It has as many bytes as a stored element of the input.
   ScalarType operand;
+  /// Operands lie in rows. With this, each four operands `a b c d` of a row
+  /// become the words `a c` and `b d`, and the words of all rows take turns.
+  bool takesPairs = false;
 };
 
 /// By itself this class describes a CPU with nothing special, for which kernels
@@ -77,16 +81,19 @@ public:
   /// Whether all loads of a step come first, so that each takes a register.
   virtual bool loadsAhead() const { return false; }
 
-  /// The loop for a product of `rows` by `depth` bytes, if the CPU has one.
+  /// The loop for a product of `rows` by `depth` operands, if the CPU has one.
+  /// They have 16 bits if `isWide`, and otherwise 8.
   virtual std::optional<TileLoop> getTileLoop(int64_t rows, int64_t depth,
-                                              bool nibbles) const {
+                                              bool isWide, bool nibbles) const {
     return std::nullopt;
   }
   /// Gives the sums, row by row; `tile` may have lost columns. The addresses
-  /// are `index` values, and `depth` is made of whole steps.
+  /// are `index` values. It covers `depth` operands, in whole steps, of rows
+  /// that are `rowLength` apart.
   virtual SmallVector<Value> emitTileLoop(Emitter &e, const TileLoop &tile,
                                           Value operands, Value weights,
-                                          int64_t depth) const;
+                                          int64_t depth,
+                                          int64_t rowLength) const;
 
   // Floats.
 

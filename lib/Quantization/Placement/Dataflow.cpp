@@ -313,3 +313,16 @@ SmallVector<Operation *> Dataflow::getEpilogue(Operation *layer) const {
   chain.truncate(length);
   return chain;
 }
+
+bool Dataflow::isCache(Value tensor) const {
+  for (Operation *source;
+       isRecurrent(source = skipMovement(tensor).getDefiningOp());
+       tensor = source->getOperand(0)) {
+    if (getRecurrence().merging.contains(source))
+      return !isNested(source->getResult(0));
+    if (getKind(source) != PlacementRole::Kind::Opaque ||
+        source->getNumOperands() == 0)
+      break;
+  }
+  return false;
+}

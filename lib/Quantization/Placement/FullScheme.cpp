@@ -143,19 +143,6 @@ WidthRule FullPlanner::matchRules(ArrayRef<std::string> names) {
   return merged;
 }
 
-/// Whether `tensor` is moved from a variable that updates only write into.
-static bool isCache(const Dataflow &flow, Value tensor) {
-  for (Operation *source;
-       flow.isRecurrent(source = flow.skipMovement(tensor).getDefiningOp());
-       tensor = source->getOperand(0)) {
-    if (flow.getRecurrence().merging.contains(source))
-      return !flow.isNested(source->getResult(0));
-    if (flow.getKind(source) != Kind::Opaque || source->getNumOperands() == 0)
-      break;
-  }
-  return false;
-}
-
 /// Why `op` cannot run on levels; empty if it can.
 std::string FullPlanner::findObstacle(Operation *op,
                                       const WidthRule &widths) const {
@@ -181,7 +168,7 @@ std::string FullPlanner::findObstacle(Operation *op,
   if (flow.isRecurrent(op) && kind != Kind::Layer)
     return "its rounding errors would add up from step to step";
   if (kind == Kind::Layer && flow.getActivationOperands(op).size() == 2 &&
-      isCache(flow, flow.getActivationOperands(op).back()))
+      flow.isCache(flow.getActivationOperands(op).back()))
     return "it reads a cache, all of which each call would round again";
   if (widths.keepFloat)
     return "the pattern '" + widths.pattern + "' says so";

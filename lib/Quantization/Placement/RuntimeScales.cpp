@@ -44,6 +44,10 @@ static PlannedQuantizer planRuntimeScale(Operation *layer, unsigned side,
   return quantizer;
 }
 
+static unsigned addExtraBits(unsigned bits) {
+  return std::min(bits + Relaxation::kExtraBits, kMostBits);
+}
+
 void qat::relaxPlan(PlacementPlan &plan, const Dataflow &flow,
                     const Relaxation &relaxation) {
   DenseMap<Value, unsigned> dropped;
@@ -57,6 +61,10 @@ void qat::relaxPlan(PlacementPlan &plan, const Dataflow &flow,
     return true;
   });
 
+  for (PlannedQuantizer &planned : plan.quantizers)
+    if (planned.numBits >= 8 && relaxation.refined.contains(planned.tensor))
+      planned.numBits = addExtraBits(planned.numBits);
+
   DenseSet<Operation *> inFloat;
   for (const FloatOp &entry : plan.floatOps)
     inFloat.insert(entry.op);
@@ -69,7 +77,7 @@ void qat::relaxPlan(PlacementPlan &plan, const Dataflow &flow,
       if (!bits || !flow.isActivation(edge.get()))
         continue;
       if (relaxation.widened.contains(&edge))
-        bits = std::min(*bits + Relaxation::kExtraBits, kMostBits);
+        bits = addExtraBits(*bits);
       plan.quantizers.push_back(planRuntimeScale(op, side, *bits, flow));
     }
   }

@@ -154,7 +154,7 @@ void FlowTranslator::buildStructure(const Structure &structure) {
 void FlowTranslator::build(Operation *op) {
   if (!handles(op)) {
     if (llvm::Error error = translateNode(op))
-      b.fail("{0}", toString(std::move(error)));
+      b.fail(std::move(error));
     return;
   }
   auto node = cast<NodeOp>(op);
@@ -223,8 +223,7 @@ llvm::Error FlowTranslator::translate(Operation *node) {
     b.maxSize = most.getInt();
   culprit = nullptr;
   ensure({node});
-  std::optional<std::string> message = b.takeError();
-  return message ? llvm::createStringError(*message) : llvm::Error::success();
+  return b.takeError();
 }
 
 void FlowTranslator::eraseDrafts() {

@@ -383,7 +383,7 @@ bool qat::isFlowOp(StringRef opName) {
 
 SmallVector<Item> qat::buildListOp(NodeBuilder &b, ArrayRef<Item> operands) {
   if (llvm::Error error = checkOperandCount(b.node)) {
-    b.fail("{0}", toString(std::move(error)));
+    b.fail(std::move(error));
     return {};
   }
   const ListRow *row = findRow(b.node.getOpName());

@@ -151,10 +151,9 @@ LogicalResult FunctionBuilder::addArguments() {
 
 LogicalResult FunctionBuilder::translateNodes() {
   auto report = [](Operation *node, llvm::Error error) -> LogicalResult {
-    std::string message = toString(std::move(error));
-    return markNeedsShapes(emitError(node->getLoc()),
-                           StringRef(message).ends_with(kShapeAdvice))
-           << getOpDisplayName(node) << ": " << message;
+    bool isCurable = error.isA<NeedsShapesError>();
+    return markNeedsShapes(emitError(node->getLoc()), isCurable)
+           << getOpDisplayName(node) << ": " << toString(std::move(error));
   };
   auto translate = [&](Operation *node) { return translator.translate(node); };
   if (!flow) {
@@ -190,8 +189,8 @@ FailureOr<SmallVector<Value>> FunctionBuilder::getNextState() {
           b, value, b.getSizes(old),
           llvm::formatv("a variable keeps its shape, but {0} is given {1}",
                         old.getType(), value.getType())));
-    if (std::optional<std::string> message = b.takeError())
-      return emitError(state->getLoc(), *message);
+    if (llvm::Error error = b.takeError())
+      return emitError(state->getLoc(), toString(std::move(error)));
   }
   return next;
 }

@@ -10,6 +10,7 @@ from function_builder import Function, Levels
 from static_targets import call, read_constant
 from test_layers import add_layer, draw_input, draw_levels, draw_window
 
+CORTEX_M = ["m0", "m3", "m4", "m55"]
 BYTES, NIBBLES = Levels(-127, 127), Levels(-7, 7)
 
 
@@ -37,7 +38,7 @@ def draw_weights(f, shape, kind):
     return f.constant(shape, element)
 
 
-def test_layers_of_bytes(harness, small_cpu, seed):
+def draw_layers(seed, widths):
     f = Function(seed)
     for kind in range(6):
         rows, depth, columns = (
@@ -45,13 +46,13 @@ def test_layers_of_bytes(harness, small_cpu, seed):
             f.between(1, f.pick(20, 400)),
             f.between(1, 21),
         )
-        x = draw_input(f, [rows, depth], draw_levels(f, 8))
+        x = draw_input(f, [rows, depth], draw_levels(f, f.pick(*widths)))
         add_layer(f, "matmul", x, draw_weights(f, [depth, columns], kind), [rows, columns], depth)
 
         image, taps, output, window = draw_window(f)
         groups, batch = f.pick(1, 1, 2), f.between(1, 2)
         shape = [*taps, f.pick(1, 3, 16, f.between(1, 40)), groups * f.between(1, 11)]
-        x = draw_input(f, [batch, *image, groups * shape[2]], draw_levels(f, 8))
+        x = draw_input(f, [batch, *image, groups * shape[2]], draw_levels(f, f.pick(*widths)))
         result = [batch, *output, shape[3]]
         add_layer(
             f, "conv2d", x, draw_weights(f, shape, kind), result, math.prod(shape[:3]), **window
@@ -59,12 +60,39 @@ def test_layers_of_bytes(harness, small_cpu, seed):
     for kind in range(4):
         image, taps, output, window = draw_window(f, most_taps=7)
         channels = f.between(1, 37)
-        x = draw_input(f, [1, *image, channels], draw_levels(f, 8))
+        x = draw_input(f, [1, *image, channels], draw_levels(f, f.pick(*widths)))
         weights = draw_weights(f, [*taps, channels, 1], kind)
         add_layer(
             f, "depthwise_conv2d", x, weights, [1, *output, channels], math.prod(taps), **window
         )
-    harness.check(f, small_cpu)
+    return f
+
+
+def test_layers_of_bytes(harness, small_cpu, seed):
+    harness.check(draw_layers(seed, [8, 8, 8, 4]), small_cpu)
+
+
+@pytest.mark.parametrize("cpu", CORTEX_M)
+def test_layers_of_words(harness, cpu, seed):
+    harness.check(draw_layers(seed, [9, 12, 16, 16]), cpu)
+
+
+@pytest.mark.parametrize("cpu", CORTEX_M)
+def test_sums_beyond_32_bits(harness, cpu, seed):
+    f = Function(seed)
+    for weights in (BYTES, Levels(0, 255, 3), NIBBLES):
+        depth = f.between(4700, 5000) if weights == NIBBLES else f.between(300, 700)
+        levels = f.pick(Levels(0, 65535), Levels(-32768, 32767, -32768))
+        data = f.draw([5, depth], levels)
+        data[0], data[1] = levels.highest, levels.lowest
+        matrix = f.draw([depth, 11], weights)
+        matrix[:, 0], matrix[:, 1] = weights.highest, weights.lowest
+        operands = [
+            f.argument(data.shape, levels, data=data),
+            f.constant(matrix.shape, weights, matrix),
+        ]
+        f.output(f.op("matmul", operands, [5, 11], "i64"))
+    harness.check(f, cpu)
 
 
 @pytest.mark.parametrize("cpu", ["m3", "m55", "wasm"])

@@ -32,11 +32,11 @@ TEST(Arena, ASlotIsFreeAfterItsLastRead) {
               ElementsAre(0, 1, 0, 2));
 }
 
-TEST(Arena, MostLiveBytesIsThePeak) {
-  EXPECT_EQ(
-      getMostLiveBytes({live(0, 1, 64), live(1, 2, 256), live(2, 3, 128)}),
-      384);
-  EXPECT_EQ(getMostLiveBytes({}), 0);
+TEST(Arena, LiveBytesAreCountedForEachStep) {
+  EXPECT_THAT(
+      countLiveBytes({live(0, 1, 64), live(1, 2, 256), live(2, 3, 128)}),
+      ElementsAre(64, 320, 384, 128, 0));
+  EXPECT_THAT(countLiveBytes({}), ElementsAre(0));
 }
 
 TEST(Arena, LiveTensorsNeverShareMemory) {

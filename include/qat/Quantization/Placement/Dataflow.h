@@ -46,6 +46,8 @@ public:
   bool recurs(Value tensor) const {
     return isRecurrent(skipMovement(tensor).getDefiningOp());
   }
+  /// Whether `tensor` is moved from a variable that updates only write into.
+  bool isCache(Value tensor) const;
   bool isNested(Value tensor) const {
     return recurrence.nested.contains(tensor);
   }
