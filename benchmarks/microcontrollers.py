@@ -24,14 +24,18 @@ BOARDS = {
     "cortex-m4": ("thumbv7em-none-eabihf", "mps2-an386"),
     "cortex-m55": ("thumbv8.1m.main-none-eabihf", "mps3-an547"),
 }
+WIDTHS = {"W8A8": "--num-bits=8", "W4A8": "--weight-bits=4", "W8A12": "--activation-bits=12"}
 # CMSIS-NN has no package. These are its millions of instructions on the same boards, as recorded
-# for the reference models, by CPU and width of the weights, in the order of NETWORKS.
+# for the reference models, by CPU and widths, in the order of NETWORKS.
 CMSIS_NN = {
-    ("cortex-m3", 8): [10.5, 41.8, 32.1, 0.95],
-    ("cortex-m4", 8): [7.40, 28.45, 23.38, 0.570],
-    ("cortex-m4", 4): [12.3, 44.6, 37.4, 1.10],
-    ("cortex-m55", 8): [1.72, 4.51, 6.13, 0.061],
+    ("cortex-m3", "W8A8"): [10.5, 41.8, 32.1, 0.95],
+    ("cortex-m4", "W8A8"): [7.40, 28.45, 23.38, 0.570],
+    ("cortex-m4", "W4A8"): [12.3, 44.6, 37.4, 1.10],
+    ("cortex-m55", "W8A8"): [1.72, 4.51, 6.13, 0.061],
 }
+# Wider activations are held against its 8 bits.
+CMSIS_NN |= {(cpu, "W8A12"): CMSIS_NN[cpu, "W8A8"] for cpu in BOARDS}
+CMSIS_NN_ARENAS = [16_000, 49_728, 55_296, 768]
 
 
 def finish(x: KerasTensor, relu: bool = True) -> KerasTensor:
@@ -101,11 +105,11 @@ def write_network(name: str, folder: Path) -> None:
     frozen = convert_variables_to_constants_v2(function.get_concrete_function(samples[:1]))
     (folder / "float.pb").write_bytes(frozen.graph.as_graph_def().SerializeToString())
     np.save(folder / "samples.npy", samples)
-    for bits in (8, 4):
-        flags = [f"--weight-bits={bits}", "--input=samples.npy"]
+    for widths, flag in WIDTHS.items():
+        flags = [flag, "--input=samples.npy"]
         # Random weights are here for their cost, and not for their accuracy.
         flags += ["--activations=static", "--correction=none", "--min-snr=-inf"]
-        call(folder, "qat", "quantize", "float.pb", "-o", f"{name}{bits}.pb", *flags)
+        call(folder, "qat", "quantize", "float.pb", "-o", f"{name}{widths}.pb", *flags)
 
 
 def measure(model: str, cpu: str, folder: Path) -> tuple[int, list[int]]:
@@ -128,17 +132,19 @@ def main() -> None:
         for name in NETWORKS:
             write_network(name, Path(scratch))
         rows = {
-            (cpu, bits): [measure(f"{name}{bits}.pb", cpu, Path(scratch)) for name in NETWORKS]
-            for cpu, bits in CMSIS_NN
+            (cpu, widths): [measure(f"{name}{widths}.pb", cpu, Path(scratch)) for name in NETWORKS]
+            for cpu, widths in CMSIS_NN
         }
     print_head("Millions of instructions, and CMSIS-NN's over qat's", "", *NETWORKS)
-    for (cpu, bits), row in rows.items():
-        cells = zip((count / 1e6 for count, _ in row), CMSIS_NN[cpu, bits], strict=True)
-        print_row(f"{cpu}, {bits} bits", *(f"{own:.3g}, {peer / own:.2f}x" for own, peer in cells))
+    for (cpu, widths), row in rows.items():
+        cells = zip((count / 1e6 for count, _ in row), CMSIS_NN[cpu, widths], strict=True)
+        print_row(f"{cpu}, {widths}", *(f"{own:.3g}, {peer / own:.2f}x" for own, peer in cells))
     print_head("Bytes on cortex-m4", "", *NETWORKS)
     for index, label in enumerate(["Code", "Constants", "Workspace", "Stack"]):
-        print_row(label, *(f"{sizes[index]:,}" for _, sizes in rows["cortex-m4", 8]))
-    print_row("Constants, 4 bits", *(f"{sizes[1]:,}" for _, sizes in rows["cortex-m4", 4]))
+        print_row(label, *(f"{sizes[index]:,}" for _, sizes in rows["cortex-m4", "W8A8"]))
+    print_row("Constants, W4A8", *(f"{sizes[1]:,}" for _, sizes in rows["cortex-m4", "W4A8"]))
+    print_row("Workspace, W8A12", *(f"{sizes[2]:,}" for _, sizes in rows["cortex-m4", "W8A12"]))
+    print_row("CMSIS-NN's arena, W8A8", *(f"{size:,}" for size in CMSIS_NN_ARENAS))
 
 
 if __name__ == "__main__":

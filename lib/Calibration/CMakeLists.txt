@@ -13,7 +13,7 @@ qat_add_library(Calibration
   LayerInputs.cpp
   Layers.cpp
   Observations.cpp
-  OpenSums.cpp
+  OpenRanges.cpp
   Prepare.cpp
   Probe.cpp
   Quantize.cpp

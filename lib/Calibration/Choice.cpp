@@ -1,6 +1,6 @@
 #include "Choice.h"
 
-#include "OpenSums.h"
+#include "OpenRanges.h"
 using namespace mlir;
 using namespace mlir::qat;
 using OpKind = PlacementRole::Kind;
@@ -175,7 +175,8 @@ FailureOr<Trial> ActivationChoice::relax(Recipe recipe, double toBeat,
           (group.kind == Group::Kind::Edge) == edges &&
           (budget -= group.noise) >= 0)
         for (Value tensor : group.tensors)
-          unrounded.erase(tensor);
+          if (!first.relaxation.unrounded.contains(tensor))
+            unrounded.erase(tensor);
     return unrounded.size() < before;
   };
   // Each group was weighed on a few samples only, so the whole is scored too.
@@ -363,14 +364,13 @@ LogicalResult ActivationChoice::addRoom(Trial &best) {
   return success();
 }
 
-static Recipe getFirstRecipe(const Trials &trials) {
-  Recipe first{raiseToEightBits(trials.options.widths)};
-  first.relaxation.unrounded = findOpenSums(trials.exact);
-  return first;
+ActivationChoice::ActivationChoice(Trials &trials)
+    : trials(trials), first{raiseToEightBits(trials.options.widths)} {
+  first.relaxation.unrounded = findOpenRanges(trials.exact);
 }
 
 FailureOr<Trial> ActivationChoice::choose() {
-  FailureOr<Trial> best = trials.attempt(getFirstRecipe(trials));
+  FailureOr<Trial> best = trials.attempt(first);
   if (failed(best) ||
       (best->getDecibels() < kGoodDecibels && failed(improve(*best))) ||
       failed(addRoom(*best)))
@@ -480,6 +480,5 @@ FailureOr<Trial> ActivationChoice::refine(Recipe recipe) {
 
 FailureOr<Trial> ActivationChoice::chooseFreely() {
   using enum Group::Kind;
-  return relax(getFirstRecipe(trials), -INFINITY,
-               {Edge, Operand, Inner, Convolved});
+  return relax(first, -INFINITY, {Edge, Operand, Inner, Convolved});
 }

@@ -13,7 +13,7 @@ namespace mlir::qat {
 class ActivationChoice {
 public:
   /// `trials` has samples.
-  explicit ActivationChoice(Trials &trials) : trials(trials) {}
+  explicit ActivationChoice(Trials &trials);
 
   /// Keeps the fixed ranges around convolutions, unless a few do most harm.
   FailureOr<Trial> choose();
@@ -64,6 +64,9 @@ private:
   LogicalResult addRoom(Trial &best);
 
   Trials &trials;
+  /// What this leaves unrounded never gets a fixed range, since the samples
+  /// cannot show the harm.
+  Recipe first;
   std::vector<Group> groups;
   bool hasMostlyProducts = false;
   /// Whether some layer multiplies two activations.

@@ -3,6 +3,7 @@
 #include "Budget.h"
 #include "Choice.h"
 #include "Estimate.h"
+#include "OpenRanges.h"
 #include "qat/Calibration/Layers.h"
 #include "qat/Calibration/ScoredTensors.h"
 
@@ -31,6 +32,8 @@ private:
   FailureOr<Candidate> quantize(const Recipe &recipe);
   FailureOr<Candidate> fitWidths(Recipe recipe);
   FailureOr<Candidate> finish(ActivationChoice &choice, const Trial &chosen);
+  FailureOr<Candidate> rescue(ActivationChoice &choice, const Recipe &recipe,
+                              Candidate best, double floor);
   Correction chooseCorrection(const Candidate &candidate) const;
   FailureOr<Candidate> correct(Candidate plain);
 };
@@ -143,10 +146,12 @@ FailureOr<Candidate> Calibrator::finish(ActivationChoice &choice,
 }
 
 FailureOr<Candidate> Calibrator::quantize() {
-  if (options.activations != Activations::Auto || !seen || options.onlyObserves)
+  if (options.activations != Activations::Auto || options.onlyObserves)
     return fitWidths(
         {.isDynamic = options.activations == Activations::Dynamic,
          .fixesRecurrence = options.activations == Activations::Static});
+  if (!seen)
+    return fitWidths({.relaxation = {.unrounded = findOpenRanges(exact)}});
   ActivationChoice choice(*this);
   FailureOr<Trial> chosen = choice.choose();
   if (failed(chosen))
@@ -158,22 +163,29 @@ FailureOr<Candidate> Calibrator::quantize() {
   if (best->result.score->getDecibels() >= floor ||
       !choice.blamesConvolved(floor))
     return best;
+  return rescue(choice, chosen->recipe, std::move(*best), floor);
+}
 
+/// For a model that the fixed ranges before its convolutions keep below
+/// `floor`.
+FailureOr<Candidate> Calibrator::rescue(ActivationChoice &choice,
+                                        const Recipe &recipe, Candidate best,
+                                        double floor) {
   auto consider = [&](FailureOr<Trial> trial) {
     FailureOr<Candidate> other;
     if (failed(trial) || failed(other = finish(choice, *trial)))
       return failure();
     // Fixed ranges keep the model in integers, which is worth a few decibels.
-    double decibels = best->result.score->getDecibels();
+    double decibels = best.result.score->getDecibels();
     if (other->result.score->getDecibels() >
         decibels + (decibels >= floor ? kWorthOfIntegers : 0))
-      best = std::move(other);
+      best = std::move(*other);
     return success();
   };
   if (options.widths.activationBits >= 8 &&
-      failed(consider(choice.refine(chosen->recipe))))
+      failed(consider(choice.refine(recipe))))
     return failure();
-  if (best->result.score->getDecibels() < std::max(floor, kCleanDecibels) &&
+  if (best.result.score->getDecibels() < std::max(floor, kCleanDecibels) &&
       failed(consider(choice.chooseFreely())))
     return failure();
   return best;

@@ -188,6 +188,15 @@ static bool reducesBatch(NodeOp node) {
                       : llvm::is_contained(axes->toInts(), 0);
 }
 
+static std::optional<SmallVector<int64_t>> findAccumulatedAxes(NodeOp node) {
+  if (!hasTrait(node, NodeTrait::Accumulates) || node.getNumOperands() < 2)
+    return std::nullopt;
+  FailureOr<Tensor> axes;
+  if (node.getNumOperands() == 2)
+    axes = readConst(node.getOperand(1));
+  return failed(axes) ? SmallVector<int64_t>() : axes->toInts();
+}
+
 static bool namesFunction(NodeOp node) {
   return node.getAttrs() &&
          llvm::any_of(*node.getAttrs(), [](NamedAttribute attr) {
@@ -222,6 +231,9 @@ static RoleHints getHints(NodeOp node) {
           .picksExtreme = has(PicksExtreme),
           .looksUp = looksUpRows(node),
           .neverNegative = has(NeverNegative),
+          .isBounded = has(Bounded),
+          .counts = has(Counts),
+          .accumulates = findAccumulatedAxes(node),
           .hasBody = namesFunction(node),
           .constant = has(Constant) ? node.lookup<ElementsAttr>("value")
                                     : ElementsAttr(),

@@ -242,26 +242,85 @@ def test_few_samples_leave_room():
 
 
 def test_room_is_tried_before_run_time_scales():
-    """The held-out samples reach a fifth further than the others, which costs 15 dB or so."""
-    graph = build(lambda x, w: x @ w(8, 8), [None, 8])
-    x, fresh = (np.float32(np.random.default_rng(s).uniform(-1, 1, (64, 8))) for s in (1, 2))
-    x[2::4] = 1.2 * np.sign(x[2::4])
+    graph = build(lambda x, w: x @ w(8, 8), [1, 8])
+    x = np.float32(np.random.default_rng(1).uniform(-1, 1, (65, 8)))
+    x, fresh = x[:64], x[64:]
+    # These are held out, and reach further than the others.
+    x[2::4] = 1.24 * np.sign(x[2::4])
+    tight = qat_mlir.quantize(graph, x, activations="static", min_snr=-np.inf)
     model = qat_mlir.quantize(graph, x)
-    assert count_dynamic(model) == 0 and model.summary["unrounded"] == []
+    assert tight.summary["score"]["db"] < 15
+    assert count_dynamic(model) == 0 and "x:0" not in model.summary["unrounded"]
     assert measure(graph, model, fresh) > 30
 
 
-def test_room_gives_no_range_to_a_sum_along_an_open_axis():
+@pytest.mark.parametrize("reach", [1, 1.1, 1.2, 2])
+def test_a_sum_along_an_open_axis_never_gets_a_fixed_range(reach):
+    """How far the held-out samples reach decides which recipes are tried."""
+
     def network(x, w):
         return tf.nn.softmax(tf.matmul(x @ w(8, 8), x, transpose_b=True) / 8) @ x
 
-    graph, random = build(network, [None, None, 8]), np.random.default_rng(0)
+    graph, random = build(network, [1, None, 8]), np.random.default_rng(0)
     x, long = (
-        np.float32(random.uniform(0, 1, (count, 1, 8)) * random.uniform(0.7, 1, (count, length, 8)))
-        for count, length in [(64, 2), (2, 1500)]
+        np.float32(
+            random.choice([-1, 1], (count, 1, 8)) * random.uniform(0.9, 1, (count, length, 8))
+        )
+        for count, length in [(64, 2), (1, 1500)]
     )
-    x[2::4] *= 1.2
+    x[2::4] *= reach
     assert measure(graph, qat_mlir.quantize(graph, x), long) > 25
+
+
+def count_positions(x):
+    return tf.cast(tf.range(tf.shape(x)[1]), tf.float32)[:, None]
+
+
+GROWING = {
+    "sum": lambda x, w: tf.reduce_sum(tf.nn.relu(x @ w(8, 8)), 1),
+    "running sum": lambda x, w: tf.cumsum(tf.nn.relu(x @ w(8, 8)), 1),
+    "segments": lambda x, w: tf.math.unsorted_segment_sum(
+        tf.nn.relu(x @ w(8, 8)), tf.zeros(tf.shape(x)[:2], tf.int32), 1
+    ),
+    "weighted sum": lambda x, w: tf.reduce_sum(tf.nn.softmax(x @ w(8, 1), 1) * (x + 1), 1),
+    "product": lambda x, w: tf.matmul(x, x, transpose_a=True),
+    "positions": lambda x, w: x + count_positions(x) / 10,
+}
+
+
+@pytest.mark.parametrize("name", GROWING)
+def test_what_follows_an_open_size_holds_at_other_sizes(name):
+    graph = build(lambda x, w: GROWING[name](x, w) @ w(8, 8), [1, None, 8])
+    x = np.float32(np.random.default_rng(0).uniform(-1, 1, (1024, 10, 8)))
+    # With so many bits, the samples show no fault in any fixed range.
+    model = qat_mlir.quantize(graph, x, activation_bits=10)
+    assert measure(graph, model, x[:200].reshape(1, -1, 8)) > 25
+
+
+def test_saved_statistics_fix_no_range_that_follows_an_open_size(tmp_path):
+    source = write(tmp_path, lambda x, w: GROWING["sum"](x, w) @ w(8, 8), [1, None, 8])
+    stats, target = tmp_path / "stats.json", tmp_path / "q.pb"
+    samples = save(tmp_path, normal(256, 10, 8))
+    assert qat("quantize", source, "--input", samples, "--save-stats", stats).returncode == 0
+    assert qat("quantize", source, "--stats", stats, "-o", target).returncode == 0
+    graphs = [v1.GraphDef.FromString(path.read_bytes()) for path in (source, target)]
+    assert centred(*(run_tensorflow(graph, normal(1, 400, 8, seed=4)) for graph in graphs)) > 25
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: tf.cumsum(x, 2),
+        lambda x: x + tf.sin(count_positions(x)),
+        lambda x: x + tf.gather(normal(512, 8), tf.range(tf.shape(x)[1])),
+        lambda x: x - tf.reduce_mean(x, 1, keepdims=True),
+    ],
+)
+def test_what_is_bounded_at_any_size_keeps_its_range(function):
+    graph = build(lambda x, w: function(x @ w(8, 8)) @ w(8, 8), [1, None, 8])
+    model = qat_mlir.quantize(graph, normal(256, 40, 8))
+    assert count_dynamic(model) == 0
+    assert measure(graph, model, normal(1, 400, 8, seed=4)) > 25
 
 
 def test_a_cnn_below_the_floor_gets_more_bits_and_stays_in_integers(tmp_path):

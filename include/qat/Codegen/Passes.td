@@ -69,6 +69,9 @@ def EmitKernelsPass : Pass<"qat-emit-kernels", "::mlir::ModuleOp"> {
     `%dims` holds the dynamic sizes of the inputs. `@f.measure` tells whether
     they fit the function, and writes the arena's bytes, whether threads pay,
     and the sizes of the outputs.
+
+    For a microcontroller the offsets in the arena are chosen again, so that a
+    layer's result may overlap its input.
   }];
   let options = [
     Option<"triple", "target", "std::string", "\"\"",

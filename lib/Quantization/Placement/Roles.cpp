@@ -4,7 +4,9 @@
 
 #include "RoleModel.h"
 #include "qat/Dialect/Constants.h"
+#include "qat/Dialect/OrderOps.h"
 #include "qat/Dialect/QuantizerOps.h"
+#include "qat/Dialect/SizeOps.h"
 #include "qat/Dialect/TensorOps.h"
 #include "qat/Dialect/TrainingOps.h"
 
@@ -68,7 +70,12 @@ static PlacementRole describe(UnaryOp op) {
   bool steep = llvm::is_contained(
       {UnaryKind::Sqrt, UnaryKind::Rsqrt, UnaryKind::Exp, UnaryKind::Log},
       op.getKind());
-  return {steep ? Kind::Steep : Kind::Pointwise, {0}};
+  using enum UnaryKind;
+  bool isBounded =
+      llvm::is_contained({Sign, Tanh, Sigmoid, Erf, Sin, Cos}, op.getKind());
+  return {.kind = steep ? Kind::Steep : Kind::Pointwise,
+          .data = {0},
+          .hints = {.isBounded = isBounded}};
 }
 
 static PlacementRole describe(BinaryOp op) {
@@ -100,10 +107,22 @@ static PlacementRole describe(PadOp op) {
 static PlacementRole describe(ReduceOp op) {
   if (op.getKind() == ReduceKind::Prod)
     return {Kind::Opaque, {0}};
-  bool sums =
-      op.getKind() == ReduceKind::Sum || op.getKind() == ReduceKind::Mean;
-  return {sums ? Kind::Average : Kind::Movement, {0}};
+  if (op.getKind() == ReduceKind::Sum)
+    return {.kind = Kind::Average,
+            .data = {0},
+            .hints = {.accumulates = llvm::to_vector(op.getAxes())}};
+  return {op.getKind() == ReduceKind::Mean ? Kind::Average : Kind::Movement,
+          {0}};
 }
+
+static PlacementRole describe(ScanOp op) {
+  PlacementRole role{Kind::Opaque, getFloatOperands(op)};
+  if (op.getKind() == BinaryKind::Add)
+    role.hints.accumulates = {{int64_t(op.getAxis())}};
+  return role;
+}
+
+static PlacementRole describe(IotaOp) { return {.hints = {.counts = true}}; }
 
 static PlacementRole describe(Pool2DOp op) {
   return {op.getKind() == PoolKind::Max ? Kind::Movement : Kind::Average, {0}};
@@ -114,8 +133,8 @@ static PlacementRole describe(FakeQuantOp) { return {Kind::Quantizer, {0}}; }
 void qat::registerQatRoles(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, QatDialect *) {
     attachRoles<Conv2DOp, DepthwiseConv2DOp, MatMulOp, GatherOp, UnaryOp,
-                BinaryOp, ConcatOp, PadOp, ReduceOp, Pool2DOp, FakeQuantOp>(
-        context, [](auto op) { return describe(op); });
+                BinaryOp, ConcatOp, PadOp, ReduceOp, ScanOp, IotaOp, Pool2DOp,
+                FakeQuantOp>(context, [](auto op) { return describe(op); });
     attachKind<Kind::Parameter, ObserveOp, FoldNormOp, MinMaxOp>(context);
   });
 }

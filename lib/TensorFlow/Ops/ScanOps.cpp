@@ -112,7 +112,7 @@ ArrayRef<OpRow> qat::getScanRows() {
   static const OpRow rows[] = {
       {"Cumprod", "dp", "out:$T", Other, None,
        "exclusive reverse T:number Tidx:integer", buildScan<BinaryKind::Mul>},
-      {"Cumsum", "dp", "out:$T", Other, None,
+      {"Cumsum", "dp", "out:$T", Other, Accumulates,
        "exclusive reverse T:number Tidx:integer", buildScan<BinaryKind::Add>},
   };
   return rows;

@@ -267,7 +267,7 @@ ArrayRef<OpRow> qat::getScatterRows() {
        buildSegments<Update::Min>},
       {"UnsortedSegmentProd", "dpp", "output:$T", Other, None, kSegments,
        buildSegments<Update::Multiply>},
-      {"UnsortedSegmentSum", "dpp", "output:$T", Other, None, kSegments,
+      {"UnsortedSegmentSum", "dpp", "output:$T", Other, Accumulates, kSegments,
        buildSegments<Update::Add>},
       {"XlaDynamicUpdateSlice", "ddp", "output:$T", Other, None,
        "T:any Tindices:integer", buildUpdateSlice},
