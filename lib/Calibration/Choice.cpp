@@ -366,7 +366,8 @@ LogicalResult ActivationChoice::addRoom(Trial &best) {
 
 ActivationChoice::ActivationChoice(Trials &trials)
     : trials(trials), first{raiseToEightBits(trials.options.widths)} {
-  first.relaxation.unrounded = findOpenRanges(trials.exact);
+  first.relaxation.unrounded =
+      findOpenRanges(trials.exact, trials.statistics, &trials.seen->samples);
 }
 
 FailureOr<Trial> ActivationChoice::choose() {

@@ -151,7 +151,9 @@ FailureOr<Candidate> Calibrator::quantize() {
         {.isDynamic = options.activations == Activations::Dynamic,
          .fixesRecurrence = options.activations == Activations::Static});
   if (!seen)
-    return fitWidths({.relaxation = {.unrounded = findOpenRanges(exact)}});
+    return fitWidths(
+        {.relaxation = {.unrounded = findOpenRanges(exact, statistics,
+                                                    /*samples=*/nullptr)}});
   ActivationChoice choice(*this);
   FailureOr<Trial> chosen = choice.choose();
   if (failed(chosen))

@@ -189,7 +189,14 @@ static bool reducesBatch(NodeOp node) {
 }
 
 static std::optional<SmallVector<int64_t>> findAccumulatedAxes(NodeOp node) {
-  if (!hasTrait(node, NodeTrait::Accumulates) || node.getNumOperands() < 2)
+  auto equation = node.lookup<StringAttr>("equation");
+  // An einsum sums an axis that nothing else has.
+  if (hasTrait(node, NodeTrait::HasEquation) && equation &&
+      llvm::any_of(equation.getValue(), [&](char label) {
+        return llvm::isAlpha(label) && equation.getValue().count(label) == 1;
+      }))
+    return SmallVector<int64_t>();
+  if (!hasTrait(node, NodeTrait::Accumulates))
     return std::nullopt;
   FailureOr<Tensor> axes;
   if (node.getNumOperands() == 2)
@@ -231,8 +238,6 @@ static RoleHints getHints(NodeOp node) {
           .picksExtreme = has(PicksExtreme),
           .looksUp = looksUpRows(node),
           .neverNegative = has(NeverNegative),
-          .isBounded = has(Bounded),
-          .counts = has(Counts),
           .accumulates = findAccumulatedAxes(node),
           .hasBody = namesFunction(node),
           .constant = has(Constant) ? node.lookup<ElementsAttr>("value")

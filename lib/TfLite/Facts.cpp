@@ -178,7 +178,8 @@ static FailureOr<Facts> getGridFacts(Value value, const Grid &grid) {
   if (grid.highest - grid.lowest > 255)
     return emitError(value.getLoc(), "LiteRT cannot express activations of ")
            << llvm::Log2_64_Ceil(grid.highest - grid.lowest + 1)
-           << " bits; quantize them to at most 8";
+           << " bits; quantize them to at most 8, with --runtime=litert or "
+              "--activations=dynamic";
   Facts result =
       within({grid.getValue(grid.lowest), grid.getValue(grid.highest)});
   result.grain = grid.scale;

@@ -276,7 +276,25 @@ def count_positions(x):
     return tf.cast(tf.range(tf.shape(x)[1]), tf.float32)[:, None]
 
 
+def sum_in_a_loop(x, w):
+    rows, length = tf.nn.relu(x @ w(8, 8)), tf.shape(x)[1]
+    start = (0, tf.zeros([1, 8]))
+    steps, total = tf.while_loop(
+        lambda i, _: i < length, lambda i, s: (i + 1, s + rows[:, i]), start
+    )
+    # A result that nothing reads would be an output of the model.
+    return total * tf.cast(steps > 0, tf.float32)
+
+
 GROWING = {
+    "loop": sum_in_a_loop,
+    "einsum": lambda x, w: tf.einsum("btc->bc", tf.nn.relu(x @ w(8, 8))),
+    "einsum with weights": lambda x, w: tf.einsum("btc,cd->bd", tf.nn.relu(x), w(8, 8)),
+    "size": lambda x, w: tf.reduce_mean(tf.abs(x), 1) * tf.cast(tf.shape(x)[1], tf.float32),
+    "far from its bound": lambda x, w: tf.tanh(tf.reduce_sum(tf.nn.relu(x @ w(8, 8)), 1) / 100),
+    "slow waves": lambda x, w: (
+        x / 10 + tf.sin(count_positions(x) * np.float32(0.3 ** np.arange(8)))
+    ),
     "sum": lambda x, w: tf.reduce_sum(tf.nn.relu(x @ w(8, 8)), 1),
     "running sum": lambda x, w: tf.cumsum(tf.nn.relu(x @ w(8, 8)), 1),
     "segments": lambda x, w: tf.math.unsorted_segment_sum(
@@ -297,6 +315,18 @@ def test_what_follows_an_open_size_holds_at_other_sizes(name):
     assert measure(graph, model, x[:200].reshape(1, -1, 8)) > 25
 
 
+def test_a_size_that_cannot_be_tried_is_taken_to_matter():
+    """The table ends before any repeated sample does."""
+
+    def network(x, w):
+        x += tf.gather(w(100, 8), tf.range(tf.shape(x)[1]))
+        return tf.reduce_sum(tf.nn.relu(x @ w(8, 8)), 1) @ w(8, 8)
+
+    graph = build(network, [1, None, 8])
+    model = qat_mlir.quantize(graph, normal(256, 10, 8), activation_bits=10)
+    assert measure(graph, model, normal(1, 100, 8, seed=4)) > 25
+
+
 def test_saved_statistics_fix_no_range_that_follows_an_open_size(tmp_path):
     source = write(tmp_path, lambda x, w: GROWING["sum"](x, w) @ w(8, 8), [1, None, 8])
     stats, target = tmp_path / "stats.json", tmp_path / "q.pb"
@@ -312,6 +342,8 @@ def test_saved_statistics_fix_no_range_that_follows_an_open_size(tmp_path):
     [
         lambda x: tf.cumsum(x, 2),
         lambda x: x + tf.sin(count_positions(x)),
+        lambda x: x + count_positions(x) / tf.cast(tf.shape(x)[1], tf.float32),
+        lambda x: x - tf.reduce_sum(x, 1, keepdims=True) / tf.cast(tf.shape(x)[1], tf.float32),
         lambda x: x + tf.gather(normal(512, 8), tf.range(tf.shape(x)[1])),
         lambda x: x - tf.reduce_mean(x, 1, keepdims=True),
     ],
@@ -342,6 +374,10 @@ def test_a_cnn_below_the_floor_gets_more_bits_and_stays_in_integers(tmp_path):
     assert count_dynamic(chosen) == 0 and chosen.summary["unrounded"] == []
     widths = [entry["bits"] for entry in chosen.summary["quantizers"]]
     assert 12 in widths and 8 in widths
+    pinned = qat_mlir.quantize(graph, x, weight_bits=14, layers={"Conv2D_3": "a8"})
+    for model, bits in (chosen, 12), (pinned, 8):
+        named = {entry["name"]: entry["bits"] for entry in model.summary["quantizers"]}
+        assert named["Conv2D_3/act_quant"] == bits
     ops = list_integer_ops(chosen, tmp_path)
     assert ops.count("quantize") == ops.count("dequantize") == 1
 

@@ -157,9 +157,7 @@ enum class NodeTrait : uint64_t {
 
   // What placement asks besides.
   /// Adds up elements, along the axes in operand 1 if it has no third.
-  Accumulates = 1ULL << 54,
-  /// Has bounds that no operand can exceed.
-  Bounded = 1ULL << 55,
+  Accumulates = 1ULL << 55,
   /// Picks elements by their values, so that rounding changes which it gives,
   /// and how many.
   PicksByData = 1ULL << 56,

@@ -21,6 +21,11 @@ static int64_t getAlignedBytes(Value tensor) {
                        Tensor::kAlignment);
 }
 
+bool Lifetime::isState(func::FuncOp function) const {
+  return !outputs.empty() &&
+         outputs.back() + countStates(function) >= function.getNumResults();
+}
+
 SmallVector<Value> Lifetime::getStoredTensors() const {
   SmallVector<Value> stored;
   for (OpResult result : llvm::concat<const OpResult>(ArrayRef(tensor), heirs))
@@ -251,9 +256,7 @@ LogicalResult qat::verifyBuffers(func::FuncOp function) {
           later.getBuffer(heir.getResultNumber()) != buffer)
         return later.emitOpError("must write to ")
                << buffer << ", which it takes over";
-    if (!lifetime.outputs.empty() && buffer.getKind() != BufferKind::Output &&
-        lifetime.outputs.back() + countStates(function) >=
-            function.getNumResults())
+    if (lifetime.isState(function) && buffer.getKind() != BufferKind::Output)
       return kernel.emitOpError("must write the state to output ")
              << lifetime.outputs.back();
     if (buffer.getKind() == BufferKind::Arena &&

@@ -26,6 +26,7 @@ struct Lifetime {
   BufferAttr getBuffer() const {
     return getKernel().getBuffer(tensor.getResultNumber());
   }
+  bool isState(func::FuncOp function) const;
   /// The tensor and its heirs, as the results of their kernels' roots.
   SmallVector<Value> getStoredTensors() const;
 };

@@ -66,7 +66,8 @@ private:
   SmallVector<Lifetime, 0> lifetimes;
   /// Those among them that nothing takes over.
   DenseMap<Value, size_t> positions;
-  /// The kernels that follow a sweep, and the steps at which they run.
+  /// The kernels that follow a sweep, and the steps at which they run. None
+  /// takes over memory, as from a state, which the kernel before it may read.
   DenseMap<Operation *, size_t> sweepers;
   SmallVector<Ring> rings;
   SmallVector<Overlap> overlaps;
@@ -136,8 +137,8 @@ SweepPlanner::SweepPlanner(func::FuncOp function, const TargetInfo &target) {
   for (const Lifetime &lifetime : findLifetimes(function)) {
     KernelOp kernel = lifetime.getKernel();
     auto anchor = dyn_cast<KernelInterface>(kernel.getAnchor());
-    if (anchor && !kernel.getByRows() && lifetime.bytes > 0 &&
-        anchor.followsSweep(target) &&
+    if (anchor && !lifetime.isState(function) && !kernel.getByRows() &&
+        lifetime.bytes > 0 && anchor.followsSweep(target) &&
         getRankedType(anchor->getOperand(0)).hasStaticShape())
       sweepers[kernel] = lifetime.first;
     if (lifetime.getBuffer().getKind() != BufferKind::Arena)

@@ -373,6 +373,7 @@ void FullPlanner::planActivation(Value tensor) {
       getBits(state.ruledBits, options.widths.activationBits,
               !flow.followsLayer(tensor) || !state.precedesLayer ||
                   flow.isOutput(tensor));
+  quantizer.isRuled = state.ruledBits.has_value();
   quantizer.range = getRange(UpdateRule::Debiased);
   result.quantizers.push_back(std::move(quantizer));
 }

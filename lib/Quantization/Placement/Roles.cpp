@@ -6,7 +6,6 @@
 #include "qat/Dialect/Constants.h"
 #include "qat/Dialect/OrderOps.h"
 #include "qat/Dialect/QuantizerOps.h"
-#include "qat/Dialect/SizeOps.h"
 #include "qat/Dialect/TensorOps.h"
 #include "qat/Dialect/TrainingOps.h"
 
@@ -70,12 +69,7 @@ static PlacementRole describe(UnaryOp op) {
   bool steep = llvm::is_contained(
       {UnaryKind::Sqrt, UnaryKind::Rsqrt, UnaryKind::Exp, UnaryKind::Log},
       op.getKind());
-  using enum UnaryKind;
-  bool isBounded =
-      llvm::is_contained({Sign, Tanh, Sigmoid, Erf, Sin, Cos}, op.getKind());
-  return {.kind = steep ? Kind::Steep : Kind::Pointwise,
-          .data = {0},
-          .hints = {.isBounded = isBounded}};
+  return {steep ? Kind::Steep : Kind::Pointwise, {0}};
 }
 
 static PlacementRole describe(BinaryOp op) {
@@ -122,8 +116,6 @@ static PlacementRole describe(ScanOp op) {
   return role;
 }
 
-static PlacementRole describe(IotaOp) { return {.hints = {.counts = true}}; }
-
 static PlacementRole describe(Pool2DOp op) {
   return {op.getKind() == PoolKind::Max ? Kind::Movement : Kind::Average, {0}};
 }
@@ -133,7 +125,7 @@ static PlacementRole describe(FakeQuantOp) { return {Kind::Quantizer, {0}}; }
 void qat::registerQatRoles(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, QatDialect *) {
     attachRoles<Conv2DOp, DepthwiseConv2DOp, MatMulOp, GatherOp, UnaryOp,
-                BinaryOp, ConcatOp, PadOp, ReduceOp, ScanOp, IotaOp, Pool2DOp,
+                BinaryOp, ConcatOp, PadOp, ReduceOp, ScanOp, Pool2DOp,
                 FakeQuantOp>(context, [](auto op) { return describe(op); });
     attachKind<Kind::Parameter, ObserveOp, FoldNormOp, MinMaxOp>(context);
   });

@@ -62,7 +62,8 @@ void qat::relaxPlan(PlacementPlan &plan, const Dataflow &flow,
   });
 
   for (PlannedQuantizer &planned : plan.quantizers)
-    if (planned.numBits >= 8 && relaxation.refined.contains(planned.tensor))
+    if (planned.numBits >= 8 && !planned.isRuled &&
+        relaxation.refined.contains(planned.tensor))
       planned.numBits = addExtraBits(planned.numBits);
 
   DenseSet<Operation *> inFloat;

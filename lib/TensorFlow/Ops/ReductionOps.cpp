@@ -340,7 +340,7 @@ ArrayRef<OpRow> qat::getReductionRows() {
        "keep_dims T:number Tidx:integer", buildReduce<R::Min>},
       {"Prod", "dp", "output:$T", Other, None,
        "keep_dims T:number Tidx:integer", buildReduce<R::Prod>},
-      {"Softmax", "d", "softmax:$T", Other, NeverNegative | Bounded, "T:float",
+      {"Softmax", "d", "softmax:$T", Other, NeverNegative, "T:float",
        buildSoftmax<false>},
       {"SoftmaxCrossEntropyWithLogits", "pp", "loss:$T backprop:$T", Other,
        None, "T:float", buildCrossEntropy<false>},

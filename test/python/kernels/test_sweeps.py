@@ -116,3 +116,22 @@ def test_an_input_that_is_read_again_stays_whole(harness, cpu, seed):
         x = add_window(f, add_window(f, x, 8, bits=12), other=x)
         x = add_window(f, x, 8, other=x)
     check(harness, f, x, cpu)
+
+
+@pytest.mark.parametrize("is_state", [False, True])
+def test_no_ring_lets_a_state_be_written_while_it_is_read(harness, is_state):
+    f, shape = Function(0), [1, 24, 12, 16]
+    x, last = f.argument([1, 24, 12, 3], Levels(0, 255)), f.argument(shape)
+    window = {"strides": [1, 1], "dilations": [1, 1]}
+    sums = f.op("conv2d", [x, f.constant([1, 1, 3, 16], BYTES)], shape, "i32", **window)
+    image = f.op("binary add", [f.convert("cast", sums, "f32"), last])
+    image = f.convert("quantize", image, Levels(0, 255))
+    sums = f.op(
+        "depthwise_conv2d", [image, f.constant([3, 3, 16, 1], BYTES)], shape, "i32", **window
+    )
+    f.output(x)
+    f.output(f.convert("cast", sums, "f32"))
+    state = f"attributes {{qat.state = [dense<0.0> : {last.type}]}} " * is_state
+    harness.compile(str(f).replace("{\n", state + "{\n", 1), "m4")
+    workspace = read_constant(harness.folder / "model.h", "WORKSPACE_BYTES")
+    assert (workspace >= math.prod(shape)) == is_state

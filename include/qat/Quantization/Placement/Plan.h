@@ -70,6 +70,8 @@ struct PlannedQuantizer {
 
   FakeQuantFormula formula = FakeQuantFormula::Vars;
   unsigned numBits = 8;
+  /// Whether a rule names the activation, and sets its width.
+  bool isRuled = false;
   bool narrowRange = false;
   bool signedInput = false;
   std::optional<Channels> channels;

@@ -53,11 +53,8 @@ struct RoleHints {
   /// Takes the rows of its first operand that its second lists.
   bool looksUp = false;
   bool neverNegative = false;
-  /// Has bounds that no operand can exceed.
-  bool isBounded = false;
-  /// Gives as many successive numbers as its result has elements.
-  bool counts = false;
-  /// Adds up its first operand along these axes; any, if none is listed.
+  /// Adds up its first operand along these axes. If none is listed, it may do
+  /// so along any axis of any operand.
   std::optional<SmallVector<int64_t>> accumulates;
 
   /// Runs ops of its own, which placement does not see.

@@ -14,7 +14,8 @@ struct Relaxation {
   DenseSet<Value> unrounded;
   /// Operands of layers whose run-time quantizer has `kExtraBits` more.
   DenseSet<OpOperand *> widened;
-  /// Activations whose fixed range has as many more, unless it has under 8.
+  /// Activations whose fixed range has as many more, unless it has under 8 or a
+  /// rule has set them.
   DenseSet<Value> refined;
   static constexpr unsigned kExtraBits = 4;
 };
