@@ -279,11 +279,7 @@ def count_positions(x):
 def sum_in_a_loop(x, w):
     rows, length = tf.nn.relu(x @ w(8, 8)), tf.shape(x)[1]
     start = (0, tf.zeros([1, 8]))
-    steps, total = tf.while_loop(
-        lambda i, _: i < length, lambda i, s: (i + 1, s + rows[:, i]), start
-    )
-    # A result that nothing reads would be an output of the model.
-    return total * tf.cast(steps > 0, tf.float32)
+    return tf.while_loop(lambda i, _: i < length, lambda i, s: (i + 1, s + rows[:, i]), start)[1]
 
 
 GROWING = {
@@ -309,6 +305,7 @@ GROWING = {
 @pytest.mark.parametrize("name", GROWING)
 def test_what_follows_an_open_size_holds_at_other_sizes(name):
     graph = build(lambda x, w: GROWING[name](x, w) @ w(8, 8), [1, None, 8])
+    graph = v1.graph_util.extract_sub_graph(graph, ["y"])
     x = np.float32(np.random.default_rng(0).uniform(-1, 1, (1024, 10, 8)))
     # With so many bits, the samples show no fault in any fixed range.
     model = qat_mlir.quantize(graph, x, activation_bits=10)
