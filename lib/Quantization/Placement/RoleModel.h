@@ -30,7 +30,11 @@ void attachRoles(MLIRContext *context, Describe) {
 template <PlacementRole::Kind OpKind, typename... OpTs>
 void attachKind(MLIRContext *context) {
   attachRoles<OpTs...>(context, [](Operation *op) {
-    return PlacementRole{OpKind, getFloatOperands(op)};
+    // GCC 12 crashes on the braced form of this.
+    PlacementRole role;
+    role.kind = OpKind;
+    role.data = getFloatOperands(op);
+    return role;
   });
 }
 

@@ -407,7 +407,8 @@ static Value convolveVolume(NodeBuilder &b, Value x, Value filter,
   x = b.concat(parts, 4);
   if (groups > 1 && !b.failed()) {
     // The planes of each group have to lie together.
-    Sizes shape = b.getSizes(x), split(ArrayRef(shape).drop_back());
+    Sizes shape = b.getSizes(x);
+    Sizes split(shape.begin(), shape.end() - 1);
     split.append({b.size(taps[0]), b.size(groups), b.size(taps[3])});
     x = b.reshape(b.transpose(b.reshape(x, split), {0, 1, 2, 3, 5, 4, 6}),
                   shape);

@@ -65,7 +65,8 @@ Value qat::gatherBatches(NodeBuilder &b, Value x, Value indices, int64_t axis) {
       ShapedType::isDynamicShape(getShape(x).take_front(axis)) && extent > 0 &&
       extent <= kMostSelects)
     return selectBatches(b, x, indices, axis);
-  Sizes shape = b.getSizes(x), batch(ArrayRef(shape).take_front(axis));
+  Sizes shape = b.getSizes(x);
+  Sizes batch(shape.begin(), shape.begin() + axis);
   for (auto [extent, other] : llvm::zip(batch, b.getSizes(indices)))
     b.checkEqual(other, extent,
                  "the batch sizes of the tensor and the indices differ");
