@@ -23,3 +23,7 @@ qat_add_library(Formats
 )
 qat_add_protos(QatFormats graph.proto object_graph.proto saved_model.proto)
 target_include_directories(QatFormats SYSTEM PRIVATE ${QAT_CRCUTIL})
+if(QAT_SANITIZE)
+  # crcutil reads unaligned words on purpose.
+  set_source_files_properties(Table.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=alignment)
+endif()
