@@ -144,16 +144,24 @@ LogicalResult ActivationChoice::weighGroups(const Recipe &recipe) {
   return success();
 }
 
+SmallVector<Value>
+ActivationChoice::findCheap(double budget,
+                            function_ref<bool(Group::Kind)> isWanted) const {
+  SmallVector<Value> tensors;
+  for (const Group &group : groups)
+    if (isWanted(group.kind) && (budget -= group.noise) >= 0)
+      tensors.append(group.tensors);
+  return tensors;
+}
+
 /// Drops the groups of `kinds`, and brings back those that cost next to
 /// nothing.
 FailureOr<Trial> ActivationChoice::relax(Recipe recipe, double toBeat,
                                          ArrayRef<Group::Kind> kinds) {
   DenseSet<Value> &unrounded = recipe.relaxation.unrounded;
-  auto chosen = llvm::make_filter_range(groups, [&](const Group &group) {
-    return llvm::is_contained(kinds, group.kind);
-  });
-  for (const Group &group : chosen)
-    unrounded.insert_range(group.tensors);
+  for (const Group &group : groups)
+    if (llvm::is_contained(kinds, group.kind))
+      unrounded.insert_range(group.tensors);
   FailureOr<Trial> bare = trials.attempt(recipe);
   // A run-time scale alone may gain nothing where more bits would.
   if (failed(bare) || (bare->getDecibels() < toBeat && toBeat > kFairDecibels))
@@ -170,13 +178,13 @@ FailureOr<Trial> ActivationChoice::relax(Recipe recipe, double toBeat,
   double noise = bare->score.getNoise();
   auto restore = [&](bool edges, double budget) {
     size_t before = unrounded.size();
-    for (const Group &group : chosen)
-      if (group.kind != Group::Kind::Inner &&
-          (group.kind == Group::Kind::Edge) == edges &&
-          (budget -= group.noise) >= 0)
-        for (Value tensor : group.tensors)
-          if (!first.relaxation.unrounded.contains(tensor))
-            unrounded.erase(tensor);
+    auto isWanted = [&](Group::Kind kind) {
+      return llvm::is_contained(kinds, kind) && kind != Group::Kind::Inner &&
+             (kind == Group::Kind::Edge) == edges;
+    };
+    for (Value tensor : findCheap(budget, isWanted))
+      if (!first.relaxation.unrounded.contains(tensor))
+        unrounded.erase(tensor);
     return unrounded.size() < before;
   };
   // Each group was weighed on a few samples only, so the whole is scored too.
@@ -453,11 +461,12 @@ bool ActivationChoice::blamesConvolved(double floor) const {
 
 FailureOr<Trial> ActivationChoice::refine(Recipe recipe) {
   constexpr double kSpareShare = 0.1, kMostLoss = 0.5;
-  auto activations = llvm::make_filter_range(groups, [](const Group &group) {
-    return group.kind != Group::Kind::Table;
-  });
-  for (const Group &group : activations)
-    recipe.relaxation.refined.insert_range(group.tensors);
+  auto isActivation = [](Group::Kind kind) {
+    return kind != Group::Kind::Table;
+  };
+  for (const Group &group : groups)
+    if (isActivation(group.kind))
+      recipe.relaxation.refined.insert_range(group.tensors);
   // So many levels can well afford it.
   recipe.room = std::max(recipe.room, getRoom(kManySamples));
   FailureOr<Trial> best = trials.attempt(recipe);
@@ -468,10 +477,8 @@ FailureOr<Trial> ActivationChoice::refine(Recipe recipe) {
   double noise = best->score.getNoise();
   double budget = std::max(kSpareShare * noise, toNoise(kGoodDecibels) - noise);
   size_t all = recipe.relaxation.refined.size();
-  for (const Group &group : activations)
-    if ((budget -= group.noise) >= 0)
-      for (Value tensor : group.tensors)
-        recipe.relaxation.refined.erase(tensor);
+  for (Value tensor : findCheap(budget, isActivation))
+    recipe.relaxation.refined.erase(tensor);
   double gain = std::min(kGoodDecibels - best->getDecibels(), 0.0) - kMostLoss;
   if (recipe.relaxation.refined.size() < all &&
       failed(keepBetter(*best, trials.attempt(recipe), gain)))

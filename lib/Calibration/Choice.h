@@ -55,6 +55,10 @@ private:
   LogicalResult weighGroups(const Recipe &recipe);
   FailureOr<Trial> relax(Recipe recipe, double toBeat,
                          ArrayRef<Group::Kind> kinds);
+  /// The tensors of the least noisy groups that `isWanted` picks, for as long
+  /// as their noise adds up to at most `budget`.
+  SmallVector<Value> findCheap(double budget,
+                               function_ref<bool(Group::Kind)> isWanted) const;
   LogicalResult equalize(Trial &best);
   LogicalResult dropStem(Trial &best);
   LogicalResult dropWorst(Trial &best);

@@ -256,13 +256,12 @@ static void emitDepthwise(Program &program, const Step &step) {
 namespace {
 /// `Emit` takes the program and the op or, if the op fuses its results, its
 /// step. It returns nothing unless it can fail.
-template <typename OpT, auto Emit, Fusion Fuses, auto Sweeps>
-struct KernelModel
-    : KernelInterface::ExternalModel<KernelModel<OpT, Emit, Fuses, Sweeps>,
-                                     OpT> {
+template <typename OpT, auto Emit, Fusion Fuses, auto FollowsSweep>
+struct KernelModel : KernelInterface::ExternalModel<
+                         KernelModel<OpT, Emit, Fuses, FollowsSweep>, OpT> {
   Fusion getFusion(Operation *) const { return Fuses; }
   bool followsSweep(Operation *op, const TargetInfo &target) const {
-    return Sweeps(op, target);
+    return FollowsSweep(op, target);
   }
 
   LogicalResult emitKernel(Operation *op, Program &program,
@@ -286,9 +285,9 @@ struct KernelModel
 static bool neverSweeps(Operation *, const TargetInfo &) { return false; }
 
 template <typename OpT, auto Emit, Fusion Fuses = Fusion::None,
-          auto Sweeps = neverSweeps>
+          auto FollowsSweep = neverSweeps>
 static void attach(MLIRContext *context) {
-  OpT::template attachInterface<KernelModel<OpT, Emit, Fuses, Sweeps>>(
+  OpT::template attachInterface<KernelModel<OpT, Emit, Fuses, FollowsSweep>>(
       *context);
 }
 

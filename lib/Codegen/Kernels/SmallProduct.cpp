@@ -111,6 +111,7 @@ SmallProduct::SmallProduct(Program &program, const Step &step,
           llvm::any_of(choice.offsets, [](int64_t by) { return by != 0; })),
       commonOffset(choice.offsets.front()),
       input(program.getBuffer(op->getOperand(0))), epilogue(program, step) {
+  assert(tile.rows <= TileLoop::kMostRows && "overlaps are planned for fewer");
   const Weights &weights = choice.weights;
   ArrayRef<int64_t> offsets = choice.offsets;
   auto levels = cast<quant::UniformQuantizedType>(

@@ -81,8 +81,7 @@ static int64_t getStrideBytes(Value tensor, int64_t axis) {
 }
 
 static int64_t getPixelBytes(Value tensor) {
-  return getShape(tensor).back() *
-         int64_t(getByteSize(getScalarTypeOf(tensor)));
+  return getStrideBytes(tensor, getRankedType(tensor).getRank() - 2);
 }
 
 /// Without a window, each pixel of `result` is made of that pixel of `input`.
